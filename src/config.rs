@@ -36,6 +36,8 @@ pub struct Config {
     pub hook_deadline: Duration,
     #[serde(with = "humantime_serde")]
     pub epilog_grace: Duration,
+    /// The CPUs that the sampler keeps to. Empty leaves the choice to the kernel.
+    pub sampler_cpus: Vec<usize>,
     pub gpu: GpuConfig,
     pub host: HostConfig,
     pub prometheus: PrometheusConfig,
@@ -138,6 +140,7 @@ impl Default for Config {
             interval: Duration::from_secs(5),
             hook_deadline: DEFAULT_HOOK_DEADLINE,
             epilog_grace: Duration::from_mins(10),
+            sampler_cpus: Vec::new(),
             gpu: GpuConfig::default(),
             host: HostConfig::default(),
             prometheus: PrometheusConfig::default(),
@@ -242,6 +245,12 @@ impl Config {
             }
             Err(problem) => Err(ConfigError::Invalid { path, problem }),
         }
+    }
+
+    /// The file whose presence switches the hooks off. It is found without reading the
+    /// configuration, so that it works when that is broken.
+    pub fn off_switch(named: Option<&Path>) -> PathBuf {
+        named.unwrap_or(Path::new(DEFAULT_PATH)).with_extension("off")
     }
 
     /// What can be read of a broken file: where to find a sampler that runs on the old one.

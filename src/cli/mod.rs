@@ -2,11 +2,15 @@
 
 mod collect;
 mod devices;
+mod doctor;
 mod driver;
+mod exec;
 mod health;
 mod import;
 mod list;
 mod mail;
+mod manual;
+mod papi_events;
 mod prune;
 mod report;
 mod run;
@@ -14,6 +18,7 @@ mod sampler;
 mod samples;
 mod site;
 mod style;
+mod trace;
 mod usage;
 mod watch;
 
@@ -23,7 +28,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Config;
 use crate::hook::{self, HookArgs};
@@ -57,6 +62,9 @@ enum Command {
     Samples(samples::Args),
     Run(run::Args),
     Import(import::Args),
+    Exec(exec::Args),
+    Trace(trace::Args),
+    PapiEvents(papi_events::Args),
     Devices(devices::Args),
     Watch(watch::Args),
     /// Start recording a job on this node; for Slurm's Prolog. Always exits 0
@@ -69,7 +77,9 @@ enum Command {
     Driver(driver::Args),
     Collect(collect::Args),
     Prune(prune::Args),
+    Doctor(doctor::Args),
     Mail(mail::Args),
+    Manual(manual::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -131,6 +141,11 @@ fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Epilog(args) => run_hook(Hook::Epilog, args),
         Command::Sampler(args) => return Ok(sampler::run(&args, path.as_deref())),
         Command::Run(args) => return run::run(&args, &config()?),
+        Command::Doctor(args) => return doctor::run(&args, path.as_deref()),
+        Command::Exec(args) => return exec::run(&args, config()),
+        Command::Manual(args) => manual::run(&args, Cli::command())?,
+        Command::PapiEvents(args) => return papi_events::run(&args),
+        Command::Trace(args) => trace::run(&args, &config()?)?,
         Command::Usage(args) => return usage::run(&args, &config()?),
         Command::Health(args) => return health::run(&args, &config()?),
         Command::Report(args) => report::run(&args, &config()?)?,

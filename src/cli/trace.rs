@@ -1,0 +1,6 @@
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: &Args, _: &crate::config::Config) -> anyhow::Result<()> {
+    anyhow::bail!("this command is not built yet")
+}

@@ -1,0 +1,1 @@
+//! Manual pages, made from the command line and the catalogue.

@@ -1,0 +1,1 @@
+//! `exec` and `papi-events`.

@@ -1,0 +1,1 @@
+//! Users' text, file modes and `doctor`.

@@ -1,0 +1,1 @@
+//! What instrumented programs tell of themselves.

@@ -1,0 +1,1 @@
+//! nvidia-smi logs as people really have them.

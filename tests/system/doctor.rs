@@ -1,0 +1,1 @@
+//! `doctor` on a real cluster.

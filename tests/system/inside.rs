@@ -1,0 +1,1 @@
+//! Instrumented programs on a real cluster.
