@@ -38,6 +38,8 @@ pub struct Config {
     pub epilog_grace: Duration,
     /// The CPUs that the sampler keeps to. Empty leaves the choice to the kernel.
     pub sampler_cpus: Vec<usize>,
+    /// Whether each job gets a directory for its instrumented programs to record in.
+    pub instrumentation: bool,
     pub gpu: GpuConfig,
     pub host: HostConfig,
     pub prometheus: PrometheusConfig,
@@ -141,6 +143,7 @@ impl Default for Config {
             hook_deadline: DEFAULT_HOOK_DEADLINE,
             epilog_grace: Duration::from_mins(10),
             sampler_cpus: Vec::new(),
+            instrumentation: true,
             gpu: GpuConfig::default(),
             host: HostConfig::default(),
             prometheus: PrometheusConfig::default(),
@@ -320,16 +323,24 @@ impl Config {
             &mut self.cluster.slurm_bin_dir,
             &mut self.cluster.password_file,
             &mut self.cluster.tls_ca_file,
+            &mut self.announce.mail_queue,
         ];
         let places = [&mut self.cluster.deliver_to, &mut self.cluster.archive].into_iter().flatten();
         let places = places.filter_map(|place| if let Place::Path(path) = place { Some(path) } else { None });
         let HostConfig { proc_root, cgroup_root, sys_root } = &mut self.host;
-        [&mut self.state_dir, &mut self.runtime_dir, proc_root, cgroup_root, sys_root]
-            .into_iter()
-            .chain(optional.into_iter().flatten())
-            .chain(places)
-            .chain(libraries.into_iter().flatten().filter(|path| path.components().count() > 1))
-            .for_each(|path| *path = base.join(&path));
+        [
+            &mut self.state_dir,
+            &mut self.runtime_dir,
+            &mut self.announce.mail_program,
+            proc_root,
+            cgroup_root,
+            sys_root,
+        ]
+        .into_iter()
+        .chain(optional.into_iter().flatten())
+        .chain(places)
+        .chain(libraries.into_iter().flatten().filter(|path| path.components().count() > 1))
+        .for_each(|path| *path = base.join(&path));
     }
 }
 
