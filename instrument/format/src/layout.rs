@@ -1,0 +1,171 @@
+//! Where everything lies. Files are sequences of little-endian 64-bit words, and positions and sizes
+//! count words unless they say otherwise. Text is UTF-8 and ends at a NUL or with its space. Times are
+//! nanoseconds of `CLOCK_MONOTONIC`.
+
+pub const VERSION: u64 = 1;
+pub const WORD_BYTES: usize = 8;
+/// An unknown number in a header, and a missing statistic.
+pub const NONE: u64 = u64::MAX;
+/// Longer names are cut.
+pub const MAX_NAME_BYTES: usize = 255;
+
+/// The start of both kinds of file.
+pub mod header {
+    pub const MAGIC: usize = 0;
+    pub const VERSION: usize = 1;
+    /// Rank files only: the words in use, the header included. What lies below it is complete.
+    pub const USED: usize = 2;
+    pub const PID: usize = 3;
+    pub const RANK: usize = 4;
+    pub const SIZE: usize = 5;
+    pub const LAUNCHER_RANK: usize = 6;
+    pub const STEP: usize = 7;
+    pub const START: usize = 8;
+    /// `CLOCK_REALTIME` at `START`.
+    pub const START_WALL: usize = 9;
+    /// Zero until the process exits in order.
+    pub const EXIT: usize = 10;
+    pub const IS_FORKED: usize = 11;
+    pub const DROPPED_EVENTS: usize = 12;
+    pub const DROPPED_NAMES: usize = 13;
+    pub const DROPPED_THREADS: usize = 14;
+    pub const DROPPED_CALLS: usize = 15;
+    pub const HOST: std::ops::Range<usize> = 16..24;
+    pub const COMPONENT: std::ops::Range<usize> = 24..56;
+    pub const WORDS: usize = 64;
+}
+
+/// After the header come records, which are appended and never move. A record is a tag (its kind in
+/// the low half, its words in the high half), the fields of its kind, and text to its end.
+pub mod rank {
+    pub const MAGIC: u64 = u64::from_le_bytes(*b"gpuacctR");
+    pub const EXTENSION: &str = "rank";
+    pub const MAX_BYTES: usize = 4 << 20;
+    pub const MAX_TIMERS: usize = 4096;
+    pub const MAX_THREADS: usize = 512;
+    pub const MAX_DEPTH: usize = 126;
+    pub const MAX_OPEN_EVENTS: usize = 4096;
+    pub const MAX_GROUPS: usize = 64;
+    /// Of each group.
+    pub const MAX_STATISTICS: usize = 512;
+    pub const MAX_PROBLEMS: usize = 16;
+    pub const MAX_PROBLEM_BYTES: usize = 1024;
+    pub const MAX_PATH_BYTES: usize = 4096;
+
+    pub const fn tag(kind: u32, words: usize) -> u64 {
+        kind as u64 | (words as u64) << 32
+    }
+
+    /// Names a timer. It precedes all that refers to it.
+    pub mod timer {
+        pub const KIND: u32 = 1;
+        pub const ID: usize = 1;
+        pub const TIMER_KIND: usize = 2;
+        pub const NAME: usize = 3;
+    }
+
+    /// One thread's share of one timer. Calls count at the start, inclusive time at the outermost stop,
+    /// and exclusive time whenever the timer ceases to be the innermost.
+    pub mod tally {
+        pub const KIND: u32 = 2;
+        pub const TIMER: usize = 1;
+        pub const CALLS: usize = 2;
+        pub const INCLUSIVE: usize = 3;
+        pub const EXCLUSIVE: usize = 4;
+        pub const BYTES: usize = 5;
+        pub const WORDS: usize = 8;
+    }
+
+    /// A thread's open regions. A new thread takes over the record of one that has ended.
+    pub mod thread {
+        pub const KIND: u32 = 3;
+        /// Zero once the thread has ended.
+        pub const TID: usize = 1;
+        pub const DEPTH: usize = 2;
+        pub const INNERMOST_SINCE: usize = 3;
+        /// Pairs of a timer's ID and its start, outermost first.
+        pub const FRAMES: usize = 4;
+        pub const WORDS: usize = FRAMES + 2 * super::MAX_DEPTH;
+    }
+
+    /// A place for an event that has started, used again and again.
+    pub mod open_event {
+        pub const KIND: u32 = 4;
+        /// Zero while the place is free.
+        pub const EVENT_KIND: usize = 1;
+        pub const TID: usize = 2;
+        pub const START: usize = 3;
+        pub const FIELD: usize = 4;
+        pub const WORDS: usize = 16;
+    }
+
+    /// Begins a group, to which the statistics that follow belong.
+    pub mod group {
+        pub const KIND: u32 = 5;
+        pub const IS_ADDITIVE: usize = 1;
+        pub const HEADING: usize = 2;
+    }
+
+    pub mod statistic {
+        pub const KIND: u32 = 6;
+        pub const FLAGS: usize = 1;
+        pub const VALUE: usize = 2;
+        pub const NAME: usize = 3;
+    }
+
+    pub mod problem {
+        pub const KIND: u32 = 7;
+        pub const TEXT: usize = 1;
+    }
+
+    pub mod trace_dir {
+        pub const KIND: u32 = 8;
+        pub const PATH: usize = 1;
+    }
+}
+
+/// After the header come chunks. Each thread has one mapped chunk, its buffer. A flush appends a copy of
+/// the buffer, empties it, raises its sequence number and puts the unfinished events back.
+pub mod trace {
+    pub const MAGIC: u64 = u64::from_le_bytes(*b"gpuacctT");
+    pub const EXTENSION: &str = "trace";
+    /// Holds a directory for each job. It lies in the job's working directory.
+    pub const DEFAULT_DIR: &str = "gpuacct-trace";
+    pub const MAX_CHUNK_BYTES: usize = 65 << 20;
+    pub const MAX_BUFFERS: usize = super::rank::MAX_THREADS;
+
+    pub mod chunk {
+        pub const BUFFER: u64 = u64::from_le_bytes(*b"buffer..");
+        pub const COPY: u64 = u64::from_le_bytes(*b"flushed.");
+
+        pub const KIND: usize = 0;
+        /// The distance to the next chunk.
+        pub const WORDS: usize = 1;
+        /// The words in use, these included.
+        pub const USED: usize = 2;
+        /// Which buffer this is or was, counted from zero in the order of the file.
+        pub const NUMBER: usize = 3;
+        pub const SEQUENCE: usize = 4;
+        pub const ENTRIES: usize = 5;
+    }
+
+    /// An entry whose low byte is zero. Its length in bytes is in the high half, and the text follows.
+    pub mod text {
+        pub const fn tag(bytes: usize) -> u64 {
+            (bytes as u64) << 32
+        }
+    }
+
+    /// Any other entry. Its texts are given by the positions of their entries in the chunk, or by zero.
+    pub mod event {
+        /// The event's kind in the low byte, its timer's kind or zero in the next, the thread in the high half.
+        pub const TAG: usize = 0;
+        pub const START: usize = 1;
+        /// Zero while the event lasts.
+        pub const END: usize = 2;
+        /// Six half words, low half first: field, component, grid, date, action, and the signed put index.
+        pub const DETAILS: usize = 3;
+        pub const TEXTS: usize = 5;
+        pub const WORDS: usize = 6;
+    }
+}
