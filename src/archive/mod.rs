@@ -171,6 +171,12 @@ impl Archive {
         Ok(records.into_iter().flatten().collect())
     }
 
+    /// The provisional records that this node's hooks have left.
+    pub fn running_on(&self, node: &str) -> Result<Vec<Record>, DatabaseError> {
+        let condition = "status = 'running' AND origin = 'hooks' AND node = ?1";
+        Ok(self.records(condition, node.to_owned().into())?.into_iter().flatten().collect())
+    }
+
     fn records(
         &self,
         condition: &str,

@@ -14,7 +14,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use nix::unistd::{Gid, Uid, User, setfsgid, setfsuid};
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::unistd::{AccessFlags, Gid, Uid, User, faccessat, setfsgid, setfsuid};
 use serde::Deserialize;
 
 use crate::database::{Fault, decompress, pack};
@@ -85,6 +86,15 @@ impl Spool {
         });
         self.root.metadata()?;
         act()
+    }
+
+    /// Whether records could be delivered, found without writing anything.
+    pub fn check_writable(&self) -> io::Result<()> {
+        let dirs = ["", "finished", "running"].map(|name| self.root.join(name));
+        // Unlike access(2), this goes by the user that `within` acts as.
+        let check =
+            |dir| faccessat(AT_FDCWD, dir, AccessFlags::W_OK | AccessFlags::X_OK, AtFlags::AT_EACCESS);
+        self.within(|| Ok(dirs.iter().filter(|dir| dir.exists()).try_for_each(check)?))
     }
 
     fn write(&self, path: &Path, records: &[Record]) -> io::Result<()> {

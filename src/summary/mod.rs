@@ -29,7 +29,7 @@ pub use frame::{Frame, Subject};
 pub use gpu::{Cause, Event, EventKind, GpuIdentity, RunGpu, Slice, Snapshot};
 pub use job::{Job, JobGpu, JobRank, Tariff};
 pub use merge::{Lineage, merge};
-pub use record::{RECORD_VERSION, Record, Status};
+pub use record::{FINAL_REVISION, RECORD_VERSION, Record, Status};
 pub use reduce::{Held, Launch, Reduction};
 pub use run::{JobInfo, Note, NoteCode, Origin, RankIdentity, Run, RunRank};
 pub use timeline::Series;

@@ -16,7 +16,7 @@ pub const RECORD_VERSION: u32 = 1;
 
 /// Provisional revisions are the milliseconds run so far. Final ones start here, so that they
 /// win even when a late epilog moves the run's end back.
-const FINAL_REVISION: i64 = 1_000_000_000_000;
+pub const FINAL_REVISION: i64 = 1_000_000_000_000;
 
 /// A GPU that was read for less of the run than this makes the record partial.
 const COMPLETE_COVERAGE: f64 = 0.9;
