@@ -5,7 +5,7 @@
 mod ffi;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::metrics::{self, Values};
@@ -103,6 +103,11 @@ impl Profiler {
         worker.ask(Request { devices, period: period.max(MIN_PERIOD) });
         worker.answer(until).unwrap_or_else(|| DcgmError::Unresponsive.into())
     }
+}
+
+/// Connects to the host engine and disconnects. It watches nothing, so no profiler is locked out.
+pub fn check_connection(library: Option<&Path>, address: &str) -> Result<(), String> {
+    Dcgm::load(library).and_then(|dcgm| dcgm.connect(address).map(drop)).map_err(|error| error.to_string())
 }
 
 struct Link<'a> {
