@@ -217,8 +217,8 @@ impl LiveRun {
             (run.job.clone(), run.memory_limit_bytes, plan.shares_gpus, plan.refuses_dcgm, plan.presence);
         if plan.members != Members::OwnDescendants {
             run.job.name = run.job.name.take().or(facts.name.clone());
-            if let (None, Some((array, task))) = (&run.job.array_job_id, facts.array_task) {
-                (run.job.array_job_id, run.job.array_task_id) = (Some(array.to_string()), Some(task));
+            if let Some((array, task)) = facts.array_task {
+                run.job.claim_array(array, task);
             }
             plan.shares_gpus |= facts.has_shards;
         }

@@ -42,6 +42,9 @@ pub struct JobInfo {
     pub partition: Option<String>,
     pub array_job_id: Option<String>,
     pub array_task_id: Option<u32>,
+    /// Only the job's own environment says that it is of this array, which may be another user's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub array_claimed: bool,
     pub het_job_id: Option<String>,
     pub node_list: Option<String>,
     pub nodes_expected: u32,
@@ -67,6 +70,16 @@ impl JobInfo {
         }
     }
 
+    /// Takes a task's word for its place in an array, unless that is known. An array that has the
+    /// job's own ID can be nobody else's.
+    pub fn claim_array(&mut self, array: u32, task: u32) {
+        if self.array_job_id.is_none() {
+            let array = array.to_string();
+            self.array_claimed = array != self.job_id;
+            (self.array_job_id, self.array_task_id) = (Some(array), Some(task));
+        }
+    }
+
     /// Takes what only another node has learnt.
     pub(super) fn fill_from(&mut self, other: &Self) {
         for (mine, theirs) in [
@@ -74,7 +87,6 @@ impl JobInfo {
             (&mut self.user, &other.user),
             (&mut self.account, &other.account),
             (&mut self.partition, &other.partition),
-            (&mut self.array_job_id, &other.array_job_id),
             (&mut self.het_job_id, &other.het_job_id),
             (&mut self.node_list, &other.node_list),
             (&mut self.exit_code, &other.exit_code),
@@ -86,7 +98,10 @@ impl JobInfo {
             }
         }
         self.uid = self.uid.or(other.uid);
-        self.array_task_id = self.array_task_id.or(other.array_task_id);
+        if other.array_job_id.is_some() && (self.array_job_id.is_none() || self.array_claimed) {
+            self.array_job_id.clone_from(&other.array_job_id);
+            (self.array_task_id, self.array_claimed) = (other.array_task_id, other.array_claimed);
+        }
         self.nodes_expected = self.nodes_expected.max(other.nodes_expected);
     }
 }
