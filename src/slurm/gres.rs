@@ -2,9 +2,28 @@
 
 use std::path::Path;
 
+use super::SlurmConf;
 use super::conf::{self, ConfError, key_values};
-use crate::hostlist::expand;
+use crate::hostlist;
 use crate::probe::gpu::Claim;
+
+/// Sixteen GPUs in seven slices each make 112.
+pub const MAX_GPUS: usize = 1024;
+const KEYS: [&str; 13] = [
+    "AutoDetect",
+    "Cores",
+    "Count",
+    "CPUs",
+    "File",
+    "Files",
+    "Flags",
+    "Link",
+    "Links",
+    "MultipleFiles",
+    "Name",
+    "NodeName",
+    "Type",
+];
 
 /// One node's view of gres.conf.
 #[derive(Debug, Default, PartialEq)]
@@ -32,9 +51,10 @@ impl GresConf {
             return Err(ConfError::new(path, format!("no GPU files and no AutoDetect for node {node}")));
         }
         if gres.gpus.iter().any(|gpu| gpu.kind != gres.gpus[0].kind) && slurm_conf.exists() {
-            let kinds = gpu_kinds(slurm_conf, node, cluster)?;
+            let node = SlurmConf::read(slurm_conf, node)?.node;
+            let kinds = node.as_ref().map(|node| node.gpu_kinds()).unwrap_or_default();
             gres.gpus.sort_by_key(|gpu| {
-                kinds.iter().position(|kind| Some(kind) == gpu.kind.as_ref()).unwrap_or(usize::MAX)
+                kinds.iter().position(|kind| Some(*kind) == gpu.kind.as_deref()).unwrap_or(usize::MAX)
             });
         }
         Ok(gres)
@@ -42,9 +62,10 @@ impl GresConf {
 
     fn add_line(&mut self, line: &str, node: &str) -> Result<(), String> {
         let pairs = key_values(line)?;
-        let list = |key: &str| pairs.get(key).map(|list| expand(list)).transpose();
-        let nodes = list("nodename")?;
-        if nodes.as_ref().is_some_and(|nodes| !nodes.iter().any(|name| name == node)) {
+        pairs.keys().try_for_each(|key| check_spelling(key))?;
+        let list = |key: &str| pairs.get(key).map(|list| hostlist::expand(list)).transpose();
+        let nodes = pairs.get("nodename");
+        if nodes.map(|nodes| hostlist::contains(nodes, node)).transpose()? == Some(false) {
             return Ok(());
         }
         if let Some(plugin) = pairs.get("autodetect") {
@@ -59,6 +80,9 @@ impl GresConf {
             let kind = pairs.get("type").map(|kind| kind.to_lowercase());
             self.gpus
                 .extend(single.chain(list("multiplefiles")?).map(|files| Gpu { files, kind: kind.clone() }));
+            if self.gpus.len() > MAX_GPUS || self.gpus.last().is_some_and(|gpu| gpu.files.len() > MAX_GPUS) {
+                return Err(format!("that makes more than {MAX_GPUS} GPUs or files of one GPU"));
+            }
         }
         Ok(())
     }
@@ -89,23 +113,15 @@ impl GresConf {
     }
 }
 
-/// The types in the node's `Gres=gpu:a100:2,gpu:v100:2`, in that order.
-fn gpu_kinds(slurm_conf: &Path, node: &str, cluster: &str) -> Result<Vec<String>, ConfError> {
-    let (mut default, mut own) = (String::new(), String::new());
-    conf::each_line(slurm_conf, cluster, &mut |line| {
-        if line.to_lowercase().starts_with("nodename") {
-            let pairs = key_values(line)?;
-            let gres = pairs.get("gres").map_or(default.clone(), |gres| gres.to_lowercase());
-            match pairs.get("nodename") {
-                Some(names) if names.eq_ignore_ascii_case("default") => default = gres,
-                Some(names) if expand(names)?.iter().any(|name| name == node) => own = gres,
-                _ => {}
-            }
+/// A key that we do not know may be a newer Slurm's. One that is nearly a known one is a slip.
+fn check_spelling(key: &str) -> Result<(), String> {
+    let distance = |known: &&str| strsim::osa_distance(key, &known.to_lowercase());
+    match KEYS.into_iter().min_by_key(distance) {
+        Some(nearest) if (1..=nearest.len() / 4).contains(&distance(&nearest)) => {
+            Err(format!("unknown key `{key}`; the nearest is `{nearest}`"))
         }
-        Ok(())
-    })?;
-    let kinds = own.split(',').filter_map(|entry| entry.strip_prefix("gpu:")?.split(':').next());
-    Ok(kinds.map(str::to_owned).collect())
+        _ => Ok(()),
+    }
 }
 
 fn device_claim(files: &[String], mig_minors: &str) -> Option<Claim> {
@@ -140,6 +156,19 @@ mod tests {
         let mut gres = GresConf::default();
         conf::logical_lines(text).iter().try_for_each(|(_, line)| gres.add_line(line, "n1"))?;
         Ok(gres)
+    }
+
+    #[test]
+    fn slips_and_excess_are_refused_and_newer_keys_are_not() {
+        for (line, complaint) in [
+            ("Name=gpu Flie=/dev/nvidia0", "unknown key `flie`; the nearest is `File`"),
+            ("NodeNames=n2 Name=gpu File=/dev/nvidia0", "the nearest is `NodeName`"),
+            ("Name=gpu File=/dev/nvidia[0-1024]", "more than 1024 GPUs"),
+            ("Name=gpu MultipleFiles=/dev/nvidia[0-1024]", "more than 1024"),
+        ] {
+            assert!(parse(line).unwrap_err().contains(complaint), "{line}");
+        }
+        assert_eq!(parse("Name=gpu File=/dev/nvidia0 Fabric=1"), parse("Name=gpu File=/dev/nvidia0"));
     }
 
     proptest! {

@@ -27,10 +27,10 @@ pub enum JobSelector {
 
 impl JobSelector {
     /// A list as `-j` takes it, each job with the step that it names: `9,10_2,13+1.0,2.batch`.
-    /// Tasks may be given as squeue prints them: `10_[1-3,7]`.
+    /// Tasks may be given as squeue prints them: `10_[1-3,7]`, or `10_[1-9%2]` with a throttle.
     pub fn list(text: &str) -> Result<Vec<(Self, Option<String>)>, String> {
         let items = if text.contains("_[") {
-            crate::hostlist::expand(text)?
+            crate::hostlist::expand(&without_throttles(text))?
         } else {
             text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
         };
@@ -69,6 +69,16 @@ impl JobSelector {
     }
 }
 
+fn without_throttles(text: &str) -> String {
+    let parts = text.split_inclusive(']').map(|part| {
+        match part.strip_suffix(']').and_then(|open| open.rsplit_once('%')) {
+            Some((tasks, most)) if most.parse::<u32>().is_ok() => format!("{tasks}]"),
+            _ => part.to_owned(),
+        }
+    });
+    parts.collect()
+}
+
 impl fmt::Display for JobSelector {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -95,5 +105,45 @@ impl FromStr for JobSelector {
         } else {
             Self::Id(id)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn selectors() -> impl Strategy<Value = JobSelector> {
+        prop_oneof![
+            "[1-9][0-9]{0,8}|[a-z]{1,5}-[0-9a-z]{6}".prop_map(JobSelector::Id),
+            any::<(u32, u32)>()
+                .prop_map(|(array, task)| JobSelector::ArrayTask { array: array.to_string(), task }),
+            any::<(u32, u32)>().prop_map(|(leader, offset)| JobSelector::Component { leader, offset }),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_list_reads_back_as_it_was_written(jobs in proptest::collection::vec(selectors(), 1..5), comma in ", ?") {
+            let text = jobs.iter().map(JobSelector::to_string).collect::<Vec<_>>().join(&comma);
+            prop_assert_eq!(JobSelector::list(&text), Ok(jobs.into_iter().map(|job| (job, None)).collect()));
+        }
+
+        #[test]
+        fn squeues_ranges_name_their_tasks(first in 0..1000u32, more in 0..9u32, throttle in "(%[1-9]{1,2})?") {
+            let tasks = (first..=first + more).map(|task| (JobSelector::ArrayTask { array: "7".into(), task }, None));
+            let text = format!("7_[{first}-{}{throttle}]", first + more);
+            prop_assert_eq!(JobSelector::list(&text), Ok(tasks.collect()));
+        }
+
+        #[test]
+        fn what_is_accepted_is_neither_a_path_nor_an_option(text in r"([0-9]{1,2}|[-_+./,%é \n\[\]]|batch){0,6}") {
+            for id in JobSelector::list(&text).into_iter().flatten().map(|(job, _)| job.to_string()) {
+                prop_assert!(!id.starts_with(['-', '.']) && !id.contains(['/', ',', ' ', '\n']), "{}", id);
+            }
+        }
     }
 }

@@ -66,6 +66,10 @@ pub fn command(dir: Option<&Path>, name: &str) -> Command {
 
 /// The command's standard output. One that hangs, as all do without their daemon, is ended.
 pub fn output(command: &mut Command) -> Result<String, SlurmError> {
+    output_within(command, TIMEOUT)
+}
+
+pub fn output_within(command: &mut Command, patience: Duration) -> Result<String, SlurmError> {
     let name = command.get_program().to_string_lossy().into_owned();
     let failed = |why: String| SlurmError::Failed(name.clone(), why);
     let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
@@ -75,7 +79,7 @@ pub fn output(command: &mut Command) -> Result<String, SlurmError> {
     })?;
     let (pid, (sender, outcome)) = (Pid::from_raw(child.id() as i32), mpsc::channel());
     std::thread::spawn(move || sender.send(child.wait_with_output()));
-    let output = outcome.recv_timeout(TIMEOUT).map_err(|_| {
+    let output = outcome.recv_timeout(patience).map_err(|_| {
         let _ = kill(pid, Signal::SIGKILL);
         failed("it did not answer".to_owned())
     })?;
@@ -90,6 +94,15 @@ pub fn output(command: &mut Command) -> Result<String, SlurmError> {
 
 /// Every attempt of every user's jobs that `selection` picks, without their steps.
 pub fn ask(dir: Option<&Path>, selection: &[String], fields: &[&str]) -> Result<Vec<Accounting>, SlurmError> {
+    ask_within(TIMEOUT, dir, selection, fields)
+}
+
+pub fn ask_within(
+    patience: Duration,
+    dir: Option<&Path>,
+    selection: &[String],
+    fields: &[&str],
+) -> Result<Vec<Accounting>, SlurmError> {
     // A job's name can hold any delimiter that its owner could know, and line breaks.
     let delimiter = format!("<{:016x}>", RandomState::new().hash_one(0));
     let mut sacct = command(dir, "sacct");
@@ -98,19 +111,49 @@ pub fn ask(dir: Option<&Path>, selection: &[String], fields: &[&str]) -> Result<
         .arg(format!("--delimiter={delimiter}"))
         .arg(format!("--format={}", fields.join(",")))
         .args(selection);
-    let text = output(sacct.env("SLURM_TIME_FORMAT", "%s"))?;
-    let cells: Vec<&str> = text.split(&delimiter).collect();
+    Ok(rows(&output_within(sacct.env("SLURM_TIME_FORMAT", "%s"), patience)?, &delimiter, fields))
+}
+
+/// Every cell ends in the delimiter, and every row then in a line break.
+fn rows(text: &str, delimiter: &str, fields: &[&str]) -> Vec<Accounting> {
+    let mut cells: Vec<&str> = text.split(delimiter).collect();
+    cells.pop();
     let row = |cells: &[&str]| {
         let texts = std::iter::once(cells[0].trim_start_matches('\n')).chain(cells[1..].iter().copied());
         Accounting(
             fields.iter().zip(texts).map(|(field, text)| ((*field).to_owned(), text.to_owned())).collect(),
         )
     };
-    Ok(cells.chunks_exact(fields.len()).map(row).collect())
+    cells.chunks_exact(fields.len()).map(row).collect()
 }
 
 /// The selection of some jobs. An empty name stands for the local cluster.
 pub fn jobs(cluster: &str, ids: &[&str]) -> Vec<String> {
     let cluster = (!cluster.is_empty()).then(|| format!("--clusters={cluster}"));
     cluster.into_iter().chain([format!("--jobs={}", ids.join(","))]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn no_name_adds_a_row_and_a_cut_costs_only_the_last(
+            jobs in proptest::collection::vec(("[0-9]{1,5}", r"(.|[|\n<>]){0,12}"), 0..5),
+            lost in 2..8usize,
+        ) {
+            let text: String = jobs.iter().map(|(id, name)| format!("{id}<0f0f0f>{name}<0f0f0f>\n")).collect();
+            let read = |text: &str| -> Vec<_> {
+                let rows = rows(text, "<0f0f0f>", &["JobID", "JobName"]).into_iter();
+                rows.map(|row| (row.0["JobID"].clone(), row.0["JobName"].clone())).collect()
+            };
+            prop_assert_eq!(&read(&text), &jobs);
+            prop_assert_eq!(read(&text[..text.len().saturating_sub(lost)]), &jobs[..jobs.len().saturating_sub(1)]);
+        }
+    }
 }

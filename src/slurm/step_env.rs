@@ -65,3 +65,22 @@ impl StepEnv {
         Some(Self { job, local_tasks: local_ranks.or(tasks).unwrap_or(1) })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn each_node_gets_its_own_count(runs in proptest::collection::vec((1..200u32, 1..4usize), 1..5)) {
+            let entry = |(count, nodes): &(u32, usize)| if *nodes > 1 { format!("{count}(x{nodes})") } else { count.to_string() };
+            let list = runs.iter().map(entry).collect::<Vec<_>>().join(",");
+            let counts = runs.iter().flat_map(|(count, nodes)| vec![Some(*count); *nodes]).chain([None]);
+            for (position, count) in counts.enumerate() {
+                prop_assert_eq!(super::entry_at(&list, position), count);
+            }
+        }
+    }
+}

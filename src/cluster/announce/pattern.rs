@@ -53,18 +53,21 @@ impl Subject<'_> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    const JOB: Subject = Subject {
+        job_id: 42,
+        array: Some((40, 13)),
+        restarts: 1,
+        name: "é%j",
+        user: "alice",
+        batch_host: "n1.example",
+    };
 
     #[test]
     fn every_symbol_is_replaced_once() {
-        let job = Subject {
-            job_id: 42,
-            array: Some((40, 13)),
-            restarts: 1,
-            name: "é%j",
-            user: "alice",
-            batch_host: "n1.example",
-        };
         for (pattern, name) in [
             ("%A_%a.%b-%j-%J", "40_13.3-42-42"),
             ("%N.%n.%t.%s.%r", "n1.0.0.batch.1"),
@@ -73,8 +76,25 @@ mod tests {
             ("100%%j %é %7q 5%", "100%j %é %7q 5%"),
             (r"a\%j\\%N", r"a%j\%N"),
         ] {
-            assert_eq!(job.expand(pattern), name);
+            assert_eq!(JOB.expand(pattern), name);
         }
-        assert_eq!(Subject { array: None, ..job }.expand("%A_%a"), "42_4294967294");
+        assert_eq!(Subject { array: None, ..JOB }.expand("%A_%a"), "42_4294967294");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_pattern_is_the_sum_of_its_parts(parts in proptest::collection::vec("[a-zé/._]{1,3}|%[0-9]{0,3}[AajNrsux]|%%", 0..8)) {
+            let each: String = parts.iter().map(|part| JOB.expand(part)).collect();
+            prop_assert_eq!(JOB.expand(&parts.concat()), each);
+        }
+
+        #[test]
+        fn any_text_can_be_protected(text in r"(.|[%0-9jx\\]){0,12}") {
+            prop_assert!(JOB.expand(&text).len() <= MAX_WIDTH * text.len());
+            let protected = if text.contains('\\') { text.replace('\\', r"\\") } else { text.replace('%', "%%") };
+            prop_assert_eq!(JOB.expand(&protected), text);
+        }
     }
 }
