@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use nix::unistd::{Uid, User};
 use serde::{Deserialize, Serialize};
 
-use super::{anchored, mail_queue, program};
+use super::{mail_queue, program};
 use crate::config::Config;
 use crate::log::Log;
 use crate::output::plain;
@@ -59,7 +59,7 @@ impl Mail {
         let Some(dir) = settings.mail_queue.as_ref().filter(|_| settings.collector.is_some()) else {
             return self.send(config, "", None);
         };
-        let queue = || mail_queue::add(&anchored(config, dir), self);
+        let queue = || mail_queue::add(dir, self);
         let send = || self.send(config, "", None);
         let [first, second]: [&dyn Fn() -> Result<()>; 2] =
             if self.ended_job().is_some() { [&queue, &send] } else { [&send, &queue] };
@@ -83,8 +83,8 @@ impl Mail {
     /// Root sends in the name, and with the rights, of `sender`.
     pub(super) fn send(&self, config: &Config, body: &str, sender: Option<Uid>) -> Result<()> {
         self.check_addresses()?;
-        let program = anchored(config, &config.announce.mail_program);
-        let mut command = Command::new(&program);
+        let program = &config.announce.mail_program;
+        let mut command = Command::new(program);
         // The job's name is in the subject, and must not start another header.
         command.args(["-s", &plain(&self.subject), &self.to]).current_dir("/").env_clear();
         command.envs(self.variables.iter().filter(|(name, _)| name.starts_with(VARIABLE_PREFIX)));

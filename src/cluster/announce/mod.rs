@@ -10,7 +10,7 @@ mod pattern;
 mod program;
 mod shelf;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -55,11 +55,6 @@ impl Default for AnnounceConfig {
             mail_program: "/usr/bin/mail".into(),
         }
     }
-}
-
-/// A configured path. A relative one counts from the configuration's file.
-fn anchored(config: &Config, path: &Path) -> PathBuf {
-    config.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("/")).join(path)
 }
 
 /// Zero for a time that another host's clock has put in the future.
@@ -123,7 +118,7 @@ impl Announcer<'_> {
         let Some(queue) = self.config.announce.mail_queue.as_ref().filter(|_| self.is_designated()) else {
             return 0;
         };
-        mail_queue::drain(&anchored(self.config, queue), self.config, shelf, self.log)
+        mail_queue::drain(queue, self.config, shelf, self.log)
     }
 
     /// Serves the other channels. Returns how many reports they delivered.
