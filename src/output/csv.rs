@@ -7,10 +7,20 @@ use super::{Per, plain};
 use crate::metrics::{Metric, Scope, Values};
 use crate::summary::{Figure, Figures, Frame, Job, Run, Subject};
 
+const FORMULA_SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
+
 /// Text that a spreadsheet will not take for a formula, nor a terminal for a command.
+///
+/// A spreadsheet that expects semicolons starts a cell after each of them, and after a line
+/// break, whatever the quotes.
 pub fn text(value: &str) -> String {
     let safe = value.split('\n').map(plain).collect::<Vec<_>>().join("\n");
-    if safe.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{safe}") } else { safe }
+    let is_formula = |cell: &str| {
+        cell.trim_start_matches(|c: char| c.is_whitespace() || c == '"').starts_with(FORMULA_SIGNS)
+    };
+    safe.split_inclusive([';', '\n'])
+        .flat_map(|cell| [if is_formula(cell) { "'" } else { "" }, cell])
+        .collect()
 }
 
 pub fn line<T: AsRef<[u8]>>(cells: impl IntoIterator<Item = T>) -> String {

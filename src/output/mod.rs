@@ -4,6 +4,7 @@ pub mod csv;
 pub mod devices;
 pub mod fleet;
 mod html;
+mod inert;
 pub mod list;
 pub mod prometheus;
 mod table;
@@ -13,6 +14,7 @@ pub mod watch;
 use serde::{Deserialize, Serialize};
 
 use crate::summary::Job;
+pub use inert::{json_text, plain};
 use prometheus::{Exposition, JobLabel};
 
 /// What a CSV or JSON row of a node, GPU or rank repeats of its job.
@@ -86,10 +88,7 @@ pub fn report(jobs: &[Job], format: Format, detail: &Detail) -> String {
         Format::Csv => std::iter::once(csv::header(detail.per))
             .chain(jobs.iter().map(|job| csv::rows(job, detail.per)))
             .collect(),
-        Format::Json => format!(
-            "{:#}\n",
-            serde_json::Value::from_iter(jobs.iter().map(|job| json(job.clone(), detail.full)))
-        ),
+        Format::Json => json_text(&jobs.iter().map(|job| json(job.clone(), detail.full)).collect()),
         Format::Prometheus => {
             let mut exposition = Exposition::default();
             jobs.iter()
@@ -114,15 +113,4 @@ fn paint(style: anstyle::Style, text: &str) -> String {
 
 pub fn coloured_if(colour: bool, text: String) -> String {
     if colour { text } else { anstream::adapter::strip_str(&text).to_string() }
-}
-
-/// Somebody's text with nothing left in it that a terminal would act on.
-pub fn plain(text: &str) -> String {
-    let reorders =
-        |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}');
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() || reorders(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
-    }
-    safe
 }

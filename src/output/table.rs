@@ -2,6 +2,8 @@
 
 use textwrap::core::display_width;
 
+use super::plain;
+
 pub const WIDTH: usize = 80;
 pub const DASH: &str = "-";
 
@@ -58,6 +60,7 @@ impl Table {
     }
 }
 
+/// Whatever is put in its headings and cells is made [`plain`].
 pub struct Column {
     /// The upper line may be empty.
     pub headings: [String; 2],
@@ -73,8 +76,9 @@ impl Column {
     }
 
     pub fn right(upper: &str, lower: &str, cells: impl IntoIterator<Item = Option<String>>) -> Self {
-        let headings = [upper, lower].map(str::to_owned);
-        Self { headings, align: Align::Right, expendable: 0, cells: cells.into_iter().collect() }
+        let headings = [upper, lower].map(plain);
+        let cells = cells.into_iter().map(|cell| cell.as_deref().map(plain)).collect();
+        Self { headings, align: Align::Right, expendable: 0, cells }
     }
 
     /// Such a column is also left out when it has no value at all.
