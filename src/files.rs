@@ -1,8 +1,8 @@
 //! Reading the files that people write, and writing the ones that others watch.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -24,11 +24,13 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     Ok(text)
 }
 
-/// Makes a directory and its missing parents, open to readers whatever the umask is.
+/// Makes a directory and its missing parents, open to readers and closed to writers whatever the umask is.
 pub fn create_dirs(dir: &Path) -> io::Result<()> {
     let missing: Vec<&Path> =
         dir.ancestors().take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists()).collect();
-    fs::create_dir_all(dir)?;
+    if !missing.is_empty() {
+        DirBuilder::new().recursive(true).mode(0o755).create(dir)?;
+    }
     missing.into_iter().try_for_each(|made| {
         // A set-group-ID bit that it has inherited must stay.
         fs::set_permissions(made, Permissions::from_mode(made.metadata()?.permissions().mode() | 0o755))

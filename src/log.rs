@@ -12,12 +12,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+
+use crate::files;
 use crate::output::plain;
 
 /// Names another socket than `/dev/log`.
 pub const SYSLOG_VARIABLE: &str = "GPUACCT_SYSLOG";
 /// Facility daemon, severity warning.
 const SYSLOG_PRIORITY: u8 = 28;
+const FILE_NAME: &str = "gpuacct.log";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const REPEAT_AFTER: Duration = Duration::from_mins(10);
 
@@ -36,7 +40,7 @@ impl Log {
     }
 
     pub fn with_file_in(self, state_dir: &Path) -> Self {
-        Self { file: Some(state_dir.join("gpuacct.log")), ..self }
+        Self { file: Some(state_dir.join(FILE_NAME)), ..self }
     }
 
     /// Never fails, and says the same thing at most once in ten minutes.
@@ -85,11 +89,24 @@ fn to_syslog(role: &str, message: &str) -> io::Result<usize> {
 }
 
 fn to_file(path: &Path, role: &str, message: &str) -> io::Result<()> {
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    files::create_dirs(path.parent().unwrap_or(path))?;
     if path.metadata().is_ok_and(|file| file.len() > MAX_FILE_BYTES) {
         fs::rename(path, path.with_extension("log.1"))?;
     }
-    let line = format!("{:.0} {role}: {message}\n", jiff::Timestamp::now());
+    let line = format!("{:.0} {role}: {message}\n", Timestamp::now());
     let mut file = OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
     file.write_all(line.as_bytes())
+}
+
+/// The log file's lines from a time on, oldest first, each as its time and `role: message`.
+pub fn written_since(state_dir: &Path, since: Timestamp) -> io::Result<Vec<(Timestamp, String)>> {
+    let bytes = match fs::read(state_dir.join(FILE_NAME)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        read => read?,
+    };
+    let entry = |line: &str| {
+        let (time, message) = line.split_once(' ')?;
+        Some((time.parse().ok().filter(|time| *time >= since)?, message.to_owned()))
+    };
+    Ok(String::from_utf8_lossy(&bytes).lines().filter_map(entry).collect())
 }
