@@ -20,7 +20,7 @@
 
 /* File times advance in kernel ticks, so a file this young may change again unnoticed. */
 #define SETTLING_SECONDS 0.025L
-enum { HANG_POLL_MICROSECONDS = 5000 };
+enum { HANG_POLL_MICROSECONDS = 5000, MAX_KEYS = 128, BUCKETS = 1021, KNOWN_NAMES = 251 };
 
 /* A file or directory as it was just before it was read. All zeros if it was missing. */
 struct source {
@@ -31,9 +31,12 @@ struct source {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char directory[PATH_MAX];
-static struct line *lines;
+/* By the position of their key in the dialect. */
+static struct line *lines[MAX_KEYS];
+/* The same lines, by subject, key and item. */
+static struct line *buckets[BUCKETS];
 static struct source *sources;
-static bool sources_settled;
+static bool sources_settled, is_final;
 
 static _Noreturn void die(const char *problem, const char *where)
 {
@@ -101,25 +104,35 @@ static bool parse_subject(const char *word, subject_t *subject)
     return (kind == SYSTEM || !word[length]) && (index | slice) < SUBJECT_INDEX_LIMIT;
 }
 
-static bool parse_key(const char *word, struct line *line)
+/* Kinds of subject may have keys of one name. The first of them stands for all in look-ups. */
+static const struct key *key_named(const char *name)
 {
-    for (line->key = script_dialect.keys; line->key->name; line->key++)
-        if (strcmp(line->key->name, word) == 0 && (line->key->subjects & kind_of(line->subject)))
-            return true;
-    return false;
+    for (const struct key *key = script_dialect.keys; key->name; key++)
+        if (strcmp(key->name, name) == 0)
+            return key - script_dialect.keys < MAX_KEYS ? key : NULL;
+    return NULL;
 }
 
-static bool parse_item(const char *word, struct line *line)
+static const struct key *parse_key(const char *word, struct line *line)
+{
+    line->key = key_named(word);
+    for (const struct key *key = line->key; key && key->name; key++)
+        if (strcmp(key->name, word) == 0 && (key->subjects & kind_of(line->subject)))
+            return key;
+    return NULL;
+}
+
+static bool parse_item(const char *word, const struct key *key, struct line *line)
 {
     unsigned id = 0, scope = 0;
     int length = 0;
-    if (line->key->item == ITEM_SYMBOL) {
+    if (key->item == ITEM_SYMBOL) {
         line->symbol = word;
         line->item = 0;
         return *word;
     }
-    if (line->key->item == ITEM_NAME) {
-        const char *name = line->key->item_names;
+    if (key->item == ITEM_NAME) {
+        const char *name = key->item_names;
         for (line->item = 0; *name; line->item++) {
             size_t size = strcspn(name, " ");
             if (size == strlen(word) && strncmp(name, word, size) == 0)
@@ -128,7 +141,7 @@ static bool parse_item(const char *word, struct line *line)
         }
         return false;
     }
-    bool scoped = line->key->item == ITEM_SCOPED;
+    bool scoped = key->item == ITEM_SCOPED;
     int parts = sscanf(word, "%u%n:%u%n", &id, &length, &scope, &length);
     line->item = scoped ? scoped_item(id, scope) : id;
     return (parts == 1 || (parts == 2 && scoped)) && !word[length];
@@ -155,9 +168,8 @@ static bool is_number(const char *word)
 
 static bool is_absence(const char *word) { return !strcmp(word, "na") || !strcmp(word, "blank"); }
 
-static bool parse_values(char *rest, struct line *line)
+static bool parse_values(char *rest, const char *type, struct line *line)
 {
-    const char *type = line->key->values;
     bool optional = false;
     for (;; type += type[1] != '*') {
         if (*type == '?') {
@@ -175,6 +187,8 @@ static bool parse_values(char *rest, struct line *line)
         const char *word = take_word(&rest);
         if (*type != 'w' && !is_number(word) && !(*type == 'a' && is_absence(word)))
             return false;
+        if (line->count < LENGTH(line->numbers))
+            line->numbers[line->count] = strtold(word, NULL);
         line->values[line->count++] = word;
     }
 }
@@ -186,7 +200,7 @@ static bool is_removal(const char *rest)
 
 static bool replaces(const struct line *newer, const struct line *older)
 {
-    if (newer->subject != older->subject || newer->key != older->key)
+    if (newer->subject != older->subject)
         return false;
     if (newer->symbol && older->symbol)
         return strcmp(newer->symbol, older->symbol) == 0;
@@ -196,7 +210,7 @@ static bool replaces(const struct line *newer, const struct line *older)
 /* Returns the link at the end of the list. */
 static struct line **drop_replaced_lines(struct line *newer)
 {
-    struct line **link = &lines;
+    struct line **link = &lines[newer->key - script_dialect.keys];
     while (*link) {
         struct line *older = *link;
         if (replaces(newer, older)) {
@@ -219,10 +233,11 @@ static void add_line(const char *text, long double modified)
     line->modified = modified;
     if (!parse_subject(take_word(&rest), &line->subject))
         die("unknown subject", text);
-    if (!parse_key(take_word(&rest), line))
+    const struct key *key = parse_key(take_word(&rest), line);
+    if (!key)
         die("unknown key for this subject", text);
-    if (line->key->item != ITEM_NONE && !is_removal(rest) && !parse_fault(rest, line) &&
-        !parse_item(take_word(&rest), line))
+    if (key->item != ITEM_NONE && !is_removal(rest) && !parse_fault(rest, line) &&
+        !parse_item(take_word(&rest), key, line))
         die("unknown item", text);
 
     struct line **end = drop_replaced_lines(line);
@@ -230,7 +245,7 @@ static void add_line(const char *text, long double modified)
         free(line);
         return;
     }
-    if (!parse_fault(rest, line) && !parse_values(rest, line))
+    if (!parse_fault(rest, line) && !parse_values(rest, key->values, line))
         die("wrong values", text);
     *end = line;
 }
@@ -282,17 +297,47 @@ static void read_source(const struct source *source)
 
 static void forget_script(void)
 {
-    while (lines) {
-        struct line *next = lines->next;
-        free(lines);
-        lines = next;
+    for (struct line **first = lines; first < lines + MAX_KEYS; first++) {
+        while (*first) {
+            struct line *next = (*first)->next;
+            free(*first);
+            *first = next;
+        }
     }
+    memset(buckets, 0, sizeof buckets);
     while (sources) {
         struct source *next = sources->next;
         free(sources);
         sources = next;
     }
-    sources_settled = false;
+    sources_settled = is_final = false;
+}
+
+static struct line **bucket_of(subject_t subject, const struct key *key, item_t item)
+{
+    return &buckets[((subject * MAX_KEYS + (key - script_dialect.keys)) * 8191 + item) % BUCKETS];
+}
+
+static const struct line *find_for_symbol(const char *key, const char *symbol)
+{
+    FOR_EACH_LINE(line, key)
+        if (line->symbol && strcmp(line->symbol, symbol) == 0)
+            return line;
+    return NULL;
+}
+
+static void index_lines(void)
+{
+    for (size_t key = 0; key < MAX_KEYS; key++) {
+        const struct line *noise = lines[key] ? find_for_symbol("noise", lines[key]->key->name) : NULL;
+        for (struct line *line = lines[key]; line; line = line->next) {
+            struct line **bucket = bucket_of(line->subject, line->key, line->item);
+            line->next_in_bucket = *bucket;
+            *bucket = line;
+            line->noise = noise ? line_number(noise, 0) / 100 : 0;
+        }
+    }
+    is_final = script_integer_or(THE_SYSTEM, "final", 0);
 }
 
 static bool is_current(void)
@@ -311,7 +356,7 @@ static int is_visible(const struct dirent *entry) { return entry->d_name[0] != '
 static void lock_current_script(void)
 {
     pthread_mutex_lock(&lock);
-    if (is_current())
+    if (is_final || is_current())
         return;
     forget_script();
     sources_settled = true;
@@ -325,6 +370,7 @@ static void lock_current_script(void)
         free(entries[i]);
     }
     free(entries);
+    index_lines();
 }
 
 /* Only the directory is resolved, so that a symbolic link to the library has its own script. */
@@ -371,14 +417,6 @@ void log_call(const char *call, const char *detail)
 
 /* Calls */
 
-static const struct line *find_for_symbol(const char *key, const char *symbol)
-{
-    FOR_EACH_LINE(line, key)
-        if (line->symbol && strcmp(line->symbol, symbol) == 0)
-            return line;
-    return NULL;
-}
-
 static void sleep_unlocked(uint64_t microseconds)
 {
     struct timespec left = {microseconds / 1000000, microseconds % 1000000 * 1000};
@@ -417,22 +455,42 @@ void script_end(void) { pthread_mutex_unlock(&lock); }
 
 /* Look-ups */
 
-const struct line *script_next(const struct line *after, const char *key)
+static const struct key *key_of_literal(const char *name)
 {
-    const struct line *line = after ? after->next : lines;
-    while (line && strcmp(line->key->name, key) != 0)
-        line = line->next;
+    static struct known_name {
+        const char *name;
+        const struct key *key;
+    } known[KNOWN_NAMES];
+    struct known_name *entry = &known[(uintptr_t)name % KNOWN_NAMES];
+    while (entry->name && entry->name != name)
+        entry = &known[(entry - known + 1) % KNOWN_NAMES];
+    if (!entry->name)
+        *entry = (struct known_name){name, key_named(name)};
+    if (!entry->key)
+        die("look-up of an unknown key", name);
+    return entry->key;
+}
+
+const struct line *script_first(const char *key)
+{
+    return lines[key_of_literal(key) - script_dialect.keys];
+}
+
+static const struct line *find_exactly(subject_t subject, const struct key *key, item_t item)
+{
+    const struct line *line = *bucket_of(subject, key, item);
+    while (line && (line->subject != subject || line->key != key || line->item != item))
+        line = line->next_in_bucket;
     return line;
 }
 
-const struct line *script_find(subject_t subject, const char *key, item_t item)
+/* A line for every item replaces those for single items, so any of these is the newer. */
+const struct line *script_find(subject_t subject, const char *name, item_t item)
 {
-    const struct line *latest = NULL;
-    for (const struct line *line = lines; line; line = line->next)
-        if (line->subject == subject && (line->item == item || line->item == NO_ITEM) &&
-            strcmp(line->key->name, key) == 0)
-            latest = line;
-    return latest;
+    const struct key *key = key_of_literal(name);
+    if (!lines[key - script_dialect.keys])
+        return NULL;
+    return find_exactly(subject, key, item) ?: find_exactly(subject, key, NO_ITEM);
 }
 
 int script_get(subject_t subject, const char *key, item_t item, const struct line **line)
@@ -455,7 +513,12 @@ uint64_t script_integer_or(subject_t subject, const char *key, uint64_t fallback
 
 long double line_number(const struct line *line, unsigned position)
 {
-    return position < line->count ? strtold(line->values[position], NULL) : 0;
+    static unsigned seed = 1;
+    if (position >= LENGTH(line->numbers))
+        return position < line->count ? strtold(line->values[position], NULL) : 0;
+    if (position == 0 && line->noise > 0)
+        return line->numbers[0] * (1 - line->noise * rand_r(&seed) / RAND_MAX);
+    return line->numbers[position];
 }
 
 bool line_is_absent(const struct line *line, unsigned position)
@@ -465,6 +528,8 @@ bool line_is_absent(const struct line *line, unsigned position)
 
 long double line_counter(const struct line *line)
 {
+    if (line->count < 2)
+        return line_number(line, 0);
     long double since = line->count > 2 ? line_number(line, 2) : line->modified;
     long double elapsed = unix_microseconds() / 1e6L - since;
     return line_number(line, 0) + line_number(line, 1) * (elapsed > 0 ? elapsed : 0);

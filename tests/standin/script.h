@@ -82,16 +82,20 @@ enum { MAX_VALUES = 96 };
 /* The status of a `hang` line. No library uses it, so it passes up like any error. */
 enum { STATUS_HANG = INT_MIN };
 
+/* What a look-up needs comes first, so that a call costs a benchmark few cache misses. */
 struct line {
-    struct line *next;
+    struct line *next_in_bucket;
     subject_t subject;
     const struct key *key;
     item_t item;
-    const char *symbol;   /* the item, for ITEM_SYMBOL */
-    int status;           /* 0 when the line has values */
-    unsigned times_given; /* this line and the earlier ones that it replaced */
-    long double modified; /* the file's mtime, Unix seconds */
+    int status; /* 0 when the line has values */
     unsigned count;
+    double noise;           /* the most that a read takes off the first number, as a share */
+    long double numbers[3]; /* the first values, parsed */
+    long double modified;   /* the file's mtime, Unix seconds */
+    struct line *next;      /* of the same key */
+    const char *symbol;     /* the item, for ITEM_SYMBOL */
+    unsigned times_given;   /* this line and the earlier ones that it replaced */
     const char *values[MAX_VALUES];
     char text[]; /* backs `symbol` and `values` */
 };
@@ -121,9 +125,10 @@ void script_end(void);
 
 /* Visits the lines in force for one key, whatever their subject, oldest first. */
 #define FOR_EACH_LINE(each, key) \
-    for (const struct line *each = script_next(NULL, key); each; each = script_next(each, key))
+    for (const struct line *each = script_first(key); each; each = each->next)
 
-const struct line *script_next(const struct line *after, const char *key);
+/* Here and below, `key` must be a string literal: look-ups remember it by its address. */
+const struct line *script_first(const char *key);
 const struct line *script_find(subject_t subject, const char *key, item_t item);
 
 /* Finds a line. Returns 0 if it has values, and otherwise the status to answer. */

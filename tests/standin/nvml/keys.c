@@ -16,6 +16,8 @@ static const struct key keys[] = {
     KEY("shutdown", SYSTEM, ""),
     KEY("calls", SYSTEM, "n"),
     KEY("ghosts", SYSTEM, "n"),
+    KEY("final", SYSTEM, "n"),
+    KEY_PER(ITEM_SYMBOL, "noise", SYSTEM, "n"),
     KEY_PER(ITEM_SYMBOL, "delay", SYSTEM, "n"),
     KEY_PER(ITEM_SYMBOL, "fail", SYSTEM, "n"),
 
