@@ -35,7 +35,7 @@ pub struct Child {
 }
 
 impl Child {
-    pub fn spawn(words: &[OsString]) -> io::Result<Self> {
+    pub fn spawn(words: &[OsString], variables: &[(String, String)]) -> io::Result<Self> {
         // Orphans stay our descendants, and so stay counted.
         nix::sys::prctl::set_child_subreaper(true)?;
         // A handler would undo nohup for the command, which inherits only what is ignored.
@@ -46,7 +46,7 @@ impl Child {
         // Naming our own group makes this a real fork. After a vfork the kernel would count all
         // of our resident memory towards the command's peak.
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).gid(nix::unistd::getgid().as_raw());
+        command.args(&words[1..]).envs(variables.iter().cloned()).gid(nix::unistd::getgid().as_raw());
         let pid = Pid::from_raw(command.spawn()?.id() as i32);
         let (sender, endings) = mpsc::channel();
         std::thread::Builder::new().name("signals".into()).spawn(move || {

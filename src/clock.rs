@@ -13,6 +13,12 @@ pub fn boot_ms() -> i64 {
     millis(now.into())
 }
 
+/// The clock of instrumented programs. Unlike [`boot_ms`], it stops while the node is suspended.
+pub fn monotonic_ns() -> u64 {
+    let now = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has CLOCK_MONOTONIC");
+    Duration::from(now).as_nanos() as u64
+}
+
 /// Tells one boot from the next. Empty where the kernel does not say.
 pub fn boot_id(proc_root: &Path) -> String {
     let id = std::fs::read_to_string(proc_root.join("sys/kernel/random/boot_id"));

@@ -24,31 +24,42 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
+    let attempts = find(config, args.job.as_ref(), &args.clusters, args.all)?;
+    Ok(args.style.print(attempts, config, Destination::stream(std::io::stdout()))?)
+}
+
+/// Every attempt of the newest job with the ID, or of all such jobs.
+pub fn find(
+    config: &Config,
+    wanted: Option<&JobSelector>,
+    clusters: &[String],
+    all: bool,
+) -> Result<Lineage> {
     let own = Query { owners: vec![site::caller()], ..Query::default() };
-    let find = || -> Result<Lineage> {
+    let look = || -> Result<Lineage> {
         let archives = Archives::open(config)?;
         let mut attempts = Vec::new();
-        for id in archives.meant(args.job.as_ref(), &args.clusters)? {
+        for id in archives.meant(wanted, clusters)? {
             let mut lineages = archives.jobs(&id)?;
             // Another job may have had the same raw ID: elsewhere, earlier, or as somebody else's.
-            let keeps = |job: &Job| match &args.job {
+            let keeps = |job: &Job| match wanted {
                 Some(selector) => selector.names(&job.info),
                 None => own.admits(job),
             };
-            lineages.retain(|job| args.clusters.is_empty() || args.clusters.contains(&job[0].info.cluster));
+            lineages.retain(|job| clusters.is_empty() || clusters.contains(&job[0].info.cluster));
             if lineages.iter().flatten().any(keeps) {
                 lineages.retain(|attempts| attempts.iter().any(keeps));
             }
             ensure!(!lineages.is_empty(), "no record of job {id} can be read");
-            let first = if args.all { 0 } else { lineages.len() - 1 };
+            let first = if all { 0 } else { lineages.len() - 1 };
             attempts.extend(lineages.drain(first..).flatten());
         }
         Ok(attempts)
     };
-    let mut attempts = find()?;
+    let mut attempts = look()?;
     if attempts.iter().any(|job| job.status == Status::Running) {
         site::refresh(config);
-        attempts = find()?;
+        attempts = look()?;
     }
-    Ok(args.style.print(attempts, config, Destination::stream(std::io::stdout()))?)
+    Ok(attempts)
 }

@@ -63,7 +63,8 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
             Some(Role::Leader(listener)) => crew = Crew::gather(&listener, step.local_tasks as usize - 1)?,
             Some(Role::Follower(leader)) => {
                 if let Some(follower) = sampler::follow(&leader, &opener, visible.as_deref()) {
-                    let exit = attend(args, || Duration::from_hours(1)).unwrap_or_else(|failure| failure);
+                    let exit = attend(args, &follower.variables, || Duration::from_hours(1))
+                        .unwrap_or_else(|failure| failure);
                     follower.leave((exit.status, exit.signal));
                     return Ok(ExitCode::from(exit.shell_status()));
                 }
@@ -75,7 +76,7 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
     let destination = Destination::file_or(args.output.as_deref(), std::io::stderr())?;
     let mut recording =
         CommandRun::start(config, opener, visible.as_deref(), site::own_home(config), run, crew);
-    let attended = attend(args, || {
+    let attended = attend(args, &recording.variables.clone(), || {
         if recording.due_in().is_zero() {
             recording.read();
         }
@@ -96,8 +97,12 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
 
 /// Runs the command to its end. `meanwhile` does what is due, and says when to call it again.
 /// The error is a shell's status for a command that could not be started.
-fn attend(args: &Args, mut meanwhile: impl FnMut() -> Duration) -> Result<Exit, Exit> {
-    let mut child = Child::spawn(&args.command).map_err(|error| {
+fn attend(
+    args: &Args,
+    variables: &[(String, String)],
+    mut meanwhile: impl FnMut() -> Duration,
+) -> Result<Exit, Exit> {
+    let mut child = Child::spawn(&args.command, variables).map_err(|error| {
         Log::default().warn(format!("cannot run {}: {error}", args.command[0].display()));
         Exit { status: if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }, signal: 0 }
     })?;

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::config::Config;
-use crate::output::{self, Detail, Format, Per};
+use crate::output::{self, Detail, Format, Per, inside_csv};
 use crate::summary::{Job, findings};
 
 #[derive(clap::Args)]
@@ -16,10 +16,20 @@ pub struct Style {
     format: Format,
     /// What a row of CSV stands for
     #[arg(long, default_value = "job")]
-    per: Per,
+    per: Rows,
     /// Show every row and metric; adds timelines to JSON and ranks to Prometheus series
     #[arg(long)]
     full: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Rows {
+    Job,
+    Node,
+    Gpu,
+    Rank,
+    Region,
+    Statistic,
 }
 
 pub struct Destination {
@@ -47,7 +57,18 @@ impl Style {
         let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         let colour =
             to.is_terminal && !is_dumb && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        let detail = Detail { per: self.per, full: self.full, colour, labels: &config.prometheus.labels };
-        to.writer.write_all(output::report(&jobs, self.format, &detail).as_bytes())
+        let report = |per| {
+            let detail = Detail { per, full: self.full, colour, labels: &config.prometheus.labels };
+            output::report(&jobs, self.format, &detail)
+        };
+        let text = match (self.per, self.format) {
+            (Rows::Region, Format::Csv) => inside_csv::regions(&jobs),
+            (Rows::Statistic, Format::Csv) => inside_csv::statistics(&jobs),
+            (Rows::Job | Rows::Region | Rows::Statistic, _) => report(Per::Job),
+            (Rows::Node, _) => report(Per::Node),
+            (Rows::Gpu, _) => report(Per::Gpu),
+            (Rows::Rank, _) => report(Per::Rank),
+        };
+        to.writer.write_all(text.as_bytes())
     }
 }

@@ -29,16 +29,16 @@ pub fn line<T: AsRef<[u8]>>(cells: impl IntoIterator<Item = T>) -> String {
     String::from_utf8_lossy(&writer.into_inner().expect("memory takes any write")).into_owned()
 }
 
-fn optional(value: Option<impl ToString>) -> String {
+pub(super) fn optional(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-fn optional_text(value: &Option<String>) -> String {
+pub(super) fn optional_text(value: &Option<String>) -> String {
     optional(value.as_deref().map(text))
 }
 
 /// Six decimals are a microjoule, or a millionth of a ratio.
-fn number(value: Option<f64>) -> String {
+pub(super) fn number(value: Option<f64>) -> String {
     optional(value.map(|value| if value.abs() < 1e9 { (value * 1e6).round() / 1e6 } else { value.round() }))
 }
 

@@ -20,8 +20,17 @@ pub fn plain(text: &str) -> String {
 
 /// Indented JSON and a line break. JSON itself demands escapes only below the blank.
 pub fn json_text(value: &serde_json::Value) -> String {
+    inert_json(&format!("{value:#}\n"))
+}
+
+/// The same on one line, without its end.
+pub fn json_line(value: &serde_json::Value) -> String {
+    inert_json(&value.to_string())
+}
+
+fn inert_json(json: &str) -> String {
     let mut safe = String::new();
-    for c in format!("{value:#}\n").chars() {
+    for c in json.chars() {
         if c > '~' && is_active(c) {
             let _ = write!(safe, "\\u{:04x}", u32::from(c));
         } else {

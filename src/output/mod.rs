@@ -5,16 +5,18 @@ pub mod devices;
 pub mod fleet;
 mod html;
 mod inert;
+pub mod inside_csv;
 pub mod list;
 pub mod prometheus;
 mod table;
 mod text;
+pub mod trace;
 pub mod watch;
 
 use serde::{Deserialize, Serialize};
 
 use crate::summary::Job;
-pub use inert::{json_text, plain};
+pub use inert::{json_line, json_text, plain};
 use prometheus::{Exposition, JobLabel};
 
 /// What a CSV or JSON row of a node, GPU or rank repeats of its job.

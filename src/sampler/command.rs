@@ -1,10 +1,13 @@
 //! Recording one command in this process, with no hooks and no sampler.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::courier::Courier;
 use super::crew::{Crew, Follower};
+use super::inside::Inside;
 use super::keeper::{Home, Keeper};
 use super::live::{Ending, LiveRun, Plan};
 use super::recorder::Recorder;
@@ -32,6 +35,9 @@ pub struct CommandRun {
     keeper: Option<Keeper>,
     courier: Option<Courier>,
     retention: RetentionConfig,
+    /// Tell instrumented programs where to record.
+    pub variables: Vec<(String, String)>,
+    _rank_dir: Option<tempfile::TempDir>,
 }
 
 impl CommandRun {
@@ -84,15 +90,34 @@ impl CommandRun {
         let writer = Some(run.id.clone());
         let mut live = LiveRun::new(run, plan);
         live.companions = crew.companions.clone();
+        let rank_dir = tempfile::Builder::new()
+            .prefix("gpuacct-ranks-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()
+            .ok();
+        let mut variables = vec![("GPUACCT_JOB_ID".to_owned(), live.run.job.job_id.clone())];
+        live.inside =
+            Inside::in_dir(rank_dir.as_ref().map(|dir| dir.path()), nix::unistd::geteuid().as_raw());
+        variables.extend(
+            rank_dir.iter().map(|dir| ("GPUACCT_RANK_DIR".to_owned(), dir.path().display().to_string())),
+        );
         recorder.runs.push(live);
         recorder.round();
-        crew.start();
+        crew.start(&variables);
         recorder.let_go();
         let keeper = home.as_ref().map(|home| Keeper::new(home, &log));
         let courier = home
             .and_then(|home| home.destination)
             .map(|to| Courier::new(to, config.cluster.provisional_every, writer, &log));
-        Self { recorder, crew, keeper, courier, retention: config.retention.clone() }
+        Self {
+            recorder,
+            crew,
+            keeper,
+            courier,
+            retention: config.retention.clone(),
+            variables,
+            _rank_dir: rank_dir,
+        }
     }
 
     pub fn due_in(&self) -> Duration {

@@ -121,14 +121,15 @@ impl Crew {
         Ok(crew)
     }
 
-    /// Lets the followers start their commands.
-    pub fn start(&mut self) {
+    /// Lets the followers start their commands, with these variables added to their environment.
+    pub fn start(&mut self, variables: &[(String, String)]) {
         for (pid, mut line) in self.waiting.drain(..) {
             self.started.extend(line.stream().try_clone());
             self.companions.lock().unwrap_or_else(PoisonError::into_inner).pids.push(pid);
             let (companions, exit_code) = (self.companions.clone(), self.exit_code.clone());
+            let variables = variables.to_vec();
             thread::spawn(move || {
-                let farewell = line.send(&()).and_then(|()| line.receive::<Farewell>()).ok();
+                let farewell = line.send(&variables).and_then(|()| line.receive::<Farewell>()).ok();
                 let mut companions = companions.lock().unwrap_or_else(PoisonError::into_inner);
                 if let Some(farewell) = farewell {
                     companions.reaped.push(farewell.reaped);
@@ -155,6 +156,8 @@ impl Crew {
 
 pub struct Follower {
     line: Line,
+    /// For the command's environment.
+    pub variables: Vec<(String, String)>,
 }
 
 impl Follower {
@@ -168,8 +171,7 @@ impl Follower {
             }
         }
         let mut line = greet(Greeting::Task(gpus.iter().filter_map(|gpu| gpu.uuid.clone()).collect()))?;
-        line.receive::<()>()?;
-        Ok(Self { line })
+        Ok(Self { variables: line.receive()?, line })
     }
 
     /// After a success, stays to lend its GPUs until the leader has finished. A failure

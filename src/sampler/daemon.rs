@@ -192,6 +192,9 @@ impl Daemon<'_> {
             }
         }
         if self.keeper.deliver(&provisional) && is_stored {
+            if self.is_recovered && !self.taken.is_empty() {
+                self.recorder.remove_old_rank_dirs();
+            }
             self.taken.retain(|path| fs::remove_file(path).is_err() && path.exists());
         }
         if let Some(courier) = &mut self.courier {

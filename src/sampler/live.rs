@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::inside::Inside;
 use crate::clock;
 use crate::config::{Config, HostConfig};
 use crate::metrics::{self, Metric};
@@ -96,6 +97,7 @@ pub struct LiveRun {
     pub published_ms: Option<i64>,
     /// Under `run`, the node's other tasks.
     pub companions: Arc<Mutex<Companions>>,
+    pub inside: Inside,
     host: Option<Worker<Request, HostReading>>,
 }
 
@@ -126,6 +128,7 @@ impl LiveRun {
             saving: Saving { header_changed: true, ..Saving::default() },
             published_ms: None,
             companions: Arc::default(),
+            inside: Inside::default(),
             host: None,
         }
     }

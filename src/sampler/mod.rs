@@ -6,6 +6,7 @@ mod crew;
 mod daemon;
 mod doorbell;
 mod gpu_rows;
+mod inside;
 mod keeper;
 mod lifecycle;
 mod live;

@@ -12,6 +12,7 @@ use crate::metrics::Values;
 use crate::probe::gpu::dcgm::Profiler;
 use crate::probe::gpu::{Depth, GpuError, GpuProcess, Opener, Session};
 use crate::probe::host::{HostReading, Members, NodeProbe, Request};
+use crate::probe::inside::RankDirs;
 use crate::summary::{EventKind, Frame, GpuIdentity, NoteCode, Subject};
 use crate::worker::Worker;
 
@@ -27,6 +28,7 @@ pub struct Recorder {
     pub session: Session,
     profiler: Profiler,
     node: Option<Worker<(), Values>>,
+    rank_dirs: RankDirs,
     pub runs: Vec<LiveRun>,
     /// Set while an admin wants the driver left alone.
     pub is_released: bool,
@@ -44,6 +46,7 @@ impl Recorder {
             session: Session::new(opener),
             profiler: Profiler::new(config.gpu.dcgm_library.clone(), config.gpu.dcgm_address.clone()),
             node: None,
+            rank_dirs: RankDirs::new(&config.runtime_dir),
             runs: Vec::new(),
             is_released: false,
             last_round_ms: 0,
@@ -76,6 +79,7 @@ impl Recorder {
 
     pub fn round(&mut self) {
         let patience = patience(&self.config);
+        self.set_up_rank_dirs();
         self.find_gpus(patience);
         let boot_ms = clock::boot_ms();
         self.last_round_ms = boot_ms;
@@ -121,9 +125,25 @@ impl Recorder {
             live.saving.header_changed |= is_node_shared && !live.run.node_shared;
             live.run.node_shared |= is_node_shared;
             self.log_failed_gpus(live, frame.at_ms);
+            live.look_inside(Some(&frame), patience);
             live.add_frame(frame);
         }
         self.runs = runs;
+    }
+
+    fn set_up_rank_dirs(&mut self) {
+        for live in self.runs.iter_mut().filter(|_| self.config.instrumentation) {
+            if let Err(error) = live.set_up_inside(&self.rank_dirs) {
+                self.log
+                    .warn(format!("job {}: no directory for instrumentation: {error}", live.run.job.job_id));
+            }
+        }
+    }
+
+    /// Removes the rank files of the runs that are over. Their records must be stored by now.
+    pub fn remove_old_rank_dirs(&mut self) {
+        let dir = |live: &LiveRun| self.rank_dirs.path(&live.run.job.job_id, live.plan.start_boot_ms);
+        self.rank_dirs.keep_only(&self.runs.iter().map(dir).collect::<Vec<_>>());
     }
 
     /// Opens the driver if any run has GPUs, and looks up those not found yet.
@@ -302,6 +322,11 @@ impl Recorder {
     /// Closes whatever no run needs any longer, so that an idle node's GPUs can be reset.
     pub fn let_go(&mut self) {
         let patience = patience(&self.config);
+        // Rank files are the job's own, so they count even when it is too late for a snapshot.
+        self.set_up_rank_dirs();
+        let unread =
+            self.runs.iter_mut().filter(|live| live.ending.is_some_and(|ending| !ending.has_snapshot));
+        unread.for_each(|live| live.look_inside(None, patience));
         let mut open = self.runs.iter().filter(|live| live.ending.is_none()).peekable();
         if open.peek().is_none() {
             self.node = None;

@@ -8,6 +8,7 @@ use super::accounting::Accounting;
 use super::combine::{Part, combine};
 use super::figure::{Figure, Figures, coverage};
 use super::findings::{Finding, Severity};
+use super::inside::{self, Instrumented, JobProfile};
 use super::record::{GpuRecord, RECORD_VERSION, RankRecord, Record, Status};
 use super::reduce::{self, Launch, Reduction};
 use super::run::{JobInfo, Note, NoteCode};
@@ -38,6 +39,11 @@ pub struct Job {
     pub gpus: Vec<JobGpu>,
     pub ranks: Vec<JobRank>,
     pub launches: Vec<Launch>,
+    /// The profiles reduced across the ranks of each launch.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub instrumented: Vec<Instrumented>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub profiles: Vec<JobProfile>,
     /// Why the job gets no advice: it was too short, or not measured well enough.
     pub not_judged: Option<String>,
     pub findings: Vec<Finding>,
@@ -107,12 +113,15 @@ impl Job {
         records.sort_by(|a, b| natord::compare(&a.node, &b.node));
 
         let (mut nodes, mut gpus, mut ranks) = (Vec::new(), Vec::new(), Vec::new());
+        let mut profiles = Vec::new();
         for mut record in records {
             let (node, elapsed_seconds) = (record.node.clone(), record.seconds());
             let first = gpus.len();
             let own = record.gpus.drain(..);
             gpus.extend(own.map(|record| JobGpu { node: node.clone(), elapsed_seconds, record }));
             ranks.extend(record.ranks.drain(..).map(|record| JobRank { node: node.clone(), record }));
+            profiles
+                .extend(record.profiles.drain(..).map(|profile| JobProfile { node: node.clone(), profile }));
             nodes.push(JobNode::new(record, &gpus[first..]));
         }
         reduce::sort_by_launch(&mut ranks);
@@ -135,6 +144,8 @@ impl Job {
             nodes_missing: missing_nodes(&info, &nodes),
             metrics: job_figures(&nodes, &gpus, info.nodes_expected),
             launches: reduce::launches(&ranks, &gpus),
+            instrumented: inside::reduce(&mut profiles),
+            profiles,
             info,
             nodes,
             gpus,

@@ -11,6 +11,7 @@ mod frame;
 mod gauge;
 mod gpu;
 mod histogram;
+pub mod inside;
 mod job;
 mod merge;
 mod record;

@@ -8,6 +8,7 @@ use super::figure::Figures;
 use super::fold::Summary;
 use super::frame::Subject;
 use super::gpu::{EventKind, RunGpu};
+use super::inside::Profile;
 use super::run::{JobInfo, Note, NoteCode, RankIdentity, Run};
 use crate::metrics::{self, Metric};
 
@@ -63,6 +64,8 @@ pub struct Record {
     pub metrics: Figures,
     pub gpus: Vec<GpuRecord>,
     pub ranks: Vec<RankRecord>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub profiles: Vec<Profile>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +140,7 @@ impl Record {
             metrics: summary.figures(Subject::Node, 0, end_ms, live),
             gpus: gpus.collect(),
             ranks: ranks.collect(),
+            profiles: run.profiles.values().map(|known| known.profile.clone()).collect(),
         }
     }
 

@@ -1,10 +1,13 @@
 //! What is known of a run (one attempt of one job on one node) besides its readings.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::gpu::RunGpu;
+use super::inside::RunProfile;
 
 const MAX_NOTES: usize = 16;
 
@@ -123,6 +126,8 @@ pub enum NoteCode {
     /// Processes from outside the run used its GPUs.
     ForeignProcesses,
     RanksDropped,
+    /// An instrumented process left a file that is not the library's, or not whole.
+    RankFileUnreadable,
     ProfilingOff,
     /// About the nvidia-smi log behind a replay or an import.
     Log,
@@ -181,6 +186,8 @@ pub struct Run {
     pub node_shared: bool,
     pub gpus: Vec<RunGpu>,
     pub ranks: Vec<RunRank>,
+    /// Its instrumented processes, by the name of their files.
+    pub profiles: BTreeMap<String, RunProfile>,
     pub notes: Vec<Note>,
 }
 

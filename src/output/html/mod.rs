@@ -14,7 +14,7 @@ use super::plain;
 use super::table::{Align, DASH, Table};
 use super::text::bars::{self, Bar};
 use super::text::heading::{self, Heading};
-use super::text::{footer, full, sparklines, tables, verdict};
+use super::text::{footer, full, inside, sparklines, tables, verdict};
 use crate::metrics::human;
 use crate::summary::Job;
 use crate::summary::findings::{Finding, Severity};
@@ -37,6 +37,7 @@ struct Attempt<'a> {
     timelines: Option<Timelines>,
     heat_map: Option<HeatMap>,
     tables: Vec<Table>,
+    inside: Vec<Table>,
     /// Further tables that start folded away, each lot under its label.
     folded: Vec<(&'static str, Vec<Table>)>,
     topics: Vec<(&'static str, Vec<String>)>,
@@ -46,6 +47,8 @@ impl<'a> Attempt<'a> {
     fn new(job: &'a Job, all: &[Job], full: bool) -> Self {
         let all_fit = tables::all_fit(job);
         let every_row = (!all_fit).then(|| ("Every row", tables::of(job, true)));
+        let every_region =
+            (!inside::all_fit(job)).then(|| ("Every region and statistic", inside::tables(job, true)));
         let every_figure = full.then(|| ("Every figure, with its source and coverage", full::tables(job)));
         let has_course = sparklines::has_enough_readings(job);
         Self {
@@ -56,7 +59,8 @@ impl<'a> Attempt<'a> {
             timelines: has_course.then(|| Timelines::of(job)).flatten(),
             heat_map: has_course.then(|| HeatMap::of(job)).flatten(),
             tables: tables::of(job, all_fit),
-            folded: every_row.into_iter().chain(every_figure).collect(),
+            inside: inside::tables(job, false),
+            folded: every_row.into_iter().chain(every_region).chain(every_figure).collect(),
             topics: footer::topics(job, full),
         }
     }

@@ -2,7 +2,7 @@
 
 use jiff::tz::TimeZone;
 
-use super::{Lines, paragraph};
+use super::{Lines, inside, paragraph};
 use crate::metrics::{self, Metric, human};
 use crate::summary::findings::Code;
 use crate::summary::{Cause, Event, EventKind, Job, JobGpu, Origin, Source};
@@ -39,7 +39,8 @@ pub fn topics(job: &Job, full: bool) -> Vec<(&'static str, Vec<String>)> {
         ("Node", vec![node_wide(job)]),
         ("Cost", vec![cost(job)]),
         ("Data", vec![data(job)]),
-        ("Note", limited(notes(job), MAX_NOTES)),
+        ("Note", limited([notes(job), inside::problems(job)].concat(), MAX_NOTES)),
+        ("Trace", Vec::from_iter(inside::trace_hint(job))),
     ];
     topics.retain(|(_, entries)| entries.iter().any(|entry| !entry.is_empty()));
     topics

@@ -8,6 +8,7 @@ pub mod bars;
 pub mod footer;
 pub mod full;
 pub mod heading;
+pub mod inside;
 pub mod sparklines;
 pub mod tables;
 pub mod verdict;
@@ -38,6 +39,7 @@ pub fn report(jobs: &[Job], full: bool) -> String {
         sections.extend(verdict::sections(job));
         sections.push(bars::lines(job));
         sections.extend(tables::of(job, full).into_iter().map(lay_out));
+        sections.extend(inside::tables(job, full).into_iter().map(lay_out));
         sections.push(sparklines::lines(job));
         if full {
             sections.extend(full::tables(job).into_iter().map(lay_out));

@@ -6,7 +6,7 @@ use crate::summary::findings::{Finding, Severity};
 
 /// The findings, with a cause and its effect as one verdict. The first of each speaks for it.
 pub fn verdicts(job: &Job) -> impl Iterator<Item = &[Finding]> {
-    job.findings.chunk_by(|cause, effect| effect.caused_by == Some(cause.code))
+    job.findings.chunk_by(|earlier, effect| effect.caused_by == earlier.caused_by.or(Some(earlier.code)))
 }
 
 pub(super) fn sections(job: &Job) -> Vec<Lines> {

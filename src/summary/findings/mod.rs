@@ -8,6 +8,7 @@ mod data;
 mod efficiency;
 mod hardware;
 mod host;
+mod inside;
 mod limits;
 mod peers;
 mod stall;
@@ -43,6 +44,7 @@ pub enum Code {
     PossibleStall,
     IdleGpu,
     Straggler,
+    SlowRegion,
     CpuBound,
     LowGpuUse,
     IdlePhase,
@@ -99,6 +101,8 @@ pub struct Finding {
     pub gpus: Vec<usize>,
     /// The ranks on those GPUs.
     pub ranks: Vec<u32>,
+    /// The instrumented region that it is about.
+    pub region: Option<String>,
     pub link: Option<String>,
 }
 
@@ -136,6 +140,7 @@ impl Finding {
             caused_by: None,
             gpus,
             ranks,
+            region: None,
             link: None,
         }
     }
@@ -316,6 +321,10 @@ impl<'a> Case<'a> {
         } else {
             findings.extend(throttled);
         }
+        // Timers are the program's own, and need no GPU or CPU figures behind them.
+        if self.job.elapsed_seconds >= self.min_seconds() {
+            findings.extend(inside::slow_region(self, &findings));
+        }
         findings
     }
 
@@ -351,7 +360,10 @@ pub fn judge(job: &mut Job, advice: &Advice, tariff: &Tariff) {
     let mut findings = case.findings();
     findings.retain(|finding| !advice.disabled.contains(&finding.code));
     for finding in &mut findings {
-        finding.ranks = finding.gpus.iter().flat_map(|position| case.ranks(&job.gpus[*position])).collect();
+        if finding.ranks.is_empty() {
+            finding.ranks =
+                finding.gpus.iter().flat_map(|position| case.ranks(&job.gpus[*position])).collect();
+        }
         finding.ranks.sort_unstable();
         finding.ranks.dedup();
         finding.link = advice.link.as_ref().map(|link| link.replace("{code}", &finding.code.name()));

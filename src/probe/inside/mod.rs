@@ -1,0 +1,15 @@
+//! The files that libgpuacct writes inside users' programs.
+//!
+//! They are the user's, and the reader may be root. So they are opened without following links
+//! or waiting, and read, never mapped.
+
+mod dir;
+mod profile;
+mod rank_dirs;
+mod rank_files;
+pub mod traces;
+
+pub use dir::UserDir;
+pub use profile::Sighting;
+pub use rank_dirs::RankDirs;
+pub use rank_files::{MAX_PROCESSES, RankFiles, Round};

@@ -1,0 +1,177 @@
+//! From one reading of a rank file to the profile that a record keeps.
+
+use std::collections::BTreeMap;
+
+use gpuacct_format::rank::{self, RankFile, Thread, flags};
+use gpuacct_format::{Dropped, EventKind, TimerKind};
+
+use crate::clock;
+use crate::summary::inside::{Fate, Group, Number, Profile, Region, RegionKind, Shown, Statistic};
+
+/// Of a deep stack, only the innermost regions are named.
+const MAX_OPEN_NAMES: usize = 8;
+
+pub struct Sighting {
+    pub file: String,
+    /// Without its launch and its times, which the run supplies.
+    pub profile: Profile,
+    pub step: Option<u32>,
+    /// On `CLOCK_MONOTONIC`: when it began to record, and the profile's `end`.
+    pub start_ns: u64,
+    pub alive_ns: u64,
+    /// Every region that is open, however deep the stack.
+    pub open_regions: Vec<String>,
+}
+
+fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}
+
+impl Sighting {
+    /// `seen_alive_ns` is when an earlier reading found it alive. `room` bounds its entries.
+    pub(super) fn new(name: &str, file: RankFile, is_alive: bool, seen_alive_ns: u64, room: usize) -> Self {
+        let (process, now_ns) = (&file.process, clock::monotonic_ns());
+        let own_stamps = file.threads.iter().map(|thread| thread.innermost_since_ns);
+        let own_stamps = own_stamps.chain(file.open_events.iter().map(|event| event.start_ns));
+        let last_sign_ns = own_stamps.fold(process.start_ns.max(seen_alive_ns), u64::max);
+        let (fate, alive_ns) = match process.exit_ns {
+            exit_ns if is_alive => (Fate::Running, exit_ns.unwrap_or(now_ns)),
+            Some(exit_ns) => (Fate::Exited, exit_ns),
+            // Forked workers end through `_exit`, which runs none of the library's code.
+            None if process.is_forked => (Fate::Exited, last_sign_ns),
+            None => (Fate::Killed, last_sign_ns),
+        };
+        let alive_ns = alive_ns.min(now_ns);
+
+        let open = open_calls(&file);
+        let mut problems = file.problems.clone();
+        problems.extend(drops(&process.dropped));
+        let (mut regions, mut groups) = (regions(&file, alive_ns), file.groups.iter().map(group).collect());
+        if cut_to(room, &mut regions, &mut groups) {
+            problems.push(
+                "it had more regions and statistics than a record keeps; the shortest are left out".into(),
+            );
+        }
+        let profile = Profile {
+            rank: process.launcher_rank.or(process.rank),
+            pid: process.pid,
+            component: process.component.clone(),
+            is_forked: process.is_forked,
+            fate,
+            open: open[open.len().saturating_sub(MAX_OPEN_NAMES)..]
+                .iter()
+                .map(|(_, name)| name.clone())
+                .collect(),
+            open_seconds: open.last().map(|(start_ns, _)| seconds(alive_ns.saturating_sub(*start_ns))),
+            regions,
+            groups,
+            problems,
+            trace_dir: file.trace_dir.as_ref().map(|dir| dir.to_string_lossy().into_owned()),
+            ..Profile::default()
+        };
+        let open_regions = open.into_iter().map(|(_, name)| name).collect();
+        Self {
+            file: name.to_owned(),
+            profile,
+            step: process.step,
+            start_ns: process.start_ns,
+            alive_ns,
+            open_regions,
+        }
+    }
+}
+
+/// The regions and traced events in which the main thread is, or else the thread that last
+/// entered one. Each comes with its start, the oldest first.
+fn open_calls(file: &RankFile) -> Vec<(u64, String)> {
+    let calls_of = |tid: u32| {
+        let stacks = file.threads.iter().filter(|thread| thread.tid == tid).flat_map(|thread| &thread.stack);
+        let mut calls: Vec<_> =
+            stacks.map(|open| (open.start_ns, file.timers[open.timer].name.clone())).collect();
+        for event in file.open_events.iter().filter(|event| event.tid == tid) {
+            let kind = if event.kind == EventKind::Region { "" } else { event.kind.name() };
+            calls.push((event.start_ns, format!("{kind} {}", event.field).trim().to_owned()));
+        }
+        calls.sort_by_key(|(start_ns, _)| *start_ns);
+        calls
+    };
+    let of_main = calls_of(file.process.pid);
+    let entered = |thread: &Thread| Some((thread.stack.last()?.start_ns, thread.tid));
+    let others = file.threads.iter().filter_map(entered);
+    let latest = others.chain(file.open_events.iter().map(|event| (event.start_ns, event.tid))).max();
+    latest.filter(|_| of_main.is_empty()).map_or(of_main, |(_, tid)| calls_of(tid))
+}
+
+/// In order of name. A name that several interfaces use is one region.
+fn regions(file: &RankFile, until_ns: u64) -> Vec<Region> {
+    let mut regions: BTreeMap<String, Region> = BTreeMap::new();
+    for timer in file.timers_at(until_ns).into_iter().filter(|timer| timer.calls > 0) {
+        let kind = match timer.kind {
+            TimerKind::User => RegionKind::Region,
+            TimerKind::Nvtx => RegionKind::Nvtx,
+            TimerKind::Kokkos => RegionKind::Kokkos,
+            TimerKind::Mpi => RegionKind::Mpi,
+        };
+        let region = regions.entry(timer.name).or_insert(Region { kind, ..Region::default() });
+        region.calls = region.calls.saturating_add(timer.calls);
+        region.inclusive_seconds += seconds(timer.inclusive_ns);
+        region.exclusive_seconds += seconds(timer.exclusive_ns);
+        region.bytes = region.bytes.or((kind == RegionKind::Mpi).then_some(timer.bytes));
+    }
+    regions.into_iter().map(|(name, region)| Region { name, ..region }).collect()
+}
+
+fn group(group: &rank::Group) -> Group {
+    let statistic = |statistic: &rank::Statistic| {
+        let has = |flag: u16| statistic.flags & flag != 0;
+        let has_chosen = has(flags::MIN | flags::MEDIAN | flags::MAX);
+        let choices = [(flags::MIN, Shown::Min), (flags::MEDIAN, Shown::Median), (flags::MAX, Shown::Max)];
+        let chosen =
+            choices.into_iter().filter(|(flag, _)| !has(flags::HEADER) && (has(*flag) || !has_chosen));
+        Statistic {
+            name: statistic.name.clone(),
+            value: match statistic.value {
+                rank::Value::Integer(integer) => Some(Number::Integer(integer)),
+                rank::Value::Double(double) => Some(Number::Double(double)),
+                rank::Value::Missing => None,
+            },
+            shown: chosen.map(|(_, shown)| shown).collect(),
+            skip_if_zero: has(flags::SKIP_IF_ZERO),
+        }
+    };
+    Group {
+        heading: group.heading.clone(),
+        is_additive: group.is_additive,
+        statistics: group.statistics.iter().map(statistic).collect(),
+    }
+}
+
+/// Keeps the first statistics and the longest regions, so that neither crowds the other out.
+/// Returns whether anything had to go.
+fn cut_to(room: usize, regions: &mut Vec<Region>, groups: &mut Vec<Group>) -> bool {
+    let for_groups = (room / 2).max(room.saturating_sub(regions.len()));
+    let (mut used, mut is_cut) = (0, false);
+    groups.retain_mut(|group| {
+        let fitting = for_groups.checked_sub(used + 1);
+        is_cut |= fitting.is_none_or(|fitting| fitting < group.statistics.len());
+        group.statistics.truncate(fitting.unwrap_or(0));
+        group.statistics.shrink_to_fit();
+        used += fitting.map_or(0, |_| 1 + group.statistics.len());
+        fitting.is_some()
+    });
+    if regions.len() > room - used {
+        regions.sort_by(|a, b| b.inclusive_seconds.total_cmp(&a.inclusive_seconds));
+        regions.truncate(room - used);
+        regions.shrink_to_fit();
+        regions.sort_by(|a, b| a.name.cmp(&b.name));
+        is_cut = true;
+    }
+    is_cut
+}
+
+fn drops(dropped: &Dropped) -> impl Iterator<Item = String> {
+    let Dropped { events, names, threads, calls } = *dropped;
+    let counts = [(events, "traced events"), (names, "names"), (threads, "threads"), (calls, "timer calls")];
+    let counts = counts.into_iter().filter(|(count, _)| *count > 0);
+    counts.map(|(count, what)| format!("the library had no room for {count} of its {what}"))
+}

@@ -1,0 +1,66 @@
+//! `RUNTIME_DIR/ranks`: a directory for each run, in which its programs record.
+//!
+//! Programs know only their job's ID, so a link by that name leads to its newest run's
+//! directory. The parent and the links are root's, so no user can redirect them.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, chown, symlink};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread::JoinHandle;
+
+pub struct RankDirs {
+    root: PathBuf,
+    remover: Option<JoinHandle<()>>,
+}
+
+fn make(dir: &Path, mode: u32) -> io::Result<()> {
+    DirBuilder::new().mode(mode).create(dir).or_else(|error| if dir.is_dir() { Ok(()) } else { Err(error) })
+}
+
+impl RankDirs {
+    pub fn new(runtime_dir: &Path) -> Self {
+        Self { root: runtime_dir.join("ranks"), remover: None }
+    }
+
+    pub fn path(&self, job_id: &str, start_boot_ms: i64) -> PathBuf {
+        self.root.join(format!("{job_id}@{start_boot_ms}"))
+    }
+
+    /// Makes a run's directory, or finds the one that an earlier sampler made.
+    pub fn provide(&self, dir: &Path, job_id: &str, owner: u32) -> io::Result<()> {
+        make(&self.root, 0o755)?;
+        make(dir, 0o700)?;
+        chown(dir, Some(owner), None)?;
+        // Relative, so that it holds in a container that mounts the parent elsewhere.
+        let (link, target) = (self.root.join(job_id), Path::new(dir.file_name().unwrap_or_default()));
+        if fs::read_link(&link).is_ok_and(|old| old == target) {
+            return Ok(());
+        }
+        let _ = fs::remove_file(&link);
+        symlink(target, link)
+    }
+
+    /// Removes every other run's directory and link.
+    pub fn keep_only(&mut self, kept: &[PathBuf]) {
+        let mut filled = Vec::new();
+        for path in fs::read_dir(&self.root).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            match fs::read_link(&path) {
+                Ok(target) if !kept.contains(&self.root.join(&target)) => drop(fs::remove_file(path)),
+                Err(_) if !kept.contains(&path) && fs::remove_dir(&path).is_err() => filled.push(path),
+                _ => {}
+            }
+        }
+        // A user can nest deeper than `remove_dir_all` has stack for, or leave a million files.
+        if !filled.is_empty() && self.remover.as_ref().is_none_or(JoinHandle::is_finished) {
+            let mut rm = Command::new("/bin/rm");
+            rm.args(["-rf", "--one-file-system", "--"])
+                .args(filled)
+                .stdin(Stdio::null())
+                .stderr(Stdio::null());
+            self.remover =
+                std::thread::Builder::new().name("rm".into()).spawn(move || drop(rm.status())).ok();
+        }
+    }
+}
