@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {fault}", path.display())]
@@ -65,12 +65,14 @@ impl DatabaseError {
 pub struct Database {
     path: PathBuf,
     connection: Connection,
+    /// How many migrations this release has.
+    known: u32,
 }
 
 impl Database {
     /// Opens for writing, creating and migrating as needed. A new file is private.
     pub fn create(path: &Path, migrations: &[&str], busy_timeout: Duration) -> Result<Self, DatabaseError> {
-        Self::opened(path, || {
+        Self::opened(path, migrations, || {
             crate::files::create_dirs(path.parent().unwrap_or(path))?;
             let mut private = OpenOptions::new();
             private.write(true).mode(0o600);
@@ -85,7 +87,7 @@ impl Database {
             connection.busy_timeout(busy_timeout)?;
             // Keeps the WAL files in place, without which a user cannot read root's database.
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-            let version = known_version(&connection, migrations)?;
+            let version = known_version(&connection, migrations.len() as u32)?;
             connection.pragma_update(None, "synchronous", "NORMAL")?;
             connection.pragma_update(None, "cache_size", -512)?;
             connection.pragma_update(None, "foreign_keys", true)?;
@@ -105,11 +107,11 @@ impl Database {
     /// Opens for reading. `None` where nothing has been written yet.
     pub fn read(path: &Path, migrations: &[&str]) -> Result<Option<Self>, DatabaseError> {
         let mut version = 0;
-        let opened = Self::opened(path, || {
+        let opened = Self::opened(path, migrations, || {
             // SQLite would say only "unable to open", whatever the cause.
             nix::unistd::eaccess(path, nix::unistd::AccessFlags::R_OK).map_err(io::Error::from)?;
             let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-            version = known_version(&connection, migrations)?;
+            version = known_version(&connection, migrations.len() as u32)?;
             Ok(connection)
         });
         match opened {
@@ -120,10 +122,14 @@ impl Database {
         }
     }
 
-    fn opened(path: &Path, open: impl FnOnce() -> Result<Connection, Fault>) -> Result<Self, DatabaseError> {
+    fn opened(
+        path: &Path,
+        migrations: &[&str],
+        open: impl FnOnce() -> Result<Connection, Fault>,
+    ) -> Result<Self, DatabaseError> {
         let path = path.to_owned();
         match open() {
-            Ok(connection) => Ok(Self { path, connection }),
+            Ok(connection) => Ok(Self { path, connection, known: migrations.len() as u32 }),
             Err(fault) => Err(DatabaseError { path, fault }),
         }
     }
@@ -137,21 +143,32 @@ impl Database {
         self.query(|connection| {
             let transaction =
                 rusqlite::Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+            // A newer release may have migrated the file since it was opened.
+            known_version(&transaction, self.known)?;
             let outcome = write(&transaction)?;
             transaction.commit()?;
             Ok(outcome)
         })
     }
 
-    /// Moves what has been committed from the WAL to the disk.
+    /// Moves what has been committed from the WAL to the disk. Unless a reader is in the way it
+    /// also empties the WAL, all of which the next process to open the file would have to read.
     pub fn sync(&self) -> Result<(), DatabaseError> {
-        self.query(|connection| Ok(connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?))
+        self.query(|connection| {
+            let version = known_version(connection, self.known)? as u32;
+            let patience: u32 = connection.pragma_query_value(None, "busy_timeout", |row| row.get(0))?;
+            connection.busy_timeout(Duration::ZERO)?;
+            let synced = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+            // The first write to a new WAL waits for the disk, so it had better not be a hook's.
+            let _ = self.write(|db| Ok(db.pragma_update(None, "user_version", version)?));
+            connection.busy_timeout(Duration::from_millis(patience.into()))?;
+            Ok(synced?)
+        })
     }
 }
 
-fn known_version(connection: &Connection, migrations: &[&str]) -> Result<usize, Fault> {
-    let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let known = migrations.len() as u32;
+fn known_version(connection: &Connection, known: u32) -> Result<usize, Fault> {
+    let found: u32 = connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))?;
     if found > known { Err(Fault::Newer { found, known }) } else { Ok(found as usize) }
 }
 
@@ -175,7 +192,14 @@ pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
 
 /// Compressed JSON: the form of records and checkpoints in both databases.
 pub fn pack(value: &impl Serialize) -> Result<Vec<u8>, Fault> {
-    Ok(zstd::bulk::compress(&serde_json::to_vec(value)?, 1)?)
+    compress(&serde_json::to_vec(value)?)
+}
+
+/// With a checksum, because SQLite has none: a flipped bit must not become a figure.
+pub fn compress(bytes: &[u8]) -> Result<Vec<u8>, Fault> {
+    let mut compressor = zstd::bulk::Compressor::new(1)?;
+    compressor.include_checksum(true)?;
+    Ok(compressor.compress(bytes)?)
 }
 
 pub fn decompress(packed: &[u8]) -> Result<Vec<u8>, Fault> {
@@ -184,4 +208,14 @@ pub fn decompress(packed: &[u8]) -> Result<Vec<u8>, Fault> {
 
 pub fn unpack<T: DeserializeOwned>(packed: &[u8]) -> Result<T, Fault> {
     Ok(serde_json::from_slice(&decompress(packed)?)?)
+}
+
+/// Reads a JSON object, unless its `version` is higher than the known one.
+pub fn from_versioned<T: DeserializeOwned>(json: &[u8], known: u32) -> Result<T, Fault> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let Versioned { version: found } = serde_json::from_slice(json)?;
+    if found > known { Err(Fault::Newer { found, known }) } else { Ok(serde_json::from_slice(json)?) }
 }

@@ -1,13 +1,22 @@
 //! Starting a copy of this program that outlives the hook.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 /// The path that this program was started from. After an upgrade it names the new binary.
+pub fn installed_path() -> PathBuf {
+    let path = std::env::current_exe().unwrap_or_default();
+    let name = path.as_os_str().as_bytes();
+    // The kernel adds this once the file has been replaced or removed.
+    OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).into()
+}
+
+/// The installed program, or this one if that has been removed.
 pub fn own_path() -> PathBuf {
-    let path = std::env::current_exe().ok().filter(|path| path.exists());
-    path.unwrap_or("/proc/self/exe".into())
+    Some(installed_path()).filter(|path| path.exists()).unwrap_or("/proc/self/exe".into())
 }
 
 /// A command in a session of its own, which holds none of our descriptors.

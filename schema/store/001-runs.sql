@@ -15,11 +15,11 @@ CREATE INDEX runs_by_job ON runs (job_id);
 CREATE INDEX runs_by_age ON runs (touched);
 CREATE INDEX open_runs ON runs (hooked) WHERE end_ms IS NULL;
 
--- Apart from `runs`, so that each flush rewrites one short row.
+-- Apart from `runs`, so that finding and pruning runs reads short rows.
 CREATE TABLE headers (
     run      TEXT PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
-    -- JSON: the job, its GPUs with their snapshots and events, and its ranks.
-    header   TEXT NOT NULL,
+    -- zstd-compressed JSON: the job, its GPUs with their snapshots and events, and its ranks.
+    header   BLOB NOT NULL,
     -- JSON: what the sampler needs to carry on after a restart.
     plan     TEXT NOT NULL
 ) STRICT;

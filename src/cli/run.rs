@@ -63,9 +63,10 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
             Some(Role::Leader(listener)) => crew = Crew::gather(&listener, step.local_tasks as usize - 1)?,
             Some(Role::Follower(leader)) => {
                 if let Some(follower) = sampler::follow(&leader, &opener, visible.as_deref()) {
-                    let exit = attend(args, &follower.variables, || Duration::from_hours(1))
-                        .unwrap_or_else(|failure| failure);
-                    follower.leave((exit.status, exit.signal));
+                    let attended = attend(args, &follower.variables, || Duration::from_hours(1));
+                    let exit = attended.as_ref().map_or_else(|failure| *failure, |(exit, _)| *exit);
+                    let must_stop = || attended.as_ref().is_ok_and(|(_, child)| child.is_told_to_stop());
+                    follower.leave((exit.status, exit.signal), must_stop);
                     return Ok(ExitCode::from(exit.shell_status()));
                 }
             }
@@ -82,11 +83,11 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
         }
         recording.due_in()
     });
-    let exit = match attended {
-        Ok(exit) => exit,
+    let (exit, child) = match attended {
+        Ok(ended) => ended,
         Err(failure) => return Ok(ExitCode::from(failure.shell_status())),
     };
-    let (record, is_archived) = recording.finish((exit.status, exit.signal));
+    let (record, is_archived) = recording.finish((exit.status, exit.signal), || child.is_told_to_stop());
     let job_id = record.job.job_id.clone();
     if let Err(error) = args.style.print(vec![Job::from_records(vec![record])], config, destination) {
         let kept = if is_archived { format!("; `gpuacct report {job_id}` has it") } else { String::new() };
@@ -101,14 +102,14 @@ fn attend(
     args: &Args,
     variables: &[(String, String)],
     mut meanwhile: impl FnMut() -> Duration,
-) -> Result<Exit, Exit> {
+) -> Result<(Exit, Child), Exit> {
     let mut child = Child::spawn(&args.command, variables).map_err(|error| {
         Log::default().warn(format!("cannot run {}: {error}", args.command[0].display()));
         Exit { status: if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }, signal: 0 }
     })?;
     loop {
         if let Some(exit) = child.wait(meanwhile()) {
-            return Ok(exit);
+            return Ok((exit, child));
         }
     }
 }

@@ -1,9 +1,10 @@
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
-use crate::config::Config;
+use crate::detach;
 use crate::log::Log;
-use crate::sampler::{self, Lifetime};
+use crate::sampler::{self, Exit, Lifetime, RuntimeDir};
 
 /// Run the node's sampler in the foreground. Where none runs, a hook starts one
 #[derive(clap::Args)]
@@ -11,6 +12,9 @@ use crate::sampler::{self, Lifetime};
     after_help = "Example:\n  systemctl enable --now gpuacct-sampler    (which runs `gpuacct sampler`)"
 )]
 pub struct Args {
+    /// Stop any sampler, end its open runs and remove its files for Prometheus, as before uninstalling
+    #[arg(long)]
+    retire: bool,
     #[arg(long, hide = true)]
     supervise: bool,
     #[arg(long, hide = true)]
@@ -22,20 +26,31 @@ pub fn run(args: &Args, config_path: Option<&Path>) -> ExitCode {
         sampler::supervise(config_path);
         return ExitCode::SUCCESS;
     }
-    let mut log = Log::unattended("sampler");
-    let outcome = Config::load(config_path).map_err(|error| error.to_string()).and_then(|config| {
-        log = log.clone().with_file_in(&config.state_dir);
-        let lifetime = if args.on_demand { Lifetime::OnDemand } else { Lifetime::UntilStopped };
-        // The hook that starts a sampler has said this already.
-        config.unknown_keys.iter().filter(|_| !args.on_demand).for_each(|problem| log.warn(problem));
-        let on_panic = log.clone();
-        std::panic::set_hook(Box::new(move |panic| on_panic.warn(panic)));
-        sampler::serve(&config, lifetime, &log)
-            .map_err(|error| format!("{}: {error}", config.runtime_dir.display()))
+    let log = Log::unattended("sampler");
+    let (config, problems) = sampler::usable_config(config_path);
+    let log = config.iter().fold(log, |log, config| log.with_file_in(&config.state_dir));
+    // The hook that starts a sampler has said this already.
+    problems.iter().filter(|_| !args.on_demand || config.is_none()).for_each(|problem| log.warn(problem));
+    let Some(config) = config else {
+        return ExitCode::FAILURE;
+    };
+    let on_panic = log.clone();
+    std::panic::set_hook(Box::new(move |panic| on_panic.warn(panic)));
+    let lifetime = match (args.on_demand, args.retire) {
+        (true, _) => Lifetime::OnDemand,
+        (_, true) => Lifetime::Last,
+        _ => Lifetime::UntilStopped,
+    };
+    let outcome = sampler::serve(&config, lifetime, &log).and_then(|exit| match exit {
+        Exit::Interrupted | Exit::Upgraded if args.on_demand => Ok(ExitCode::from(sampler::RESTART_STATUS)),
+        Exit::Upgraded => Err(Command::new(detach::own_path()).args(std::env::args_os().skip(1)).exec()),
+        Exit::Unsupervised => {
+            sampler::start(&RuntimeDir::new(&config.runtime_dir), config_path).map(|_| ExitCode::SUCCESS)
+        }
+        Exit::Interrupted | Exit::Done => Ok(ExitCode::SUCCESS),
     });
-    match outcome.inspect_err(|problem| log.warn(problem)) {
-        Ok(true) if args.on_demand => ExitCode::from(sampler::RESTART_STATUS),
-        Ok(_) => ExitCode::SUCCESS,
-        Err(_) => ExitCode::FAILURE,
-    }
+    outcome.unwrap_or_else(|error| {
+        log.warn(format!("{}: {error}", config.runtime_dir.display()));
+        ExitCode::FAILURE
+    })
 }

@@ -5,9 +5,9 @@
 
 mod worker;
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::process::Stdio;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,7 @@ use crate::log::Log;
 const STAMP_VARIABLE: &str = "GPUACCT_HOOK_STAMP";
 /// Left for starting up and exiting.
 const MARGIN_MS: i64 = 40;
+const MAX_WORKERS: usize = 3;
 
 /// A line from the worker to the waiting hook.
 #[derive(Serialize, Deserialize)]
@@ -41,33 +42,41 @@ pub fn stamp_of_worker() -> Option<Stamp> {
 pub fn wait_for_worker(role: &'static str) {
     let stamp = Stamp::now();
     let log = Log::unattended(role);
+    let mut deadline_ms = clock::millis(DEFAULT_HOOK_DEADLINE);
+    // With the same stamp a second worker leaves the same notice, which counts once.
+    for _ in 0..MAX_WORKERS {
+        let messages = match start_worker(stamp) {
+            Ok(messages) => messages,
+            Err(error) => return log.warn(format!("cannot start a worker: {error}")),
+        };
+        loop {
+            let left_ms = stamp.boot_ms + deadline_ms - MARGIN_MS - clock::boot_ms();
+            match messages.recv_timeout(Duration::from_millis(left_ms.max(0) as u64)) {
+                Ok(Message::DeadlineMs(configured)) => deadline_ms = configured,
+                Ok(Message::Trouble(text)) => drop(writeln!(io::stderr(), "gpuacct {role}: {text}")),
+                Ok(Message::Done) => return,
+                Err(RecvTimeoutError::Timeout) => {
+                    return log.warn(format!(
+                        "gave up waiting at the deadline of {deadline_ms} ms; the work goes on"
+                    ));
+                }
+                Err(RecvTimeoutError::Disconnected) => {
+                    break log.warn("a worker died before it had finished");
+                }
+            }
+        }
+    }
+}
+
+fn start_worker(stamp: Stamp) -> io::Result<Receiver<Message>> {
     let mut command = detach::command(&detach::own_path());
     command.args(std::env::args_os().skip(1)).env(STAMP_VARIABLE, serde_json::json!(stamp).to_string());
-    let output = match command.stdout(Stdio::piped()).spawn() {
-        Ok(mut worker) => worker.stdout.take(),
-        Err(error) => return log.warn(format!("cannot start a worker: {error}")),
-    };
+    let output = command.stdout(Stdio::piped()).spawn()?.stdout.take();
     let (sender, messages) = mpsc::channel();
-    let relay = move || {
+    std::thread::Builder::new().spawn(move || {
         let lines =
             output.into_iter().flat_map(|output| BufReader::new(output).lines()).map_while(Result::ok);
         lines.filter_map(|line| serde_json::from_str(&line).ok()).try_for_each(|message| sender.send(message))
-    };
-    if let Err(error) = std::thread::Builder::new().spawn(relay) {
-        return log.warn(format!("cannot wait for the worker: {error}"));
-    }
-    let mut deadline_ms = clock::millis(DEFAULT_HOOK_DEADLINE);
-    loop {
-        let left_ms = stamp.boot_ms + deadline_ms - MARGIN_MS - clock::boot_ms();
-        match messages.recv_timeout(Duration::from_millis(left_ms.max(0) as u64)) {
-            Ok(Message::DeadlineMs(configured)) => deadline_ms = configured,
-            Ok(Message::Trouble(text)) => drop(writeln!(std::io::stderr(), "gpuacct {role}: {text}")),
-            Ok(Message::Done) => return,
-            Err(RecvTimeoutError::Timeout) => {
-                return log
-                    .warn(format!("gave up waiting at the deadline of {deadline_ms} ms; the work goes on"));
-            }
-            Err(RecvTimeoutError::Disconnected) => return log.warn("the worker died before it had finished"),
-        }
-    }
+    })?;
+    Ok(messages)
 }

@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::log::Log;
 use crate::output::plain;
 use crate::probe::gpu::Claim;
-use crate::sampler::{self, Hook, Notice, Ring, RuntimeDir};
+use crate::sampler::{self, Hook, Notice, RuntimeDir};
 use crate::slurm::check_job_id;
 use crate::slurm::gres::GresConf;
 use crate::slurm::hook_env::{HookEnv, split_gpus};
@@ -42,51 +42,43 @@ fn tell(message: &Message) {
 
 pub fn work(hook: Hook, stamp: Stamp, args: &HookArgs, config_path: Option<&Path>) {
     alarm::set(MAX_OVERTIME.as_secs() as u32);
-    let mut log = Log::unattended(hook.name());
-    let loaded = Config::load(config_path);
-    if let (Err(_), Hook::Epilog) = (&loaded, hook) {
-        end_regardless(stamp, args, config_path);
-    }
-    let outcome = loaded.map_err(|error| error.to_string()).and_then(|config| {
-        tell(&Message::DeadlineMs(clock::millis(config.hook_deadline)));
-        alarm::set((config.hook_deadline + MAX_OVERTIME).as_secs() as u32);
-        log = log.clone().with_file_in(&config.state_dir);
-        notify(hook, stamp, args, &config, &log)
-    });
-    if let Err(problem) = outcome {
-        complain(&log, &problem);
+    if !Config::off_switch(config_path).exists() {
+        let (config, mut problems) = sampler::usable_config(config_path);
+        let mut log = Log::unattended(hook.name());
+        if let Some(config) = config {
+            tell(&Message::DeadlineMs(clock::millis(config.hook_deadline)));
+            alarm::set((config.hook_deadline + MAX_OVERTIME).as_secs() as u32);
+            let outcome = notify(hook, stamp, args, &config, &mut problems);
+            problems.extend(outcome.err());
+            log = log.with_file_in(&config.state_dir);
+        }
+        // Last, because the log file is on a disk that may hang.
+        for problem in problems {
+            tell(&Message::Trouble(plain(&problem.replace('\n', " "))));
+            log.warn(problem);
+        }
     }
     tell(&Message::Done);
 }
 
-/// With a broken configuration no sampler can start, but one that runs must still end the run.
-fn end_regardless(stamp: Stamp, args: &HookArgs, config_path: Option<&Path>) -> Option<()> {
-    let config = Config::salvage(config_path)?;
-    let runtime = RuntimeDir::new(&config.runtime_dir);
-    let notice = describe(Hook::Epilog, stamp, args, &config).ok().filter(|_| runtime.pid_file().exists())?;
-    runtime.post(&notice).ok()?;
-    sampler::ring(&runtime, Ring::Notice, Instant::now() + LEAST_WAIT).ok().map(drop)
-}
-
-fn complain(log: &Log, problem: &str) {
-    tell(&Message::Trouble(plain(&problem.replace('\n', " "))));
-    log.warn(problem);
-}
-
-fn notify(hook: Hook, stamp: Stamp, args: &HookArgs, config: &Config, log: &Log) -> Result<(), String> {
+fn notify(
+    hook: Hook,
+    stamp: Stamp,
+    args: &HookArgs,
+    config: &Config,
+    problems: &mut Vec<String>,
+) -> Result<(), String> {
     let notice = describe(hook, stamp, args, config)?;
     let job_id = &notice.job.job_id;
     let runtime = RuntimeDir::new(&config.runtime_dir);
-    let posted = runtime.post(&notice);
-    posted.map_err(|error| {
-        format!("job {job_id}: cannot write to {}: {error}", config.runtime_dir.display())
-    })?;
+    let unposted = runtime.post(&notice).err().map(|error| {
+        problems.push(format!("job {job_id}: cannot write to {}: {error}", config.runtime_dir.display()));
+        serde_json::json!(notice).to_string().into_bytes()
+    });
 
     let waited = Duration::from_millis((clock::boot_ms() - stamp.boot_ms).max(0) as u64);
     let until = Instant::now() + config.hook_deadline.saturating_sub(waited).max(LEAST_WAIT);
-    let answer = sampler::ring_or_start(&runtime, Ring::Notice, config.path.as_deref(), until);
-    // Last, because the log file is on a disk that may hang.
-    config.unknown_keys.iter().for_each(|problem| complain(log, problem));
+    let answer = sampler::ring_or_start(&runtime, unposted.as_deref(), config.path.as_deref(), until);
     let answer = answer.map_err(|error| format!("job {job_id}: the sampler did not answer: {error}"))?;
     answer.troubles.into_iter().for_each(|trouble| tell(&Message::Trouble(trouble)));
     Ok(())
@@ -108,6 +100,7 @@ fn describe(hook: Hook, stamp: Stamp, args: &HookArgs, config: &Config) -> Resul
         None => slurm_claims(&env, config, &node, &job.cluster),
     };
     Ok(Notice {
+        version: Notice::VERSION,
         hook,
         stamp,
         boot_id: clock::boot_id(&config.host.proc_root),

@@ -6,11 +6,13 @@ use std::os::unix::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::courier::Courier;
-use super::crew::{Crew, Follower};
+use super::crew::{CREW_POLL, Crew, Follower};
 use super::inside::Inside;
 use super::keeper::{Home, Keeper};
 use super::live::{Ending, LiveRun, Plan};
+use super::publisher::is_outdated;
 use super::recorder::Recorder;
+use super::reopened::RETRY_AFTER;
 use crate::clock::{self, Stamp};
 use crate::config::{Config, RetentionConfig};
 use crate::log::Log;
@@ -24,8 +26,6 @@ const DRIVER_PATIENCE: Duration = Duration::from_secs(30);
 const DELIVERY_PATIENCE: Duration = Duration::from_secs(10);
 /// Slurm or MPI may be waiting for our exit to end the other tasks.
 const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(2);
-const CREW_POLL: Duration = Duration::from_millis(50);
-const PUBLISH_EVERY_MS: i64 = 15_000;
 /// Another `run` may hold the databases for a moment.
 const DELIVERY_TRIES: usize = 3;
 
@@ -126,14 +126,14 @@ impl CommandRun {
 
     pub fn read(&mut self) {
         self.recorder.round();
-        let (Some(keeper), Some(live)) = (&mut self.keeper, self.recorder.runs.first_mut()) else {
+        let next_in = Some(self.due_in());
+        let Some(keeper) = &mut self.keeper else {
             return;
         };
-        keeper.save(live, false);
-        let at_ms = live.summary.last_ms().unwrap_or(0);
-        if live.published_ms.is_none_or(|published_ms| at_ms - published_ms > PUBLISH_EVERY_MS) {
-            live.published_ms = Some(at_ms);
-            keeper.deliver(&[Record::provisional(&live.run, &live.summary)]);
+        keeper.save(&mut self.recorder.runs, next_in);
+        if let Some(live) = self.recorder.runs.first_mut().filter(|live| is_outdated(live)) {
+            live.published_ms = live.summary.last_ms();
+            keeper.archive(&[Record::provisional(&live.run, &live.summary)]);
             if let Some(courier) = &mut self.courier {
                 courier.dispatch(keeper, &self.recorder.runs, Duration::from_secs(1));
             }
@@ -141,9 +141,12 @@ impl CommandRun {
     }
 
     /// Waits for the crew and takes the end snapshot. Returns the record, and whether it was archived.
-    pub fn finish(mut self, exit_code: (i32, i32)) -> (Record, bool) {
+    pub fn finish(mut self, exit_code: (i32, i32), must_stop: impl Fn() -> bool) -> (Record, bool) {
         let began = Instant::now();
-        while self.crew.is_at_work() && (exit_code == (0, 0) || began.elapsed() < WAIT_AFTER_FAILURE) {
+        while self.crew.is_at_work()
+            && !must_stop()
+            && (exit_code == (0, 0) || began.elapsed() < WAIT_AFTER_FAILURE)
+        {
             std::thread::sleep(self.due_in().min(CREW_POLL));
             if self.due_in().is_zero() {
                 self.read();
@@ -152,10 +155,7 @@ impl CommandRun {
         let exit_code = exit_code.max(self.crew.worst_exit());
         let live = &mut self.recorder.runs[0];
         if self.crew.is_at_work() {
-            live.note(
-                NoteCode::NoEpilog,
-                "the recording task failed and left while others were still running",
-            );
+            live.note(NoteCode::NoEpilog, "the recording task had to leave while others were still running");
         }
         let end_ms = clock::boot_ms() - live.plan.start_boot_ms;
         let job = &mut live.run.job;
@@ -171,12 +171,13 @@ impl CommandRun {
             return (record, false);
         };
         let _ = keeper.finish(live, ending);
-        keeper.deliver(&[]);
-        for _ in 1..DELIVERY_TRIES {
-            if keeper.is_busy() {
-                std::thread::sleep(super::keeper::RETRY_AFTER);
-                keeper.deliver(&[]);
+        for tries_left in (0..DELIVERY_TRIES).rev() {
+            keeper.save(&mut [], None);
+            keeper.archive(&[]);
+            if tries_left == 0 || !keeper.is_busy() {
+                break;
             }
+            std::thread::sleep(RETRY_AFTER);
         }
         let is_archived = keeper.is_archived();
         if let Some(mut courier) = self.courier {

@@ -4,7 +4,8 @@
 //! start snapshot, run their commands, and say what those used. The socket is in the
 //! abstract namespace, so it needs no directory and is gone with its process.
 
-use std::io;
+use std::io::ErrorKind::{Interrupted, WouldBlock};
+use std::io::{self, Read};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -23,6 +24,8 @@ use crate::summary::GpuIdentity;
 const KNOCKING: Duration = Duration::from_secs(5);
 /// After its knock, a task waits for its driver.
 const GATHERING: Duration = Duration::from_secs(30);
+/// While a task whose command has ended waits for the others.
+pub const CREW_POLL: Duration = Duration::from_millis(50);
 const POLL_EVERY: Duration = Duration::from_millis(5);
 
 #[derive(Serialize, Deserialize)]
@@ -176,10 +179,12 @@ impl Follower {
 
     /// After a success, stays to lend its GPUs until the leader has finished. A failure
     /// leaves at once, because Slurm or MPI may have to end the other tasks.
-    pub fn leave(mut self, exit_code: (i32, i32)) {
+    pub fn leave(self, exit_code: (i32, i32), must_stop: impl Fn() -> bool) {
         let _ = self.line.send(&Farewell { reaped: Reaped::by_this_process(), exit_code });
-        if exit_code == (0, 0) {
-            let _ = self.line.receive::<()>();
+        let mut stream = self.line.stream();
+        if exit_code == (0, 0) && stream.set_read_timeout(Some(CREW_POLL)).is_ok() {
+            let is_waiting = |error: io::Error| matches!(error.kind(), WouldBlock | Interrupted);
+            while !must_stop() && stream.read(&mut [0]).is_err_and(is_waiting) {}
         }
     }
 }

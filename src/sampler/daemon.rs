@@ -1,280 +1,232 @@
 //! The node's sampler: one loop that takes notices, reads, saves, publishes and answers.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
-
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::stat::{Mode, umask};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 use super::courier::Courier;
 use super::doorbell::{self, Answer, Caller, Ring};
+use super::executable::{Change, Executable};
+use super::inbox::Inbox;
 use super::keeper::{Home, Keeper};
 use super::lifecycle::Lifecycle;
-use super::live::patience;
-use super::publisher::{HEARTBEAT_EVERY, Publisher};
+use super::live::{LiveRun, patience};
+use super::office::{Lifetime, Office};
+use super::publisher::{Publisher, is_outdated};
 use super::recorder::Recorder;
-use super::runtime::RuntimeDir;
+use super::shelter::Shelter;
 use super::textfile::Pulse;
-
 use crate::config::Config;
 use crate::log::Log;
 use crate::probe::gpu::nvml;
+use crate::probe::host::Presence;
 use crate::summary::{NoteCode, Origin, Record, Status};
-use crate::{clock, files};
+use crate::{clock, store};
 
 /// How soon a sampler that waits for something looks again.
 const RECHECK_AFTER: Duration = Duration::from_secs(1);
-/// A running job's published figures are at most this old, and no older than a fifth of the job.
-const MAX_PUBLISHED_AGE_MS: i64 = 15_000;
+/// How soon an idle sampler notices that its directory or its executable has gone.
+const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+/// The same for one that a hook started, which nobody else will stop.
+const LONGEST_PAUSE_ON_DEMAND: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lifetime {
-    UntilStopped,
-    /// Started by a hook; it exits when it has nothing left to do.
-    OnDemand,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exit {
+    Done,
+    /// A signal stopped it with runs open, which a supervisor must not leave unread.
+    Interrupted,
+    /// The executable has been replaced, and the new one should carry on.
+    Upgraded,
+    /// Its supervisor has died, and another should be started.
+    Unsupervised,
 }
 
-enum Wake {
-    Caller(Caller),
-    Stop,
-}
-
-/// Returns whether it was stopped with runs open, which a supervisor must not leave unread.
-pub fn serve(config: &Config, lifetime: Lifetime, log: &Log) -> io::Result<bool> {
-    umask(Mode::from_bits_truncate(0o022));
-    // Every waiting hook holds a descriptor.
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-    let runtime = RuntimeDir::new(&config.runtime_dir);
-    let Some(lock) = take_office(&runtime, lifetime)? else {
-        return Ok(false);
+pub fn serve(config: &Config, lifetime: Lifetime, log: &Log) -> io::Result<Exit> {
+    if lifetime == Lifetime::Last && !config.runtime_dir.exists() && !store::path(&config.state_dir).exists()
+    {
+        let mut publisher = Publisher::new(config, log);
+        publisher.is_withdrawn = true;
+        publisher.flush(&[], Pulse::default(), None);
+        return Ok(Exit::Done);
+    }
+    let executable = Executable::of_this_process();
+    let Some(office) = Office::take(config, lifetime, log)? else {
+        return Ok(Exit::Done);
     };
-    let (sender, wakes) = mpsc::channel();
-    let (mut signals, stop) = (Signals::new([SIGTERM, SIGINT, SIGHUP])?, sender.clone());
-    std::thread::Builder::new()
-        .name("signals".into())
-        .spawn(move || signals.forever().try_for_each(|_| stop.send(Wake::Stop)))?;
-    files::replace(&runtime.pid_file(), format!("{}\n", std::process::id()).as_bytes(), 0o644)?;
-    doorbell::listen(&runtime, move |caller| drop(sender.send(Wake::Caller(caller))))?;
-
     let opener = nvml::opener(config.gpu.nvml_library.clone(), config.gpu.gpm);
     let home = Home::of_site(config);
     let mut daemon = Daemon {
         config,
         log,
-        lifetime,
         boot_id: clock::boot_id(&config.host.proc_root),
+        off_switch: Config::off_switch(config.path.as_deref()),
+        inbox: Inbox::new(&office.runtime, log),
         recorder: Recorder::new(config, log, opener),
         keeper: Keeper::new(&home, log),
         courier: home.destination.map(|to| Courier::new(to, config.cluster.provisional_every, None, log)),
         publisher: Publisher::new(config, log),
-        runtime,
+        office,
+        executable,
         is_recovered: false,
-        taken: HashSet::new(),
-        has_waiting_notices: false,
+        tidied_nodes: HashSet::new(),
+        settled_at: None,
     };
-    daemon.run(&wakes, &lock)
-}
-
-/// Takes the sampler's lock. `None` where another sampler makes this one needless.
-fn take_office(runtime: &RuntimeDir, lifetime: Lifetime) -> io::Result<Option<File>> {
-    const NAME: &str = "sampler.lock";
-    if lifetime == Lifetime::OnDemand {
-        return runtime
-            .try_lock(NAME)
-            .or_else(|error| if runtime.path().exists() { Err(error) } else { Ok(None) });
-    }
-    runtime.create()?;
-    let until = Instant::now() + Duration::from_secs(10);
-    while Instant::now() < until {
-        if let Some(lock) = runtime.try_lock(NAME)? {
-            return Ok(Some(lock));
-        }
-        // One that gives way exits without an answer.
-        if doorbell::ring(runtime, Ring::Yield, until).is_ok() {
-            break;
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    let pid = fs::read_to_string(runtime.pid_file()).unwrap_or_default();
-    Err(io::Error::other(format!("another sampler is running, with pid {}", pid.trim())))
+    let sheltered = daemon.keeper.use_shelter(Shelter::new(daemon.office.runtime.shelter(), log));
+    daemon.resume(sheltered);
+    daemon.run()
 }
 
 struct Daemon<'a> {
     config: &'a Config,
     log: &'a Log,
-    lifetime: Lifetime,
     boot_id: String,
-    runtime: RuntimeDir,
+    off_switch: PathBuf,
+    office: Office,
+    executable: Executable,
+    inbox: Inbox,
     recorder: Recorder,
     keeper: Keeper,
     courier: Option<Courier>,
     publisher: Publisher,
     is_recovered: bool,
-    /// Notices that have had their effect in memory. Their files stay until the store has it too.
-    taken: HashSet<PathBuf>,
-    has_waiting_notices: bool,
+    /// The names under which the archive has been searched for runs that the store has lost.
+    tidied_nodes: HashSet<String>,
+    settled_at: Option<Instant>,
 }
 
 impl Daemon<'_> {
-    fn run(&mut self, wakes: &Receiver<Wake>, lock: &File) -> io::Result<bool> {
+    fn run(&mut self) -> io::Result<Exit> {
+        let is_on_demand = self.office.lifetime == Lifetime::OnDemand;
         // The hook that started us rings at once; what goes wrong before then concerns it too.
         let (mut pause, mut unheard_since) = (Duration::ZERO, Instant::now());
         let mut has_been_rung = false;
         let started = unheard_since;
         loop {
-            let (mut callers, mut must_stop) = (Vec::new(), false);
-            for wake in wakes.recv_timeout(pause).into_iter().chain(wakes.try_iter()) {
-                match wake {
-                    Wake::Caller(caller) => callers.push(caller),
-                    Wake::Stop => must_stop = true,
-                }
-            }
-            let is_on_demand = self.lifetime == Lifetime::OnDemand;
-            if lock.metadata()?.nlink() == 0 {
+            let (callers, must_stop) = self.office.wait(pause);
+            if self.office.has_lost_its_directory()? {
                 let gone = io::Error::other("the runtime directory has been removed");
-                return if is_on_demand { Ok(false) } else { Err(gone) };
+                return if is_on_demand { Ok(Exit::Done) } else { Err(gone) };
             }
-            if must_stop || (is_on_demand && callers.iter().any(|caller| caller.ring == Ring::Yield)) {
-                self.shut_down();
-                return Ok(must_stop && !self.recorder.runs.is_empty());
+            let is_last = self.office.lifetime == Lifetime::Last;
+            let (is_off, change) = (is_last || self.off_switch.exists(), self.executable.look());
+            let is_removed = change == Change::Removed && self.recorder.runs.is_empty();
+            self.publisher.is_withdrawn = is_off || is_removed;
+            if must_stop
+                || is_last
+                || (is_on_demand && callers.iter().any(|caller| caller.ring == Ring::Yield))
+            {
+                if is_off {
+                    self.pass(&callers, is_off);
+                    self.keeper.settle(&self.config.retention);
+                }
+                let is_interrupted = must_stop && !self.recorder.runs.is_empty();
+                return Ok(self.shut_down(if is_interrupted { Exit::Interrupted } else { Exit::Done }));
             }
             if has_been_rung {
                 unheard_since = Instant::now();
             }
-            self.pass(callers.iter().any(|caller| caller.ring == Ring::Refresh));
+            let is_safe = self.pass(&callers, is_off);
             let answer = Answer {
                 troubles: self.log.raised_since(unheard_since),
                 stuck_driver_calls: self.pulse().stuck_driver_calls,
             };
             has_been_rung |= !callers.is_empty() || started.elapsed() > RECHECK_AFTER;
             callers.into_iter().for_each(|caller| caller.answer(&answer));
-            self.keeper.settle(&self.config.retention);
-            if is_on_demand && has_been_rung && self.is_idle() {
-                self.shut_down();
-                return Ok(false);
+            self.settle();
+            if (is_on_demand || is_removed) && has_been_rung && self.is_idle() {
+                return Ok(self.shut_down(Exit::Done));
+            } else if is_safe && self.office.has_lost_its_supervisor() {
+                return Ok(self.shut_down(Exit::Unsupervised));
+            } else if is_safe && change == Change::Replaced {
+                return Ok(self.shut_down(Exit::Upgraded));
             }
-            pause = self.pause();
+            pause = self.pause(change == Change::UnderWay || (is_on_demand && !has_been_rung));
         }
     }
 
-    fn pass(&mut self, refresh: bool) {
+    /// Returns whether a successor would know of every start and end.
+    fn pass(&mut self, callers: &[Caller], is_off: bool) -> bool {
+        let (is_rung, refresh) =
+            (!callers.is_empty() || is_off, callers.iter().any(|caller| caller.ring == Ring::Refresh));
+        callers.iter().flat_map(|caller| &caller.notice).for_each(|notice| self.inbox.hand_in(notice));
         self.recover();
-        self.take_notices();
+        let (mut lifecycle, inbox) = self.lifecycle();
+        inbox.offer(is_rung, |notice| lifecycle.take(notice));
+        // A notice that outlived a reboot opens a run that no epilog will close.
+        lifecycle.close_forsaken();
+        if is_off {
+            lifecycle.close_all("the hooks were switched off");
+        }
+        self.read(refresh);
+        self.lifecycle().0.close_forsaken();
+        self.recorder.let_go();
+        self.finish_ended_runs();
+
+        let next_in = self.recorder.due_in().filter(|_| !refresh);
+        let is_safe = self.keeper.save(&mut self.recorder.runs, next_in);
+        self.publish(refresh);
+        if is_safe && self.inbox.remove_taken() && self.is_recovered {
+            self.recorder.remove_old_rank_dirs();
+        }
+        is_safe
+    }
+
+    fn lifecycle(&mut self) -> (Lifecycle<'_>, &mut Inbox) {
+        let Self { config, log, boot_id, recorder, keeper, is_recovered, tidied_nodes, inbox, .. } = self;
+        let (runs, is_recovered) = (&mut recorder.runs, *is_recovered);
+        (Lifecycle { config, log, boot_id, runs, keeper, is_recovered, tidied_nodes }, inbox)
+    }
+
+    fn recover(&mut self) {
+        let Some(runs) = (!self.is_recovered).then(|| self.keeper.recover()).flatten() else {
+            return;
+        };
+        self.is_recovered = true;
+        let is_finished_job =
+            |record: &&Record| record.status != Status::Running && record.job.origin == Origin::Hooks;
+        if self.publisher.has_textfile() {
+            let since = jiff::Timestamp::now() - self.config.prometheus.keep_finished;
+            let recent = self.keeper.archived(|archive| archive.ended_since(since)).unwrap_or_default();
+            recent.iter().filter(is_finished_job).for_each(|record| self.publisher.show_again(record));
+        }
+        self.keeper.unsettled().filter(is_finished_job).for_each(|record| self.publisher.finished(record));
+        self.resume(runs);
+    }
+
+    fn resume(&mut self, runs: Vec<LiveRun>) {
+        for mut live in runs {
+            if self.recorder.runs.iter().all(|known| known.run.id != live.run.id) {
+                if live.plan.boot_id == self.boot_id {
+                    live.note(NoteCode::SamplerRestarted, "the sampler was restarted during the run");
+                }
+                live.is_resumed = true;
+                // If the next reading misses the cgroup, the job may have ended at any time since the last.
+                live.cgroup_gone_ms =
+                    live.summary.last_ms().filter(|_| live.plan.presence > Presence::Absent);
+                self.recorder.runs.push(live);
+            }
+        }
+        let (mut lifecycle, _) = self.lifecycle();
+        lifecycle.close_forsaken();
+        lifecycle.close_superseded();
+    }
+
+    fn read(&mut self, refresh: bool) {
         // The last reading before letting go keeps the energy that a reset would wipe.
-        let is_released = self.runtime.is_driver_released();
+        let is_released = self.office.runtime.is_driver_released();
         self.recorder.is_released &= is_released;
         self.recorder.is_released |= is_released && self.recorder.session.boards().is_empty();
         if self.recorder.due_in().is_some_and(|pause| refresh || pause.is_zero()) {
             self.recorder.round();
         }
         self.recorder.is_released = is_released;
-        self.lifecycle_step(|lifecycle, boot_id| lifecycle.close_forsaken(boot_id));
-        self.recorder.let_go();
-        self.finish_ended_runs();
-
-        let mut is_stored = true;
-        let mut provisional = Vec::new();
-        for live in &mut self.recorder.runs {
-            is_stored &= self.keeper.save(live, refresh) && live.ending.is_none();
-            let at_ms = live.summary.last_ms().unwrap_or(0);
-            let is_old = |published_ms: i64| at_ms - published_ms > (at_ms / 5).min(MAX_PUBLISHED_AGE_MS);
-            if live.ending.is_none() && (refresh || live.published_ms.is_none_or(is_old)) {
-                live.published_ms = Some(at_ms);
-                provisional.push(Record::provisional(&live.run, &live.summary));
-            }
-        }
-        if self.keeper.deliver(&provisional) && is_stored {
-            if self.is_recovered && !self.taken.is_empty() {
-                self.recorder.remove_old_rank_dirs();
-            }
-            self.taken.retain(|path| fs::remove_file(path).is_err() && path.exists());
-        }
-        if let Some(courier) = &mut self.courier {
-            courier.dispatch(&mut self.keeper, &self.recorder.runs, patience(self.config) / 2);
-        }
-        provisional.iter().for_each(|record| self.publisher.show(record));
-        self.publisher.flush(&self.recorder.runs, self.pulse(), self.recorder.last_gpu_reading);
-    }
-
-    fn lifecycle_step<T>(&mut self, step: impl FnOnce(&mut Lifecycle, &str) -> T) -> T {
-        let Self { config, log, recorder, keeper, is_recovered, boot_id, .. } = self;
-        step(
-            &mut Lifecycle { config, log, runs: &mut recorder.runs, keeper, is_recovered: *is_recovered },
-            boot_id,
-        )
-    }
-
-    fn recover(&mut self) {
-        if self.is_recovered {
-            return;
-        }
-        let Some((runs, undelivered)) = self.keeper.recover() else {
-            return;
-        };
-        self.is_recovered = true;
-        if self.publisher.has_textfile() {
-            let since = jiff::Timestamp::now() - self.config.prometheus.keep_finished;
-            let is_finished_job =
-                |record: &&Record| record.status != Status::Running && record.job.origin == Origin::Hooks;
-            self.keeper
-                .ended_since(since)
-                .iter()
-                .filter(is_finished_job)
-                .for_each(|record| self.publisher.show(record));
-        }
-        undelivered
-            .iter()
-            .filter(|record| record.job.origin == Origin::Hooks)
-            .for_each(|record| self.publisher.finished(record));
-        for mut live in runs {
-            if self.recorder.runs.iter().all(|known| known.run.id != live.run.id) {
-                if live.plan.boot_id == self.boot_id {
-                    live.note(NoteCode::SamplerRestarted, "the sampler was restarted during the run");
-                }
-                self.recorder.runs.push(live);
-            }
-        }
-        self.lifecycle_step(|lifecycle, boot_id| {
-            lifecycle.close_forsaken(boot_id);
-            lifecycle.close_superseded();
-        });
-    }
-
-    fn take_notices(&mut self) {
-        self.has_waiting_notices = false;
-        for path in self.runtime.notices() {
-            if self.taken.contains(&path) {
-                continue;
-            }
-            let notice = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
-            match notice {
-                Ok(notice) if self.lifecycle_step(|lifecycle, _| lifecycle.take(&notice)) => {
-                    self.taken.insert(path);
-                }
-                Ok(_) => self.has_waiting_notices = true,
-                Err(error) => {
-                    let aside = path.with_extension("unreadable");
-                    let _ = fs::rename(&path, &aside);
-                    self.log.warn(format!("cannot read a hook's notice, now {}: {error}", aside.display()));
-                }
-            }
-        }
-        // A notice that outlived a reboot opens a run that no epilog will close.
-        self.lifecycle_step(|lifecycle, boot_id| lifecycle.close_forsaken(boot_id));
     }
 
     fn finish_ended_runs(&mut self) {
-        for mut live in std::mem::take(&mut self.recorder.runs) {
+        for mut live in self.recorder.runs.extract_if(.., |live| live.ending.is_some()).collect::<Vec<_>>() {
             let Some(ending) = &mut live.ending else {
-                self.recorder.runs.push(live);
                 continue;
             };
             let missed_snapshot = ending.snapshot_until_ms.take().is_some();
@@ -292,15 +244,51 @@ impl Daemon<'_> {
         }
     }
 
+    fn publish(&mut self, refresh: bool) {
+        let is_beat = self.publisher.take_beat();
+        let mut provisional = Vec::new();
+        for live in self.recorder.runs.iter_mut().filter(|live| live.ending.is_none()) {
+            let is_archived = refresh || is_outdated(live);
+            if is_archived || is_beat {
+                let record = Record::provisional(&live.run, &live.summary);
+                self.publisher.show(&record);
+                if is_archived {
+                    live.published_ms = live.summary.last_ms();
+                    provisional.push(record);
+                }
+            }
+        }
+        self.keeper.archive(&provisional);
+        drop(provisional);
+        if let Some(courier) = &mut self.courier {
+            courier.dispatch(&mut self.keeper, &self.recorder.runs, patience(self.config) / 2);
+        }
+        self.publisher.flush(&self.recorder.runs, self.pulse(), self.recorder.last_gpu_reading);
+    }
+
+    /// Jobs that end in quick succession share one wait for the disk.
+    fn settle(&mut self) {
+        let is_leaving = self.office.lifetime == Lifetime::OnDemand
+            && self.recorder.runs.is_empty()
+            && self.publisher.next_expiry().is_none();
+        if !self.keeper.is_settled()
+            && (is_leaving || self.settled_at.is_none_or(|at| at.elapsed() >= RECHECK_AFTER))
+        {
+            self.keeper.settle(&self.config.retention);
+            self.settled_at = Some(Instant::now());
+        }
+    }
+
     fn pulse(&self) -> Pulse {
         let open_runs = self.recorder.runs.iter().filter(|live| live.ending.is_none()).count();
         Pulse { is_running: true, open_runs, stuck_driver_calls: self.recorder.session.stuck_calls() }
     }
 
-    /// Whether something could not be written, and must be tried again.
+    /// Whether something could not be read or written, and must be tried again.
     fn has_backlog(&self) -> bool {
-        !self.keeper.is_settled()
-            || self.has_waiting_notices
+        !self.is_recovered
+            || !self.keeper.is_settled()
+            || self.inbox.has_waiting()
             || self.courier.as_ref().is_some_and(Courier::is_busy)
             || self.publisher.has_reports_to_write()
             || self.recorder.runs.iter().any(|live| live.ending.is_some())
@@ -320,29 +308,33 @@ impl Daemon<'_> {
             && !(self.recorder.session.stuck_calls() > 0 && is_pinned())
     }
 
-    fn pause(&self) -> Duration {
-        let is_waiting =
-            self.has_backlog() || (self.lifetime == Lifetime::OnDemand && self.recorder.runs.is_empty());
+    fn pause(&self, is_waiting: bool) -> Duration {
+        let is_lingering = self.office.lifetime == Lifetime::OnDemand && self.recorder.runs.is_empty();
+        let from_now = |at: Instant| at.saturating_duration_since(Instant::now());
         let pauses = [
             self.recorder.due_in(),
-            self.publisher.next_expiry().map(|at| at.saturating_duration_since(Instant::now())),
-            is_waiting.then_some(RECHECK_AFTER),
+            self.publisher.next_expiry().map(from_now),
+            self.publisher.next_beat().map(from_now),
+            (is_waiting || self.has_backlog()).then_some(RECHECK_AFTER),
+            is_lingering.then_some(LONGEST_PAUSE_ON_DEMAND),
         ];
-        pauses.into_iter().flatten().fold(HEARTBEAT_EVERY, Duration::min)
+        pauses.into_iter().flatten().fold(LONGEST_PAUSE, Duration::min)
     }
 
     /// Open runs stay open in the store, for the next sampler.
-    fn shut_down(&mut self) {
-        doorbell::remove(&self.runtime);
-        for live in &mut self.recorder.runs {
-            self.keeper.save(live, true);
-        }
-        self.keeper.deliver(&[]);
+    fn shut_down(&mut self, exit: Exit) -> Exit {
+        doorbell::remove(&self.office.runtime);
+        let has_open_runs = !self.recorder.runs.is_empty();
+        self.keeper.save(&mut self.recorder.runs, None);
+        self.keeper.archive(&[]);
         let pulse = Pulse { is_running: false, ..self.pulse() };
         self.publisher.flush(&self.recorder.runs, pulse, self.recorder.last_gpu_reading);
         self.recorder.is_released = true;
         self.recorder.let_go();
-        self.keeper.sync_store();
-        let _ = fs::remove_file(self.runtime.pid_file());
+        if has_open_runs {
+            self.keeper.sync_store();
+        }
+        let _ = fs::remove_file(self.office.runtime.pid_file());
+        exit
     }
 }

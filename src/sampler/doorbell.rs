@@ -1,7 +1,10 @@
-//! The sampler's Unix socket. It carries no data: a ring says "look", the answer "done".
+//! The sampler's Unix socket. A ring says "look", and the answer "done".
+//!
+//! It carries data only for a hook that cannot post its notice, as on a full disk.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -12,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use super::runtime::RuntimeDir;
 
 const NAME: &str = "sampler.sock";
+/// In place of a ring: a notice follows, up to the end of the stream.
+const CARRYING: u8 = b'c';
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -39,8 +44,17 @@ fn at_socket<T>(runtime: &RuntimeDir, act: impl FnOnce(String) -> io::Result<T>)
 }
 
 pub fn ring(runtime: &RuntimeDir, ring: Ring, until: Instant) -> io::Result<Answer> {
+    call(runtime, &[ring as u8], until)
+}
+
+pub fn carry(runtime: &RuntimeDir, notice: &[u8], until: Instant) -> io::Result<Answer> {
+    call(runtime, &[&[CARRYING], notice].concat(), until)
+}
+
+fn call(runtime: &RuntimeDir, message: &[u8], until: Instant) -> io::Result<Answer> {
     let mut stream = at_socket(runtime, UnixStream::connect)?;
-    stream.write_all(&[ring as u8])?;
+    stream.write_all(message)?;
+    stream.shutdown(Shutdown::Write)?;
     stream.set_read_timeout(Some(
         until.saturating_duration_since(Instant::now()).max(Duration::from_millis(1)),
     ))?;
@@ -54,6 +68,7 @@ pub fn ring(runtime: &RuntimeDir, ring: Ring, until: Instant) -> io::Result<Answ
 
 pub struct Caller {
     pub ring: Ring,
+    pub notice: Option<Vec<u8>>,
     stream: UnixStream,
 }
 
@@ -73,10 +88,13 @@ pub fn listen(runtime: &RuntimeDir, deliver: impl Fn(Caller) + Send + 'static) -
     let greet = |mut stream: UnixStream| {
         let mut byte = [0];
         stream.set_read_timeout(Some(Duration::from_millis(500))).ok()?;
+        // A slow caller is dropped, and rings again; it may not have said what it carries.
+        stream.read_exact(&mut byte).ok()?;
+        let mut notice = (byte[0] == CARRYING).then(Vec::new);
+        notice.as_mut().map(|notice| stream.read_to_end(notice)).transpose().ok()?;
         // Whoever rang in a way that we do not know has at least posted a notice.
-        let _ = stream.read_exact(&mut byte);
         let ring = [Ring::Refresh, Ring::Yield].into_iter().find(|ring| *ring as u8 == byte[0]);
-        Some(Caller { ring: ring.unwrap_or(Ring::Notice), stream })
+        Some(Caller { ring: ring.unwrap_or(Ring::Notice), notice, stream })
     };
     std::thread::Builder::new().name("doorbell".into()).spawn(move || {
         for stream in listener.incoming() {

@@ -1,91 +1,52 @@
 //! Keeping runs in the store and records in the archive, whatever state those are in.
 //!
 //! Runs live in memory, and recording goes on while a database is locked, full or corrupt.
-//! What could not be written is tried again.
+//! What could not be written is sheltered, and tried again.
 
-use std::os::unix::fs::MetadataExt;
+use std::borrow::Cow;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+
+use super::backlog::Backlog;
 use super::live::{Ending, LiveRun, Plan, Saving};
+use super::reopened::Reopened;
+use super::shelter::{Progress, Shelter, Sheltered};
 use crate::archive::{Archive, Mark};
 use crate::cluster::Destination;
 use crate::config::{ArchiveConfig, Config, RetentionConfig};
-use crate::database::{self, DatabaseError};
+use crate::database::DatabaseError;
 use crate::log::Log;
 use crate::store::{Chunks, Store, StoredRun, Update};
-use crate::summary::{Record, Summary};
+use crate::summary::{Frame, Origin, Record, Run, Status, Summary};
 
-/// The most that a killed sampler loses, besides the time to restart it.
-const SAVE_EVERY_MS: i64 = 4000;
-/// Long chunks compress to half the size of short ones.
+/// The most that a killed sampler loses, besides the time to restart it, unless `interval` is longer.
+const MAX_UNSAVED: Duration = Duration::from_secs(8);
+/// Long chunks spread their fixed costs over many readings.
 const FRAMES_A_CHUNK: usize = 600;
+/// With thousands of ranks, sealing that many frames would hold up a hook.
+const ROWS_A_CHUNK: usize = 120_000;
 const BUSY_TIMEOUT: Duration = Duration::from_millis(250);
-pub const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// Finished records held in memory while they can be written nowhere.
+/// Finished records held in memory while a database will not take them.
 const MAX_WAITING: usize = 2000;
-
-/// A database that is opened when needed, and again after it has failed.
-struct Reopened<T> {
-    open: Box<dyn Fn() -> Result<T, DatabaseError>>,
-    handle: Option<T>,
-    path: PathBuf,
-    /// Of the file that was last open.
-    inode: Option<u64>,
-    failure: Option<(Instant, DatabaseError)>,
-    /// How many files have been set aside, moved away or replaced.
-    generation: u32,
-}
-
-impl<T> Reopened<T> {
-    fn new(path: PathBuf, open: impl Fn() -> Result<T, DatabaseError> + 'static) -> Self {
-        Self { open: Box::new(open), handle: None, path, inode: None, failure: None, generation: 0 }
-    }
-
-    /// `act` also gets the generation. After a corrupt file it is run again, on a new one.
-    fn with<R>(&mut self, log: &Log, mut act: impl FnMut(&T, u32) -> Result<R, DatabaseError>) -> Option<R> {
-        if let Some((_, problem)) = self.failure.as_ref().filter(|(at, _)| at.elapsed() < RETRY_AFTER) {
-            log.warn(problem);
-            return None;
-        }
-        let mut outcome = self.attempt(&mut act);
-        if let Some(error) = outcome.as_ref().err().filter(|error| error.is_corruption()) {
-            match database::set_aside(&error.path) {
-                Ok(aside) => log.warn(format!("{error}; it is now {}", aside.display())),
-                Err(cause) => log.warn(format!("{error}; cannot set it aside: {cause}")),
-            }
-            outcome = self.attempt(&mut act);
-        }
-        self.failure = None;
-        outcome
-            .inspect_err(|error| log.warn(error))
-            .map_err(|error| self.failure = Some((Instant::now(), error)))
-            .ok()
-    }
-
-    fn attempt<R>(
-        &mut self,
-        act: &mut impl FnMut(&T, u32) -> Result<R, DatabaseError>,
-    ) -> Result<R, DatabaseError> {
-        // Writes to a file that has been moved or replaced would succeed, and be read by nobody.
-        let inode = |path: &PathBuf| path.metadata().ok().map(|file| file.ino());
-        if self.inode.take_if(|known| inode(&self.path) != Some(*known)).is_some() {
-            (self.handle, self.generation) = (None, self.generation + 1);
-        }
-        let handle = self.handle.take().map_or_else(|| (self.open)(), Ok)?;
-        self.inode = inode(&self.path);
-        let outcome = act(&handle, self.generation)?;
-        self.handle = Some(handle);
-        Ok(outcome)
-    }
-}
+/// Of those, the newest also keep their raw readings.
+const MAX_WAITING_WITH_FRAMES: usize = 16;
 
 /// A finished run on its way to the store's outbox and the archive.
 struct Finished {
     /// `None` once the store has closed it.
-    live: Option<LiveRun>,
+    closing: Option<Closing>,
     record: Record,
     is_archived: bool,
+}
+
+struct Closing {
+    run: Run,
+    plan: Plan,
+    end_ms: i64,
+    frames: Vec<Frame>,
+    is_sheltered: bool,
 }
 
 /// Where a recorder keeps its data.
@@ -108,12 +69,15 @@ impl Home {
 
 pub struct Keeper {
     log: Log,
-    is_outbound: bool,
+    /// Only where records go on to the cluster.
+    backlog: Option<Backlog>,
     /// Whether a record has become outbound since the courier last asked.
     has_news: bool,
     store: Reopened<Store>,
     archive: Reopened<Archive>,
+    shelter: Option<Shelter>,
     finished: Vec<Finished>,
+    saved_at: Instant,
 }
 
 impl Keeper {
@@ -121,7 +85,7 @@ impl Keeper {
         let (store_dir, archive_dir, access) =
             (home.state_dir.clone(), home.state_dir.clone(), home.access.clone());
         Self {
-            is_outbound: home.destination.is_some(),
+            backlog: home.destination.as_ref().map(|_| Backlog::new(&home.state_dir)),
             has_news: false,
             log: log.clone(),
             store: Reopened::new(crate::store::path(&home.state_dir), move || {
@@ -130,23 +94,42 @@ impl Keeper {
             archive: Reopened::new(crate::archive::path(&home.state_dir), move || {
                 Archive::create(&archive_dir, &access, BUSY_TIMEOUT)
             }),
+            shelter: None,
             finished: Vec::new(),
+            saved_at: Instant::now(),
         }
     }
 
-    /// The open runs of an earlier sampler, and the records that it had not delivered.
-    pub fn recover(&mut self) -> Option<(Vec<LiveRun>, Vec<Record>)> {
+    /// Returns the open runs that an earlier sampler left there. They are ahead of the store.
+    pub fn use_shelter(&mut self, mut shelter: Shelter) -> Vec<LiveRun> {
+        let mut runs = Vec::new();
+        for Sheltered { run, plan, progress, .. } in shelter.load() {
+            let (run, plan) = (run.into_owned(), plan.into_owned());
+            match progress {
+                Progress::Open(summary) => {
+                    let mut live = LiveRun::new(run, plan);
+                    (live.summary, live.saving.needs_checkpoint) = (summary.into_owned(), true);
+                    runs.push(live);
+                }
+                Progress::Finished { end_ms, record } => {
+                    let closing = Closing { run, plan, end_ms, frames: Vec::new(), is_sheltered: true };
+                    self.hold(Some(closing), record.into_owned());
+                }
+            }
+        }
+        self.shelter = Some(shelter);
+        runs
+    }
+
+    /// The store's open runs, and takes up the records that an earlier sampler had not archived.
+    pub fn recover(&mut self) -> Option<Vec<LiveRun>> {
         let log = &self.log;
-        let (runs, outbox) = self.store.with(log, |store, generation| {
+        let (mut runs, mut outbox) = self.store.with(log, |store, generation| {
             let resume = |StoredRun { run, plan, .. }| {
                 let mut live = LiveRun::new(run, plan);
-                live.saving = Saving { generation: Some(generation), ..Saving::default() };
-                live.is_resumed = true;
-                match refold(store, &live, i64::MAX) {
-                    Ok((summary, staged)) => (live.summary, live.saving.staged) = (summary, staged),
-                    Err(error) if error.is_damaged_entry() => log.warn(error),
-                    Err(error) => return Err(error),
-                }
+                let (summary, staged) = refold(store, &live, i64::MAX, log)?;
+                live.summary = summary;
+                live.saving = Saving { generation: Some(generation), staged, ..Saving::default() };
                 Ok(live)
             };
             let report = |problem| log.warn(problem);
@@ -155,41 +138,134 @@ impl Keeper {
                 store.outbox(report)?,
             ))
         })?;
-        let waiting =
-            outbox.iter().cloned().map(|record| Finished { live: None, record, is_archived: false });
-        self.finished.extend(waiting);
-        Some((runs, outbox))
-    }
-
-    /// The closed runs with this job ID. `None` while the store cannot say.
-    pub fn closed_runs(&mut self, job_id: &str) -> Option<Vec<StoredRun<Plan>>> {
-        let mut runs = self.store.with(&self.log, |store, _| store.runs_of(job_id))?;
-        runs.retain(|stored| stored.end_ms.is_some());
-        let unsaved = self.finished.iter().filter_map(|finished| finished.live.as_ref());
-        runs.extend(unsaved.filter(|live| live.run.job.job_id == job_id).map(stored));
+        runs.retain(|live| !self.has_finished(&live.run.id));
+        outbox.retain(|record| !self.has_finished(&record.run_id));
+        outbox.into_iter().for_each(|record| self.hold(None, record));
         Some(runs)
     }
 
-    /// Writes what is new of a run, if it is time. Returns whether its header is in the store.
-    pub fn save(&mut self, live: &mut LiveRun, is_urgent: bool) -> bool {
-        let Saving { frames, saved_ms, .. } = &live.saving;
-        let is_due = frames
-            .last()
-            .is_some_and(|last| is_urgent || last.at_ms - saved_ms.unwrap_or(0) >= SAVE_EVERY_MS);
-        if is_due || live.saving.header_changed {
-            write(&mut self.store, &self.log, live, None, false);
+    pub fn has_finished(&self, run_id: &str) -> bool {
+        self.unsettled().any(|record| record.run_id == run_id)
+    }
+
+    /// The finished records that are not yet safely in the archive.
+    pub fn unsettled(&self) -> impl Iterator<Item = &Record> {
+        self.finished.iter().map(|finished| &finished.record)
+    }
+
+    /// The closed runs with this job ID, and whether the store could add its own.
+    pub fn closed_runs(&mut self, job_id: &str) -> (Vec<StoredRun<Plan>>, bool) {
+        let stored = self.store.with(&self.log, |store, _| store.runs_of(job_id));
+        let is_complete = stored.is_some();
+        let closings = self.finished.iter().filter_map(|finished| finished.closing.as_ref());
+        let unsaved = closings.filter(|closing| closing.run.job.job_id == job_id).map(|closing| StoredRun {
+            run: closing.run.clone(),
+            plan: closing.plan.clone(),
+            end_ms: Some(closing.end_ms),
+        });
+        (
+            stored.into_iter().flatten().filter(|run| run.end_ms.is_some()).chain(unsaved).collect(),
+            is_complete,
+        )
+    }
+
+    /// Writes what is new of the runs and closes the finished ones. Readings may wait for the next
+    /// call, if `next_in` says when that is. Returns whether every start and end would outlive
+    /// this process.
+    ///
+    /// It is one transaction, because runs that share a GPU would otherwise be taken up from
+    /// different moments, and both be charged for the time between.
+    pub fn save(&mut self, runs: &mut [LiveRun], next_in: Option<Duration>) -> bool {
+        let is_time = next_in.is_none_or(|pause| self.saved_at.elapsed() + pause > MAX_UNSAVED);
+        let is_due =
+            runs.iter().any(|live| live.saving.header_changed || (is_time && !live.saving.frames.is_empty()))
+                || self.finished.iter().any(|finished| finished.closing.is_some());
+        if is_due && is_time {
+            self.saved_at = Instant::now();
         }
-        live.saving.generation.is_some()
+        (!is_due || self.write(runs) || self.take_shelter(runs, is_time))
+            && runs.iter().all(|live| live.ending.is_none())
+    }
+
+    fn write(&mut self, runs: &mut [LiveRun]) -> bool {
+        let is_outbound = self.backlog.is_some();
+        let closings = || {
+            self.finished.iter().filter_map(|finished| Some((finished.closing.as_ref()?, &finished.record)))
+        };
+        let written = self.store.with(&self.log, |store, generation| {
+            let open = runs.iter().map(|live| Update {
+                run: &live.run,
+                plan: (live.saving.generation != Some(generation) || live.saving.header_changed)
+                    .then_some(&live.plan),
+                frames: &live.saving.frames,
+                checkpoint: seals(&live.saving, generation).then_some(&live.summary),
+                ending: None,
+                is_outbound,
+            });
+            let closed = closings().map(|(closing, record)| Update {
+                run: &closing.run,
+                plan: Some(&closing.plan),
+                frames: &closing.frames,
+                checkpoint: None,
+                ending: Some((closing.end_ms, record)),
+                is_outbound,
+            });
+            store.save(&open.chain(closed).collect::<Vec<_>>()).map(|()| generation)
+        });
+        let Some(generation) = written else {
+            return false;
+        };
+        if let (Some(backlog), Some(end)) = (&self.backlog, closings().map(|(_, record)| record.end).min()) {
+            backlog.reach_back_to(end);
+            self.has_news = true;
+        }
+        let mut release = |run: &Run| self.shelter.iter_mut().for_each(|shelter| shelter.release(&run.id));
+        for live in runs {
+            let saving = &live.saving;
+            let staged = if seals(saving, generation) { 0 } else { saving.staged + saving.frames.len() };
+            live.saving = Saving { staged, generation: Some(generation), ..Saving::default() };
+            release(&live.run);
+        }
+        let closed = self.finished.iter_mut().filter_map(|finished| finished.closing.take());
+        closed.for_each(|closing| release(&closing.run));
+        self.saved_at = Instant::now();
+        true
+    }
+
+    fn take_shelter(&mut self, runs: &[LiveRun], is_time: bool) -> bool {
+        let Some(shelter) = &mut self.shelter else {
+            return false;
+        };
+        let has_new = runs.iter().any(|live| !shelter.holds(&live.run.id))
+            || self
+                .finished
+                .iter()
+                .flat_map(|finished| &finished.closing)
+                .any(|closing| !closing.is_sheltered);
+        let mut is_safe = true;
+        for live in runs.iter().filter(|_| is_time || has_new) {
+            is_safe &=
+                shelter.put(&live.run, &live.plan, Progress::Open(Cow::Borrowed(&live.summary).into()));
+        }
+        for Finished { closing, record, .. } in &mut self.finished {
+            if let Some(closing) = closing.as_mut().filter(|closing| !closing.is_sheltered) {
+                let progress =
+                    Progress::Finished { end_ms: closing.end_ms, record: Cow::Borrowed(&*record).into() };
+                closing.is_sheltered = is_safe && shelter.put(&closing.run, &closing.plan, progress);
+                is_safe = closing.is_sheltered;
+            }
+        }
+        is_safe
     }
 
     /// Makes the record of a run that has ended. Hands the run back if it has readings from
     /// after its end, and the store cannot be read just now to leave them out.
     pub fn finish(&mut self, mut live: LiveRun, ending: Ending) -> Result<Record, Box<LiveRun>> {
-        let end_ms = ending.end_ms;
+        let (end_ms, log) = (ending.end_ms, &self.log);
         if !ending.has_snapshot && live.summary.last_ms().is_some_and(|last_ms| last_ms > end_ms) {
-            let has_stored = live.saving.generation.is_some();
+            let has_stored = live.saving.generation.is_some() || live.saving.needs_checkpoint;
             let stored =
-                has_stored.then(|| self.store.with(&self.log, |store, _| refold(store, &live, end_ms)));
+                has_stored.then(|| self.store.with(log, |store, _| refold(store, &live, end_ms, log)));
             live.summary = match stored {
                 Some(Some((summary, _))) => summary,
                 Some(None) => return Err(Box::new(live)),
@@ -199,25 +275,33 @@ impl Keeper {
             live.saving.frames.iter().for_each(|frame| live.summary.add(frame));
         }
         let record = Record::finished(&live.run, &live.summary, end_ms);
-        if self.finished.len() == MAX_WAITING {
+        self.close(live, end_ms, record.clone());
+        Ok(record)
+    }
+
+    pub fn close(&mut self, live: LiveRun, end_ms: i64, record: Record) {
+        let LiveRun { run, plan, saving, .. } = live;
+        self.hold(Some(Closing { run, plan, end_ms, frames: saving.frames, is_sheltered: false }), record);
+        let mut closings = self.finished.iter_mut().rev().filter_map(|finished| finished.closing.as_mut());
+        if let Some(older) = closings.nth(MAX_WAITING_WITH_FRAMES) {
+            older.frames = Vec::new();
+        }
+    }
+
+    fn hold(&mut self, closing: Option<Closing>, record: Record) {
+        if self.finished.len() >= MAX_WAITING {
+            // One that is in the outbox or the shelter is left to the next sampler.
             let oldest = self.finished.remove(0);
-            if oldest.live.is_some() && !oldest.is_archived {
+            if oldest.closing.is_some_and(|closing| !closing.is_sheltered) && !oldest.is_archived {
                 self.log
                     .warn(format!("job {}: its record could be written nowhere", oldest.record.job.job_id));
             }
         }
-        self.finished.push(Finished { live: Some(live), record: record.clone(), is_archived: false });
-        Ok(record)
+        self.finished.push(Finished { closing, record, is_archived: false });
     }
 
-    /// Closes finished runs in the store, and archives their records and the provisional ones.
-    /// Returns whether the store knows of every end.
-    pub fn deliver(&mut self, provisional: &[Record]) -> bool {
-        for Finished { live, record, .. } in &mut self.finished {
-            let closed =
-                live.take_if(|live| write(&mut self.store, &self.log, live, Some(record), self.is_outbound));
-            self.has_news |= closed.is_some();
-        }
+    /// Archives the finished records, and these provisional ones.
+    pub fn archive(&mut self, provisional: &[Record]) {
         let waiting =
             self.finished.iter().filter(|finished| !finished.is_archived).map(|finished| &finished.record);
         let records: Vec<&Record> = waiting.chain(provisional).collect();
@@ -226,7 +310,6 @@ impl Keeper {
         {
             self.finished.iter_mut().for_each(|finished| finished.is_archived = true);
         }
-        self.finished.iter().all(|finished| finished.live.is_none())
     }
 
     /// Empties the outbox of what is safely in the archive. It waits for the disk, so it
@@ -234,36 +317,52 @@ impl Keeper {
     pub fn settle(&mut self, retention: &RetentionConfig) {
         let tidy = |archive: &Archive, _| {
             // A node's copies may go only if they are copies: sent on, and not a collector's own.
-            let horizon = jiff::Timestamp::now().checked_sub(retention.node_records).ok();
+            let horizon = Timestamp::now().checked_sub(retention.node_records).ok();
             if let (Some(horizon), true) =
-                (horizon, self.is_outbound && archive.mark(Mark::LastPass)?.is_none())
+                (horizon, self.backlog.is_some() && archive.mark(Mark::LastPass)?.is_none())
             {
                 archive.prune_node_copies(horizon)?;
             }
             archive.sync()
         };
-        let is_done = |finished: &Finished| finished.live.is_none() && finished.is_archived;
-        if self.finished.iter().any(is_done) && self.archive.with(&self.log, tidy).is_some() {
+        let is_done = |finished: &&Finished| finished.closing.is_none() && finished.is_archived;
+        let done: Vec<_> =
+            self.finished.iter().filter(is_done).map(|done| done.record.run_id.clone()).collect();
+        if !done.is_empty() && self.archive.with(&self.log, tidy).is_some() {
             let settled = self.store.with(&self.log, |store, _| {
-                let mut done = self.finished.iter().filter(|finished| is_done(finished));
-                done.try_for_each(|finished| store.mark_delivered(&finished.record.run_id))?;
-                store.prune(retention.samples, false)
+                store.mark_archived(&done)?;
+                store.prune(retention.samples, false)?;
+                store.sync()
             });
-            self.finished.retain(|finished| settled.is_none() || !is_done(finished));
+            self.finished.retain(|finished| settled.is_none() || !is_done(&finished));
         }
     }
 
+    /// Whether the store may have more for the courier than when it last asked.
     pub fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.has_news)
+        std::mem::take(&mut self.has_news) || self.store.was_lost
     }
 
-    /// `None` while the store cannot say.
+    /// The oldest records that the cluster lacks. `None` while the store cannot say.
     pub fn undelivered(&mut self, most: usize) -> Option<Vec<Record>> {
-        self.store.with(&self.log, |store, _| store.outbound(most))
+        let (log, backlog) = (&self.log, self.backlog.as_ref()?);
+        let outbound = |store: &Store, _| store.outbound(most, |problem| log.warn(problem));
+        let mut records = self.store.with(log, outbound)?;
+        if let Some(since) = self.store.was_lost.then(|| backlog.since()).flatten() {
+            let mut owed = self.archive.with(log, |archive, _| archive.ended_since(since))?;
+            owed.retain(|record| record.status != Status::Running && record.job.origin != Origin::Import);
+            self.store.with(log, |store, _| store.add_outbound(&owed))?;
+            records = self.store.with(log, outbound)?;
+        }
+        self.store.was_lost = false;
+        if records.is_empty() {
+            backlog.clear();
+        }
+        Some(records)
     }
 
     pub fn mark_sent(&mut self, run_ids: &[String]) -> bool {
-        self.store.with(&self.log, |store, _| store.mark_sent(run_ids)).is_some()
+        run_ids.is_empty() || self.store.with(&self.log, |store, _| store.mark_sent(run_ids)).is_some()
     }
 
     pub fn is_settled(&self) -> bool {
@@ -272,76 +371,60 @@ impl Keeper {
 
     /// Whether another process's lock was in the way of the last write.
     pub fn is_busy(&self) -> bool {
-        [&self.store.failure, &self.archive.failure].into_iter().flatten().any(|(_, error)| error.is_busy())
+        self.store.is_busy() || self.archive.is_busy()
     }
 
     pub fn is_archived(&self) -> bool {
         self.finished.iter().all(|finished| finished.is_archived)
     }
 
-    pub fn ended_since(&mut self, time: jiff::Timestamp) -> Vec<Record> {
-        self.archive.with(&self.log, |archive, _| archive.ended_since(time)).unwrap_or_default()
+    /// `None` while the archive cannot say.
+    pub fn archived(
+        &mut self,
+        query: impl Fn(&Archive) -> Result<Vec<Record>, DatabaseError>,
+    ) -> Option<Vec<Record>> {
+        self.archive.with(&self.log, |archive, _| query(archive))
     }
 
-    pub fn sync_store(&mut self) {
-        self.store
-            .handle
-            .iter()
-            .filter_map(|store| store.sync().err())
-            .for_each(|error| self.log.warn(error));
-    }
-}
-
-pub fn stored(live: &LiveRun) -> StoredRun<Plan> {
-    StoredRun {
-        run: live.run.clone(),
-        plan: live.plan.clone(),
-        end_ms: live.ending.map(|ending| ending.end_ms),
+    pub fn sync_store(&self) {
+        if let Some(Err(error)) = self.store.if_open().map(Store::sync) {
+            self.log.warn(error);
+        }
     }
 }
 
-fn write(
-    store: &mut Reopened<Store>,
-    log: &Log,
-    live: &mut LiveRun,
-    record: Option<&Record>,
-    is_outbound: bool,
-) -> bool {
-    let saving = &live.saving;
-    let written = store.with(log, |store, generation| {
-        let lost_its_store = saving.generation.is_some_and(|known| known != generation);
-        let is_long = saving.staged + saving.frames.len() >= FRAMES_A_CHUNK;
-        let seals = record.is_none() && (is_long || lost_its_store || saving.needs_checkpoint);
-        let has_header = saving.generation == Some(generation) && !saving.header_changed && record.is_none();
-        store.save(&Update {
-            run: &live.run,
-            plan: (!has_header).then_some(&live.plan),
-            frames: &saving.frames,
-            checkpoint: seals.then_some(&live.summary),
-            ending: live.ending.map(|ending| ending.end_ms).zip(record),
-            is_outbound,
-        })?;
-        let staged = if seals { 0 } else { saving.staged + saving.frames.len() };
-        Ok(Saving {
-            staged,
-            generation: Some(generation),
-            saved_ms: live.summary.last_ms(),
-            ..Saving::default()
-        })
-    });
-    written.map(|saving| live.saving = saving).is_some()
+/// Whether this save must bring a checkpoint, because the staged frames are many or not all.
+fn seals(saving: &Saving, generation: u32) -> bool {
+    let lost_its_store = saving.generation.is_some_and(|known| known != generation);
+    let frames = saving.staged + saving.frames.len();
+    let rows = frames * saving.frames.last().map_or(0, |frame| frame.rows.len());
+    frames >= FRAMES_A_CHUNK || rows >= ROWS_A_CHUNK || lost_its_store || saving.needs_checkpoint
 }
 
 /// The fold of the stored frames up to a time, and how many of them came after the checkpoint.
-fn refold(store: &Store, live: &LiveRun, until_ms: i64) -> Result<(Summary, usize), DatabaseError> {
-    let checkpoint = store.checkpoint(&live.run.id)?.filter(|summary| summary.last_ms() <= Some(until_ms));
+/// What is damaged is named and left out.
+fn refold(
+    store: &Store,
+    live: &LiveRun,
+    until_ms: i64,
+    log: &Log,
+) -> Result<(Summary, usize), DatabaseError> {
+    let forgive = |error: DatabaseError| {
+        if !error.is_damaged_entry() {
+            return Err(error);
+        }
+        log.warn(format!("job {}: {error}", live.run.job.job_id));
+        Ok(())
+    };
+    let checkpoint = store.checkpoint(&live.run.id).or_else(|error| forgive(error).map(|()| None))?;
+    let checkpoint = checkpoint.filter(|summary| summary.last_ms() <= Some(until_ms));
     let chunks = if checkpoint.is_some() { Chunks::Staged } else { Chunks::All };
     let (mut summary, mut count) = (checkpoint.unwrap_or_else(|| live.empty_summary()), 0);
-    store.frames(&live.run.id, chunks, |frame| {
+    let folded = store.frames(&live.run.id, chunks, |frame| {
         if frame.at_ms <= until_ms {
             summary.add(&frame);
             count += 1;
         }
-    })?;
-    Ok((summary, count))
+    });
+    folded.or_else(forgive).map(|()| (summary, count))
 }

@@ -3,7 +3,9 @@
 //! Notices may come late, twice or without their partner. Their stamps decide, never the
 //! order of their arrival.
 
-use super::keeper::{Keeper, stored};
+use std::collections::HashSet;
+
+use super::keeper::Keeper;
 use super::live::{Ending, EpilogSeen, LiveRun, Plan};
 use super::notice::{Hook, Notice};
 use crate::clock;
@@ -11,7 +13,7 @@ use crate::config::Config;
 use crate::log::Log;
 use crate::probe::host::{JobLocator, Members, Presence};
 use crate::store::StoredRun;
-use crate::summary::{NoteCode, Run, RunGpu};
+use crate::summary::{FINAL_REVISION, Note, NoteCode, Run, RunGpu, Status};
 
 /// Under cgroup v1, a node with no step running has no cgroup for the job, however long
 /// that lasts. Only after this long is that taken for the job's end.
@@ -22,15 +24,21 @@ const SAME_JOB_WITHIN_MS: i64 = 3_600_000;
 pub struct Lifecycle<'a> {
     pub config: &'a Config,
     pub log: &'a Log,
+    pub boot_id: &'a str,
     pub runs: &'a mut Vec<LiveRun>,
     pub keeper: &'a mut Keeper,
     /// Whether `runs` holds those of the previous sampler yet.
     pub is_recovered: bool,
+    /// The names of the nodes whose orphans have been closed.
+    pub tidied_nodes: &'a mut HashSet<String>,
 }
 
 impl Lifecycle<'_> {
     /// Returns false for a notice that has to wait until the store can be read.
     pub fn take(&mut self, notice: &Notice) -> bool {
+        if self.is_recovered && self.tidied_nodes.insert(notice.node.clone()) {
+            self.close_orphans(&notice.node);
+        }
         match notice.hook {
             Hook::Prolog => self.prolog(notice),
             Hook::Epilog => return self.epilog(notice),
@@ -38,31 +46,53 @@ impl Lifecycle<'_> {
         true
     }
 
-    /// The runs of this job that have ended. `None` while the store cannot say.
-    fn ended_runs(&mut self, notice: &Notice) -> Option<Vec<StoredRun<Plan>>> {
-        let mut runs = self.keeper.closed_runs(&notice.job.job_id)?;
-        runs.extend(self.runs.iter().filter(|live| live.ending.is_some()).map(stored));
+    /// A run that a corrupt store took with it is still running in the archive. What was last
+    /// published of it becomes its record.
+    fn close_orphans(&mut self, node: &str) {
+        for mut record in self.keeper.archived(|archive| archive.running_on(node)).unwrap_or_default() {
+            let id = record.run_id.clone();
+            if self.runs.iter().any(|live| live.run.id == id) || self.keeper.has_finished(&id) {
+                continue;
+            }
+            let message = "the node's store lost the run, so it ends where it was last published";
+            self.log.warn(format!("job {}: {message}", record.job.job_id));
+            record.notes.push(Note { code: NoteCode::NoEpilog, message: message.to_owned() });
+            let end_ms = record.end.as_millisecond() - record.start.as_millisecond();
+            (record.status, record.revision) = (Status::Partial, record.revision + FINAL_REVISION);
+            let run = Run {
+                id,
+                job: record.job.clone(),
+                node: node.to_owned(),
+                start: record.start,
+                ..Run::default()
+            };
+            let plan = Plan::new(self.config, 0, Members::OwnDescendants, &[]);
+            self.keeper.close(LiveRun::new(run, plan), end_ms, record);
+        }
+    }
+
+    /// The runs of this job that have ended, and whether the store could add its own.
+    fn ended_runs(&mut self, notice: &Notice) -> (Vec<StoredRun<Plan>>, bool) {
+        let (mut runs, is_complete) = self.keeper.closed_runs(&notice.job.job_id);
+        runs.extend(self.runs.iter().filter_map(|live| {
+            let end_ms = Some(live.ending?.end_ms);
+            Some(StoredRun { run: live.run.clone(), plan: live.plan.clone(), end_ms })
+        }));
         // Stamps of another boot mean nothing, but a run that a reboot closed is still owed its epilog.
         let is_comparable = |plan: &Plan| plan.boot_id == notice.boot_id || plan.epilog.is_none();
         runs.retain(|stored| is_of_job(&stored.run, notice) && is_comparable(&stored.plan));
-        Some(runs)
+        (runs, is_complete && self.is_recovered)
     }
 
     fn prolog(&mut self, notice: &Notice) {
         let (run_id, stamp_ms) = (notice.run_id(), notice.stamp.boot_ms);
         let ends_later =
             |stored: &StoredRun<Plan>| stored.plan.epilog.is_some_and(|epilog| epilog.boot_ms > stamp_ms);
-        let ended = self.ended_runs(notice).unwrap_or_default();
+        let (ended, _) = self.ended_runs(notice);
         if self.runs.iter().any(|live| live.run.id == run_id)
             || ended.iter().any(|old| old.run.id == run_id || ends_later(old))
         {
             return;
-        }
-        // Slurm hands a whole GPU on only after an epilog, so that epilog has been missed.
-        for old in self.runs.iter_mut().filter(|old| old.ending.is_none() && old.cgroup_gone_ms.is_some()) {
-            if !old.plan.shares_gpus && old.plan.asked.iter().any(|claim| notice.claims.contains(claim)) {
-                old.abandon("its GPU went to another job", stamp_ms - old.plan.start_boot_ms);
-            }
         }
         let live = self.open(notice);
         self.runs.push(live);
@@ -126,7 +156,10 @@ impl Lifecycle<'_> {
         let seen = EpilogSeen { boot_ms: stamp_ms, restart_count: notice.job.attempt };
         let snapshot_until_ms = Some(stamp_ms + notice.deadline_ms);
         let is_its_run = |live: &&mut LiveRun| {
-            live.ending.is_none() && is_of_job(&live.run, notice) && live.plan.start_boot_ms <= stamp_ms
+            live.ending.is_none()
+                && is_of_job(&live.run, notice)
+                && live.plan.boot_id == notice.boot_id
+                && live.plan.start_boot_ms <= stamp_ms
         };
         if let Some(live) = self.runs.iter_mut().find(is_its_run) {
             live.run.job.exit_code.clone_from(&notice.job.exit_code);
@@ -140,10 +173,11 @@ impl Lifecycle<'_> {
             live.ending = Some(Ending::new(stamp_ms - live.plan.start_boot_ms, snapshot_until_ms));
             return true;
         }
-        let Some(ended) = self.ended_runs(notice).filter(|_| self.is_recovered) else {
-            return false;
-        };
+        let (ended, is_complete) = self.ended_runs(notice);
         if !ended.iter().any(|old| accounts_for(old, notice)) {
+            if !is_complete {
+                return false;
+            }
             let mut live = self.open(notice);
             // Without Slurm's word on the start, the run has no length.
             let start = notice.slurm_start.unwrap_or(live.run.start).min(live.run.start);
@@ -161,8 +195,37 @@ impl Lifecycle<'_> {
         true
     }
 
+    pub fn close_all(&mut self, why: &str) {
+        self.runs
+            .iter_mut()
+            .filter(|live| live.ending.is_none())
+            .for_each(|live| live.abandon(why, i64::MAX));
+    }
+
+    /// Slurm hands a whole GPU on only after an epilog. So where a run's cgroup is gone and a
+    /// later run has its GPU, that epilog has been missed.
+    fn close_displaced(&mut self) {
+        for position in 0..self.runs.len() {
+            let LiveRun { plan, ending: None, cgroup_gone_ms: Some(_), is_resumed: false, .. } =
+                &self.runs[position]
+            else {
+                continue;
+            };
+            // The heir's own snapshot may be the first reading to miss the cgroup.
+            let newcomers = self.runs.iter().filter(|live| live.summary.frames() <= 1).map(|live| &live.plan);
+            let heirs = newcomers.filter(|other| {
+                other.start_boot_ms > plan.start_boot_ms
+                    && other.asked.iter().any(|claim| plan.asked.contains(claim))
+            });
+            let handed_on_ms = heirs.map(|heir| heir.start_boot_ms - plan.start_boot_ms).min();
+            if let Some(at_ms) = handed_on_ms.filter(|_| !plan.shares_gpus) {
+                self.runs[position].abandon("its GPU went to another job", at_ms);
+            }
+        }
+    }
+
     /// Ends the runs from before a reboot, and those whose cgroup has stayed away.
-    pub fn close_forsaken(&mut self, boot_id: &str) {
+    pub fn close_forsaken(&mut self) {
         for live in self.runs.iter_mut().filter(|live| live.ending.is_none()) {
             let grace_ms = clock::millis(self.config.epilog_grace);
             let grace_ms = if live.plan.presence == Presence::WholeJob {
@@ -172,12 +235,13 @@ impl Lifecycle<'_> {
             };
             let away_ms =
                 live.summary.last_ms().zip(live.cgroup_gone_ms).map(|(now_ms, gone_ms)| now_ms - gone_ms);
-            if live.plan.boot_id != boot_id {
+            if live.plan.boot_id != self.boot_id {
                 live.abandon("the node was restarted", i64::MAX);
             } else if away_ms.is_some_and(|away_ms| away_ms > grace_ms) {
                 live.abandon("the job's cgroup went away", i64::MAX);
             }
         }
+        self.close_displaced();
     }
 }
 

@@ -1,27 +1,34 @@
 //! Recording runs: the node's sampler between hooks, and `gpuacct run` around a command.
 
+mod backlog;
 mod command;
 mod courier;
 mod crew;
 mod daemon;
 mod doorbell;
+mod executable;
 mod gpu_rows;
+mod inbox;
 mod inside;
 mod keeper;
 mod lifecycle;
 mod live;
 mod notice;
+mod office;
 mod publisher;
 mod recorder;
+mod reopened;
 mod runtime;
+mod shelter;
 mod supervisor;
 mod textfile;
 
 pub use command::{CommandRun, follow};
 pub use crew::{Crew, Role};
-pub use daemon::{Lifetime, serve};
+pub use daemon::{Exit, serve};
 pub use doorbell::{Ring, ring};
 pub use keeper::Home;
 pub use notice::{Hook, Notice};
-pub use runtime::RuntimeDir;
-pub use supervisor::{RESTART_STATUS, ring_or_start, supervise};
+pub use office::Lifetime;
+pub use runtime::{RuntimeDir, usable_config};
+pub use supervisor::{RESTART_STATUS, ring_or_start, start, supervise};

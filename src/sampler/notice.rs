@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Stamp;
+use crate::database::{Fault, from_versioned};
 use crate::probe::gpu::Claim;
 use crate::summary::JobInfo;
 
@@ -25,6 +26,7 @@ impl Hook {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Notice {
+    pub version: u32,
     pub hook: Hook,
     /// When Slurm called the hook. This bounds the run, however late the notice is read.
     pub stamp: Stamp,
@@ -44,6 +46,13 @@ pub struct Notice {
 }
 
 impl Notice {
+    /// Raised only for a change that an older sampler, which may still be running, would misread.
+    pub const VERSION: u32 = 1;
+
+    pub fn read(json: &[u8]) -> Result<Self, Fault> {
+        from_versioned(json, Self::VERSION)
+    }
+
     /// The ID of the run that this notice opens. Reading a notice twice gives the same run.
     pub fn run_id(&self) -> String {
         let Self { job, node, stamp, .. } = self;

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -16,9 +17,19 @@ use crate::output::{self, Detail, Per};
 use crate::summary::{Job, Record, findings};
 use crate::worker::Worker;
 
-pub const HEARTBEAT_EVERY: Duration = Duration::from_secs(15);
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(15);
+/// A beat goes with a reading that is this near, to spare the sampler a wake-up.
+const HEARTBEAT_SLACK: Duration = Duration::from_millis(400);
+/// A record costs as much as some readings, so a running job's is renewed no oftener than this.
+const MAX_ARCHIVED_AGE_MS: i64 = 60_000;
 /// Reports held back while their directory hangs. The archive has them all.
 const MAX_WAITING_REPORTS: usize = 1000;
+
+/// Whether the archive's figures of a run are a minute old, or lack half of it.
+pub fn is_outdated(live: &LiveRun) -> bool {
+    let at_ms = live.summary.last_ms().unwrap_or(0);
+    live.published_ms.is_none_or(|published_ms| at_ms - published_ms > published_ms.min(MAX_ARCHIVED_AGE_MS))
+}
 
 /// Returns what went wrong.
 type Errand = Box<dyn FnOnce() -> Vec<String> + Send>;
@@ -64,6 +75,11 @@ fn write(path: &Path, contents: &[u8], mode: u32) -> Option<String> {
         .map(|error| format!("cannot write {}: {error}", path.display()))
 }
 
+fn remove(path: &Path) -> Option<String> {
+    let failure = fs::remove_file(path).err().filter(|error| error.kind() != io::ErrorKind::NotFound);
+    failure.map(|error| format!("cannot remove {}: {error}", path.display()))
+}
+
 /// The job IDs on each GPU, by dcgm-exporter's name for it.
 type JobMap = BTreeMap<String, BTreeSet<String>>;
 
@@ -71,8 +87,11 @@ pub struct Publisher {
     config: Config,
     log: Log,
     textfile: Option<(Runner, Textfile)>,
-    /// When the textfile was last written and with what pulse; `None` when it is out of date.
-    written: Option<(Instant, Pulse)>,
+    /// Set while gpuacct is switched off or removed. Then it leaves no textfile to go stale.
+    pub is_withdrawn: bool,
+    /// The textfile's pulse, and whether it was removed instead; `None` when it is out of date.
+    written: Option<(Pulse, bool)>,
+    beat_at: Instant,
     reports: Option<Runner>,
     waiting_reports: Vec<Record>,
     mapping: Option<Runner>,
@@ -86,7 +105,9 @@ impl Publisher {
             config: config.clone(),
             log: log.clone(),
             textfile: Runner::new(&prometheus.textfile_dir).map(|runner| (runner, Textfile::new(prometheus))),
+            is_withdrawn: false,
             written: None,
+            beat_at: Instant::now(),
             reports: Runner::new(&config.reports.dir),
             waiting_reports: Vec::new(),
             mapping: Runner::new(&prometheus.dcgm_mapping_dir),
@@ -98,10 +119,33 @@ impl Publisher {
         self.textfile.is_some()
     }
 
+    /// Whether it is time to renew the textfile, and every running job's figures in it.
+    pub fn take_beat(&mut self) -> bool {
+        let is_due =
+            self.next_beat().is_some() && self.beat_at.elapsed() + HEARTBEAT_SLACK >= HEARTBEAT_EVERY;
+        if is_due {
+            (self.beat_at, self.written) = (Instant::now(), None);
+        }
+        is_due
+    }
+
+    pub fn next_beat(&self) -> Option<Instant> {
+        (self.has_textfile() && !self.is_withdrawn).then(|| self.beat_at + HEARTBEAT_EVERY + HEARTBEAT_SLACK)
+    }
+
     /// Puts a run's figures in the textfile.
     pub fn show(&mut self, record: &Record) {
+        self.update(record, Duration::ZERO);
+    }
+
+    /// The same for a job that ended under an earlier sampler. Only here does the wall clock count.
+    pub fn show_again(&mut self, record: &Record) {
+        self.update(record, jiff::Timestamp::now().duration_since(record.end).try_into().unwrap_or_default());
+    }
+
+    fn update(&mut self, record: &Record, shown_for: Duration) {
         if let Some((_, textfile)) = &mut self.textfile {
-            textfile.update(record);
+            textfile.update(record, shown_for);
             self.written = None;
         }
     }
@@ -117,14 +161,16 @@ impl Publisher {
     pub fn flush(&mut self, runs: &[LiveRun], pulse: Pulse, last_gpu_reading: Option<jiff::Timestamp>) {
         let patience = patience(&self.config);
         if let Some((runner, textfile)) = &mut self.textfile {
-            let is_current =
-                self.written.is_some_and(|(at, shown)| shown == pulse && at.elapsed() < HEARTBEAT_EVERY);
-            if textfile.expire() || !is_current {
-                let text = textfile.render(pulse, last_gpu_reading);
+            let wanted = (pulse, self.is_withdrawn);
+            if textfile.expire() || self.written != Some(wanted) {
+                let text = (!self.is_withdrawn).then(|| textfile.render(pulse, last_gpu_reading));
                 let errand = move |dir: &Path| {
-                    write(&dir.join("gpuacct.prom"), text.as_bytes(), 0o644).into_iter().collect()
+                    let path = dir.join("gpuacct.prom");
+                    text.map_or_else(|| remove(&path), |text| write(&path, text.as_bytes(), 0o644))
+                        .into_iter()
+                        .collect()
                 };
-                self.written = runner.run(&self.log, patience, errand).then(|| (Instant::now(), pulse));
+                self.written = runner.run(&self.log, patience, errand).then_some(wanted);
             }
         }
         if let Some(runner) = &mut self.mapping {
@@ -150,7 +196,7 @@ impl Publisher {
 
     /// When a finished job next leaves the textfile. Until the last has, the sampler must stay.
     pub fn next_expiry(&self) -> Option<Instant> {
-        self.textfile.as_ref().and_then(|(_, textfile)| textfile.next_expiry())
+        self.textfile.as_ref().filter(|_| !self.is_withdrawn).and_then(|(_, textfile)| textfile.next_expiry())
     }
 
     pub fn has_reports_to_write(&self) -> bool {
@@ -208,10 +254,7 @@ fn write_map(dir: &Path, map: &JobMap) -> Vec<String> {
         let name = entry.file_name().to_string_lossy().into_owned();
         let is_gpu = name.splitn(2, '.').all(|number| number.parse::<u32>().is_ok());
         if is_gpu && !map.contains_key(&name) {
-            let removed = fs::remove_file(entry.path());
-            problems.extend(
-                removed.err().map(|error| format!("cannot remove {}: {error}", entry.path().display())),
-            );
+            problems.extend(remove(&entry.path()));
         }
     }
     problems

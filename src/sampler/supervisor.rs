@@ -3,13 +3,13 @@
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::doorbell::{Answer, Ring, ring};
+use super::doorbell::{Answer, Ring, carry, ring};
 use super::runtime::RuntimeDir;
 use crate::detach;
 use crate::log::{Log, SYSLOG_VARIABLE};
@@ -22,34 +22,41 @@ const POLL_EVERY: Duration = Duration::from_millis(2);
 const MAX_FAILURES: u32 = 5;
 const SHORT_LIFE: Duration = Duration::from_secs(10);
 
-/// Rings until a sampler answers, starting one where there is none.
+/// Rings until a sampler answers, starting one where there is none. `unposted` is a notice
+/// that could not be put in the inbox.
 pub fn ring_or_start(
     runtime: &RuntimeDir,
-    why: Ring,
+    unposted: Option<&[u8]>,
     config: Option<&Path>,
     until: Instant,
 ) -> io::Result<Answer> {
     let mut started: Option<Instant> = None;
     let mut pause = POLL_EVERY;
     loop {
-        match ring(runtime, why, until) {
+        match unposted
+            .map_or_else(|| ring(runtime, Ring::Notice, until), |notice| carry(runtime, notice, until))
+        {
             Err(_) if Instant::now() < until => {}
             outcome => return outcome,
         }
-        // The supervisor inherits the lock, so of many hooks at once only one starts it.
-        if started.is_none_or(|at| at.elapsed() > START_AGAIN_AFTER)
-            && let Some(lock) = runtime.try_lock("supervisor.lock")?
-        {
-            let mut command = detach::command(&detach::own_path());
-            with_sampler_args(&mut command, "--supervise", config).stdin(lock).current_dir("/").env_clear();
-            command
-                .envs(std::env::var_os(SYSLOG_VARIABLE).map(|socket| (SYSLOG_VARIABLE, socket)))
-                .spawn()?;
+        if started.is_none_or(|at| at.elapsed() > START_AGAIN_AFTER) && start(runtime, config)? {
             started = Some(Instant::now());
         }
         sleep(pause);
         pause = (pause + pause / 4).min(50 * POLL_EVERY);
     }
+}
+
+/// Starts a supervisor. Returns false if there is one already.
+pub fn start(runtime: &RuntimeDir, config: Option<&Path>) -> io::Result<bool> {
+    // The supervisor inherits the lock, so of many hooks at once only one starts it.
+    let Some(lock) = runtime.try_lock("supervisor.lock")? else {
+        return Ok(false);
+    };
+    let mut command = detach::command(&detach::own_path());
+    with_sampler_args(&mut command, "--supervise", config).stdin(lock).current_dir("/").env_clear();
+    command.envs(std::env::var_os(SYSLOG_VARIABLE).map(|socket| (SYSLOG_VARIABLE, socket))).spawn()?;
+    Ok(true)
 }
 
 fn with_sampler_args<'a>(command: &'a mut Command, role: &str, config: Option<&Path>) -> &'a mut Command {
@@ -59,28 +66,28 @@ fn with_sampler_args<'a>(command: &'a mut Command, role: &str, config: Option<&P
 /// Runs samplers until one exits of its own accord. Standard input is the supervisor's lock.
 pub fn supervise(config: Option<&Path>) {
     let log = Log::unattended("sampler");
-    let program = detach::own_path();
     let mut failures = 0;
     // Once the lock's file is gone, so is the runtime directory.
     while nix::sys::stat::fstat(io::stdin()).is_ok_and(|lock| lock.st_nlink > 0) {
         let began = Instant::now();
+        let program = detach::own_path();
         let mut command = Command::new(&program);
-        let status = match with_sampler_args(&mut command, "--on-demand", config)
-            .stdin(std::process::Stdio::null())
-            .status()
-        {
+        match with_sampler_args(&mut command, "--on-demand", config).stdin(Stdio::null()).status() {
             Ok(status) if status.success() => return,
             Ok(status) if status.code() == Some(RESTART_STATUS.into()) => continue,
-            Ok(status) => status,
-            Err(error) => return log.warn(format!("cannot start {}: {error}", program.display())),
-        };
-        log.warn(format!("the sampler ended with {status}"));
-        if status.signal() != Some(Signal::SIGKILL as i32) {
-            failures = if began.elapsed() < SHORT_LIFE { failures + 1 } else { 1 };
-            if failures == MAX_FAILURES {
-                return;
+            Ok(status) => {
+                log.warn(format!("the sampler ended with {status}"));
+                if status.signal() == Some(Signal::SIGKILL as i32) {
+                    continue;
+                }
             }
-            sleep(START_AGAIN_AFTER * failures);
+            // An installer may be writing it.
+            Err(error) => log.warn(format!("cannot start {}: {error}", program.display())),
         }
+        failures = if began.elapsed() < SHORT_LIFE { failures + 1 } else { 1 };
+        if failures == MAX_FAILURES {
+            return;
+        }
+        sleep(START_AGAIN_AFTER * failures);
     }
 }

@@ -1,6 +1,6 @@
 //! What node_exporter's textfile holds: running jobs, recently finished ones, and a heartbeat.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -9,7 +9,7 @@ use crate::output::prometheus::{self, Exposition, Sample};
 use crate::summary::{Job, Record, Status};
 
 /// The sampler's own state, for alerts.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Pulse {
     pub is_running: bool,
     pub open_runs: usize,
@@ -36,7 +36,8 @@ impl Textfile {
         Self { config: config.clone(), entries: Vec::new() }
     }
 
-    pub fn update(&mut self, record: &Record) {
+    /// `shown_for` is how long a finished job has been in the file already.
+    pub fn update(&mut self, record: &Record, shown_for: Duration) {
         let key = (record.job.job_id.clone(), record.node.clone(), record.job.attempt);
         let place = self.entries.iter().position(|entry| entry.key == key);
         if let Some(place) = place {
@@ -60,8 +61,7 @@ impl Textfile {
             if finished.map(|entry| entry.samples.len()).sum::<usize>() < self.config.max_series {
                 entry.samples = samples();
             }
-            let age = Timestamp::now().duration_since(record.end).try_into().unwrap_or_default();
-            entry.expires = Some(Instant::now() + self.config.keep_finished.saturating_sub(age));
+            entry.expires = Some(Instant::now() + self.config.keep_finished.saturating_sub(shown_for));
             self.entries.push(entry);
         }
     }

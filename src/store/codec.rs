@@ -1,78 +1,118 @@
-//! The stored form of a run of frames.
+//! The stored forms of a run of frames. Both are zstd over postcard, so the order of the
+//! fields here is the format.
 //!
-//! A chunk is zstd over the postcard encoding of [`Chunk`]: one column for each subject and
-//! metric, holding differences as variable-length integers. Differences wrap, so any `i64`
-//! survives. The order of these fields is the format.
+//! A staged chunk is written every few seconds, and lists its frames' rows as they are. A
+//! sealed one is kept for weeks, and has a packed column for each subject and metric.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::database::{Fault, decompress};
+use super::packing::Packed;
+use crate::database::{Fault, compress, decompress};
 use crate::metrics::MetricId;
 use crate::summary::{Frame, Subject};
 
+type Staged = Vec<(i64, Vec<(Subject, Vec<(MetricId, i64)>)>)>;
+
+/// Takes frames one at a time, because all of a chunk's would be most of the sampler's memory.
 #[derive(Default, Serialize, Deserialize)]
-struct Chunk {
-    time_steps: Vec<i64>,
-    /// The column without a metric lists the subject's rows, the empty ones included.
-    columns: BTreeMap<(Subject, Option<MetricId>), Column>,
+pub struct Sealed {
+    frames: usize,
+    times_ms: Packed,
+    subjects: BTreeMap<Subject, Table>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Column {
-    /// How many frames each entry lies after the one before.
-    frame_steps: Vec<usize>,
-    value_steps: Vec<i64>,
-    #[serde(skip)]
-    last: (usize, i64),
+struct Table {
+    /// The frames in which the subject has a row, the empty ones included.
+    rows: Stretches,
+    columns: BTreeMap<MetricId, (Stretches, Packed)>,
 }
 
-impl Column {
-    fn push(&mut self, frame: usize, value: i64) {
-        self.frame_steps.push(frame - self.last.0);
-        self.value_steps.push(value.wrapping_sub(self.last.1));
-        self.last = (frame, value);
+/// Ascending positions of frames.
+#[derive(Default, Serialize, Deserialize)]
+struct Stretches(Vec<Range<usize>>);
+
+impl Stretches {
+    fn push(&mut self, position: usize) {
+        match self.0.last_mut().filter(|last| last.end == position) {
+            Some(last) => last.end += 1,
+            None => self.0.push(position..position + 1),
+        }
+    }
+
+    fn positions(self) -> impl Iterator<Item = usize> {
+        self.0.into_iter().flatten()
     }
 }
 
-pub fn encode(frames: &[Frame]) -> Result<Vec<u8>, Fault> {
-    let mut chunk = Chunk::default();
-    let mut previous_ms = 0;
-    for (position, frame) in frames.iter().enumerate() {
-        chunk.time_steps.push(frame.at_ms.wrapping_sub(previous_ms));
-        previous_ms = frame.at_ms;
+impl Sealed {
+    pub fn push(&mut self, frame: &Frame) {
+        self.times_ms.push(frame.at_ms);
         for (subject, values) in &frame.rows {
-            chunk.columns.entry((*subject, None)).or_default().push(position, 0);
+            let table = self.subjects.entry(*subject).or_default();
+            table.rows.push(self.frames);
             for (metric, value) in values.iter() {
-                chunk.columns.entry((*subject, Some(metric))).or_default().push(position, value);
+                let (stretches, packed) = table.columns.entry(metric).or_default();
+                stretches.push(self.frames);
+                packed.push(value);
+            }
+        }
+        self.frames += 1;
+    }
+
+    /// `None` without a frame.
+    pub fn encode(mut self) -> Result<Option<Vec<u8>>, Fault> {
+        self.times_ms.flush();
+        let columns = self.subjects.values_mut().flat_map(|table| table.columns.values_mut());
+        columns.for_each(|(_, packed)| packed.flush());
+        (self.frames > 0).then(|| to_bytes(&self)).transpose()
+    }
+}
+
+pub fn encode_staged(frames: &[Frame]) -> Result<Vec<u8>, Fault> {
+    let rows = |frame: &Frame| {
+        frame.rows.iter().map(|(subject, values)| (*subject, values.iter().collect())).collect()
+    };
+    to_bytes(&frames.iter().map(|frame| (frame.at_ms, rows(frame))).collect::<Staged>())
+}
+
+pub fn decode(bytes: &[u8], is_sealed: bool) -> Result<Vec<Frame>, Fault> {
+    if is_sealed {
+        return unseal(from_bytes(bytes)?).ok_or(Fault::Damaged("a column outruns its chunk".into()));
+    }
+    let frames = from_bytes::<Staged>(bytes)?.into_iter().map(|(at_ms, rows)| {
+        let rows = rows.into_iter().map(|(subject, values)| (subject, values.into_iter().collect()));
+        Frame { at_ms, rows: rows.collect() }
+    });
+    Ok(frames.collect())
+}
+
+fn unseal(chunk: Sealed) -> Option<Vec<Frame>> {
+    let mut frames: Vec<_> =
+        chunk.times_ms.values().map(|at_ms| Frame { at_ms, ..Frame::default() }).collect();
+    for (subject, table) in chunk.subjects {
+        for position in table.rows.positions() {
+            frames.get_mut(position)?.rows.entry(subject).or_default();
+        }
+        for (metric, (stretches, packed)) in table.columns {
+            for (position, value) in stretches.positions().zip(packed.values()) {
+                frames.get_mut(position)?.rows.get_mut(&subject)?.extend([(metric, value)]);
             }
         }
     }
-    let bytes = postcard::to_stdvec(&chunk).map_err(|error| Fault::Damaged(error.to_string()))?;
-    Ok(zstd::bulk::compress(&bytes, 1)?)
+    Some(frames)
 }
 
-pub fn decode(bytes: &[u8]) -> Result<Vec<Frame>, Fault> {
-    let chunk: Chunk =
-        postcard::from_bytes(&decompress(bytes)?).map_err(|error| Fault::Damaged(error.to_string()))?;
-    let mut at_ms = 0i64;
-    let mut frames: Vec<Frame> = Vec::with_capacity(chunk.time_steps.len());
-    for step in chunk.time_steps {
-        at_ms = at_ms.wrapping_add(step);
-        frames.push(Frame { at_ms, ..Frame::default() });
-    }
-    for ((subject, metric), column) in chunk.columns {
-        let (mut position, mut value) = (0usize, 0i64);
-        for (frame_step, value_step) in column.frame_steps.into_iter().zip(column.value_steps) {
-            position = position.saturating_add(frame_step);
-            value = value.wrapping_add(value_step);
-            let frame =
-                frames.get_mut(position).ok_or(Fault::Damaged("a column outruns its chunk".into()))?;
-            frame.rows.entry(subject).or_default().extend(metric.map(|metric| (metric, value)));
-        }
-    }
-    Ok(frames)
+fn to_bytes(value: &impl Serialize) -> Result<Vec<u8>, Fault> {
+    compress(&postcard::to_stdvec(value).map_err(|error| Fault::Damaged(error.to_string()))?)
+}
+
+fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
+    postcard::from_bytes(&decompress(bytes)?).map_err(|error| Fault::Damaged(error.to_string()))
 }
 
 #[cfg(test)]
@@ -88,23 +128,52 @@ mod tests {
             (0..3u32).prop_map(Subject::Gpu),
             (0..3u32).prop_map(Subject::Rank)
         ];
-        let values =
-            vec(((0..6u16).prop_map(MetricId), any::<i64>()), 0..5).prop_map(|v| v.into_iter().collect());
+        let value = prop_oneof![any::<i64>(), Just(i64::MIN), Just(i64::MAX), -9..9i64];
+        let values = vec(((0..6u16).prop_map(MetricId), value), 0..5).prop_map(|v| v.into_iter().collect());
         (any::<i64>(), btree_map(subject, values, 0..4)).prop_map(|(at_ms, rows)| Frame { at_ms, rows })
+    }
+
+    /// Each form, and whether it is the sealed one.
+    fn encoded(frames: &[Frame]) -> [(Vec<u8>, bool); 2] {
+        let mut sealed = Sealed::default();
+        frames.iter().for_each(|frame| sealed.push(frame));
+        [(encode_staged(frames).unwrap(), false), (sealed.encode().unwrap().unwrap(), true)]
     }
 
     proptest! {
         #![proptest_config(crate::seeded_cases())]
 
         #[test]
-        fn any_frames_come_back_unchanged(frames in vec(frame(), 0..20)) {
-            prop_assert_eq!(decode(&encode(&frames).unwrap()).unwrap(), frames);
+        fn any_frames_come_back_unchanged(frames in vec(frame(), 1..20)) {
+            for (bytes, is_sealed) in encoded(&frames) {
+                prop_assert_eq!(&decode(&bytes, is_sealed).unwrap(), &frames);
+            }
         }
 
         #[test]
-        fn a_cut_chunk_is_refused(frames in vec(frame(), 1..20), cut in 1..9usize) {
-            let bytes = encode(&frames).unwrap();
-            prop_assert!(decode(&bytes[..bytes.len() - cut]).is_err());
+        fn long_gauges_and_counters_come_back_unchanged(
+            base: i64, unit in 1..5_000_000i64, width in 0..40u32, noise in vec(any::<u64>(), 1..200),
+        ) {
+            let mut count = base;
+            let frames: Vec<Frame> = (0..).zip(noise).map(|(at_ms, noise)| {
+                let step = (noise % (1 << width)) as i64 * unit;
+                count = count.wrapping_add(step);
+                let values = [(MetricId(1), base.wrapping_sub(step)), (MetricId(2), count)];
+                Frame { at_ms, rows: [(Subject::Node, values.into_iter().collect())].into() }
+            }).collect();
+            prop_assert_eq!(decode(&encoded(&frames)[1].0, true).unwrap(), frames);
+        }
+
+        #[test]
+        fn a_cut_or_altered_chunk_gives_no_wrong_frames(
+            frames in vec(frame(), 1..20), cut in 1..9usize, place: usize, flip in 1..=255u8,
+        ) {
+            for (mut bytes, is_sealed) in encoded(&frames) {
+                prop_assert!(decode(&bytes[..bytes.len() - cut], is_sealed).is_err());
+                let place = place % bytes.len();
+                bytes[place] ^= flip;
+                prop_assert!(decode(&bytes, is_sealed).ok().is_none_or(|read| read == frames));
+            }
         }
     }
 }

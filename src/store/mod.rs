@@ -1,6 +1,7 @@
 //! The node's private store: open runs, their raw readings and checkpoints, and the outbox.
 
 mod codec;
+mod packing;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,8 +11,8 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::database::{Database, DatabaseError, Fault, pack, unpack};
-use crate::summary::{Frame, Origin, Record, Run, Summary};
+use crate::database::{Database, DatabaseError, Fault, decompress, from_versioned, pack, unpack};
+use crate::summary::{Frame, Origin, RECORD_VERSION, Record, Run, Summary};
 
 const MIGRATIONS: &[&str] = &[include_str!("../../schema/store/001-runs.sql")];
 
@@ -28,7 +29,7 @@ pub struct StoredRun<Plan> {
     pub end_ms: Option<i64>,
 }
 
-/// What has changed of a run since it was last saved. All of it is written, or none.
+/// What has changed of a run since it was last saved.
 pub struct Update<'a, Plan> {
     pub run: &'a Run,
     /// Given when the run's header has changed.
@@ -58,49 +59,9 @@ impl Store {
         Ok(Database::read(&path(state_dir), MIGRATIONS)?.map(Self))
     }
 
-    pub fn save<Plan: Serialize>(&self, update: &Update<Plan>) -> Result<(), DatabaseError> {
-        let Run { id, job, .. } = update.run;
-        self.0.write(|db| {
-            db.prepare_cached(
-                "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5)
-                 ON CONFLICT (id) DO UPDATE SET touched = ?4, end_ms = ?5",
-            )?
-            .execute(params![
-                id,
-                job.job_id,
-                job.origin == Origin::Hooks,
-                Timestamp::now().as_second(),
-                update.ending.map(|(end_ms, _)| end_ms),
-            ])?;
-            if let Some(plan) = update.plan {
-                let (header, plan) = (serde_json::to_string(update.run)?, serde_json::to_string(plan)?);
-                db.execute("INSERT OR REPLACE INTO headers VALUES (?, ?, ?)", [id, &header, &plan])?;
-            }
-            if update.checkpoint.is_some() || update.ending.is_some() {
-                let mut frames = Vec::new();
-                each_frame(db, id, Chunks::Staged, &mut |frame| frames.push(frame))?;
-                frames.extend_from_slice(update.frames);
-                db.execute("DELETE FROM chunks WHERE run = ? AND NOT sealed", [id])?;
-                add_chunk(db, id, &frames, true)?;
-                db.execute("DELETE FROM checkpoints WHERE run = ?", [id])?;
-            } else {
-                add_chunk(db, id, update.frames, false)?;
-            }
-            if let Some(summary) = update.checkpoint {
-                db.execute("INSERT INTO checkpoints VALUES (?, ?)", params![id, pack(summary)?])?;
-            }
-            if let Some((_, record)) = update.ending {
-                let packed = pack(record)?;
-                db.execute("INSERT OR REPLACE INTO outbox VALUES (?, ?)", params![id, packed])?;
-                if update.is_outbound {
-                    db.execute(
-                        "INSERT OR REPLACE INTO outbound (run, record) VALUES (?, ?)",
-                        params![id, packed],
-                    )?;
-                }
-            }
-            Ok(())
-        })
+    /// Writes all of the updates, or none.
+    pub fn save<Plan: Serialize>(&self, updates: &[Update<Plan>]) -> Result<(), DatabaseError> {
+        self.0.write(|db| updates.iter().try_for_each(|update| save(db, update)))
     }
 
     /// The runs between hooks that no epilog has closed. A damaged one is named and passed over.
@@ -129,17 +90,12 @@ impl Store {
             let sql = format!(
                 "SELECT id, header, plan, end_ms FROM runs JOIN headers ON run = id WHERE {condition}"
             );
-            let mut statement = db.prepare(&sql)?;
+            let mut statement = db.prepare_cached(&sql)?;
             let mut runs = Vec::new();
-            for row in statement.query_map(values, |row| <(String, String, String, _)>::try_from(row))? {
+            for row in statement.query_map(values, |row| <(String, Vec<u8>, String, _)>::try_from(row))? {
                 let (id, header, plan, end_ms) = row?;
-                let read = || {
-                    Ok(StoredRun {
-                        run: serde_json::from_str(&header)?,
-                        plan: serde_json::from_str(&plan)?,
-                        end_ms,
-                    })
-                };
+                let read =
+                    || Ok(StoredRun { run: unpack(&header)?, plan: serde_json::from_str(&plan)?, end_ms });
                 runs.extend(
                     read().inspect_err(|fault: &Fault| on_damage(format!("run {id} in the store: {fault}"))),
                 );
@@ -157,7 +113,8 @@ impl Store {
         })
     }
 
-    /// Visits a run's frames in order, holding one chunk in memory at a time.
+    /// Visits a run's frames in order, holding one chunk in memory at a time. A damaged chunk
+    /// is an error, but only after the others have been visited.
     pub fn frames(
         &self,
         run_id: &str,
@@ -167,31 +124,47 @@ impl Store {
         self.0.query(|db| each_frame(db, run_id, chunks, &mut visit))
     }
 
+    /// The records that are not yet known to be in the archive.
     pub fn outbox(&self, on_damage: impl Fn(String)) -> Result<Vec<Record>, DatabaseError> {
+        self.records("SELECT run, record FROM outbox", usize::MAX, on_damage)
+    }
+
+    /// The oldest records that the cluster does not have yet.
+    pub fn outbound(&self, most: usize, on_damage: impl Fn(String)) -> Result<Vec<Record>, DatabaseError> {
+        self.records("SELECT run, record FROM outbound ORDER BY seq", most, on_damage)
+    }
+
+    /// One that is damaged, or from a newer release, is named, stays as it is, and holds up no other.
+    fn records(
+        &self,
+        sql: &str,
+        most: usize,
+        on_damage: impl Fn(String),
+    ) -> Result<Vec<Record>, DatabaseError> {
         self.0.query(|db| {
-            let mut statement = db.prepare("SELECT run, record FROM outbox")?;
+            let mut statement = db.prepare_cached(sql)?;
             let rows = statement.query_map([], |row| <(String, Vec<u8>)>::try_from(row))?;
             let read = |(id, packed): (_, Vec<u8>)| {
-                unpack(&packed)
-                    .inspect_err(|fault| on_damage(format!("run {id} in the outbox: {fault}")))
-                    .ok()
+                let record = decompress(&packed).and_then(|json| from_versioned(&json, RECORD_VERSION));
+                record.inspect_err(|fault| on_damage(format!("run {id} in the outbox: {fault}"))).ok()
             };
-            Ok(rows.filter_map(|row| row.map(read).transpose()).collect::<Result<_, _>>()?)
+            Ok(rows.filter_map(|row| row.map(read).transpose()).take(most).collect::<Result<_, _>>()?)
         })
     }
 
-    pub fn mark_delivered(&self, run_id: &str) -> Result<(), DatabaseError> {
-        self.0.write(|db| Ok(db.execute("DELETE FROM outbox WHERE run = ?", [run_id]).map(drop)?))
+    pub fn add_outbound(&self, records: &[Record]) -> Result<(), DatabaseError> {
+        self.0.write(|db| {
+            records.iter().try_for_each(|record| add_outbound(db, &record.run_id, &pack(record)?))
+        })
     }
 
-    /// The oldest records that the cluster does not have yet. One that is damaged stays here,
-    /// and holds up no other.
-    pub fn outbound(&self, most: usize) -> Result<Vec<Record>, DatabaseError> {
-        self.0.query(|db| {
-            let mut statement = db.prepare_cached("SELECT record FROM outbound ORDER BY seq")?;
-            let packed = statement.query_map([], |row| row.get::<_, Vec<u8>>(0))?;
-            let records = packed.filter_map(|packed| packed.map(|packed| unpack(&packed).ok()).transpose());
-            Ok(records.take(most).collect::<Result<_, _>>()?)
+    /// Also seals the runs' last readings, for which no epilog should have to wait.
+    pub fn mark_archived(&self, run_ids: &[String]) -> Result<(), DatabaseError> {
+        self.0.write(|db| {
+            run_ids.iter().try_for_each(|id| {
+                db.execute("DELETE FROM outbox WHERE run = ?", [id])?;
+                seal(db, id, &[])
+            })
         })
     }
 
@@ -221,11 +194,61 @@ impl Store {
     }
 }
 
-fn add_chunk(db: &Connection, run_id: &str, frames: &[Frame], sealed: bool) -> Result<(), Fault> {
-    if !frames.is_empty() {
-        let mut insert = db.prepare_cached("INSERT INTO chunks (run, sealed, frames) VALUES (?, ?, ?)")?;
-        insert.execute(params![run_id, sealed, codec::encode(frames)?])?;
+fn save<Plan: Serialize>(db: &Connection, update: &Update<Plan>) -> Result<(), Fault> {
+    let Run { id, job, .. } = update.run;
+    // An open run between hooks is never pruned, so its row and indexes need no rewriting.
+    db.prepare_cached(
+        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5)
+         ON CONFLICT (id) DO UPDATE SET touched = ?4, end_ms = ?5 WHERE ?5 IS NOT NULL OR NOT hooked",
+    )?
+    .execute(params![
+        id,
+        job.job_id,
+        job.origin == Origin::Hooks,
+        Timestamp::now().as_second(),
+        update.ending.map(|(end_ms, _)| end_ms),
+    ])?;
+    if let Some(plan) = update.plan {
+        let mut insert = db.prepare_cached("INSERT OR REPLACE INTO headers VALUES (?, ?, ?)")?;
+        insert.execute(params![id, pack(update.run)?, serde_json::to_string(plan)?])?;
     }
+    if let Some(summary) = update.checkpoint {
+        seal(db, id, update.frames)?;
+        db.execute("INSERT INTO checkpoints VALUES (?, ?)", params![id, pack(summary)?])?;
+    } else if !update.frames.is_empty() {
+        add_chunk(db, id, false, &codec::encode_staged(update.frames)?)?;
+    }
+    if let Some((_, record)) = update.ending {
+        let packed = pack(record)?;
+        db.execute("INSERT OR REPLACE INTO outbox VALUES (?, ?)", params![id, packed])?;
+        if update.is_outbound {
+            add_outbound(db, id, &packed)?;
+        }
+    }
+    Ok(())
+}
+
+/// Takes a run's staged chunks and checkpoint out, and makes one chunk of those and the newer frames.
+fn seal(db: &Connection, run_id: &str, newer: &[Frame]) -> Result<(), Fault> {
+    let mut sealed = codec::Sealed::default();
+    match each_frame(db, run_id, Chunks::Staged, &mut |frame| sealed.push(&frame)) {
+        // Some raw readings are lost, which must not keep the run from ending.
+        Ok(()) | Err(Fault::Damaged(_)) => {}
+        Err(fault) => return Err(fault),
+    }
+    newer.iter().for_each(|frame| sealed.push(frame));
+    db.execute("DELETE FROM chunks WHERE run = ? AND sealed = 0", [run_id])?;
+    db.execute("DELETE FROM checkpoints WHERE run = ?", [run_id])?;
+    sealed.encode()?.map_or(Ok(()), |chunk| add_chunk(db, run_id, true, &chunk))
+}
+
+fn add_chunk(db: &Connection, run_id: &str, is_sealed: bool, chunk: &[u8]) -> Result<(), Fault> {
+    let mut insert = db.prepare_cached("INSERT INTO chunks (run, sealed, frames) VALUES (?, ?, ?)")?;
+    Ok(insert.execute(params![run_id, is_sealed, chunk]).map(drop)?)
+}
+
+fn add_outbound(db: &Connection, run_id: &str, packed: &[u8]) -> Result<(), Fault> {
+    db.execute("INSERT OR REPLACE INTO outbound (run, record) VALUES (?, ?)", params![run_id, packed])?;
     Ok(())
 }
 
@@ -235,10 +258,18 @@ fn each_frame(
     chunks: Chunks,
     visit: &mut dyn FnMut(Frame),
 ) -> Result<(), Fault> {
-    let mut statement = db.prepare("SELECT frames FROM chunks WHERE run = ? AND sealed <= ? ORDER BY seq")?;
-    let mut rows = statement.query(params![run_id, chunks == Chunks::All])?;
-    while let Some(row) = rows.next()? {
-        codec::decode(&row.get::<_, Vec<u8>>(0)?)?.into_iter().for_each(&mut *visit);
+    // Sealed chunks are older than staged ones, and in this order the index spares a sort.
+    let mut statement =
+        db.prepare_cached("SELECT frames FROM chunks WHERE run = ? AND sealed = ? ORDER BY seq")?;
+    let mut outcome = Ok(());
+    for is_sealed in [true, false].into_iter().filter(|is_sealed| !is_sealed || chunks == Chunks::All) {
+        let mut rows = statement.query(params![run_id, is_sealed])?;
+        while let Some(row) = rows.next()? {
+            match codec::decode(&row.get::<_, Vec<u8>>(0)?, is_sealed) {
+                Ok(frames) => frames.into_iter().for_each(&mut *visit),
+                Err(fault) => outcome = Err(fault),
+            }
+        }
     }
-    Ok(())
+    outcome
 }

@@ -76,7 +76,10 @@ fn a_hook_returns_though_its_configuration_never_opens() {
     let output = node.hook("prolog", 1, "").env("GPUACCT_CONFIG", node.path("stuck.toml")).exits(0);
     assert_has(&text(&output.stderr), "gave up waiting at the deadline");
     // The worker is still there, and finishes once it can.
-    fs::write(node.path("stuck.toml"), "not toml").unwrap();
+    let mut pipe = fs::File::create(node.path("stuck.toml")).unwrap();
+    node.write("stuck.toml", "not toml");
+    std::io::Write::write_all(&mut pipe, b"not toml").unwrap();
+    drop(pipe);
     let mut logged = String::new();
     eventually("the worker's complaint", || {
         logged += &node.syslog();
