@@ -55,7 +55,7 @@ pub struct Lab {
     _turn: MutexGuard<'static, ()>,
 }
 
-fn source(relative: &str) -> PathBuf {
+pub fn source(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
 }
 

@@ -1,0 +1,98 @@
+# Prometheus alert rules for gpuacct's textfile. Name this file under `rule_files`.
+# Thresholds follow the defaults of gpuacct's findings; docs/prometheus.md lists the rules.
+groups:
+  - name: gpuacct-jobs
+    rules:
+      # The file of a dead sampler repeats its last reading, hence the heartbeat.
+      - alert: GpuacctIdleAllocation
+        expr: |
+          avg_over_time(gpuacct_current_gpu_utilization_ratio[1h]) <= 0.005
+          and gpuacct_current_gpu_utilization_ratio
+          and gpuacct_current_gpu_utilization_ratio offset 1h
+          and on (instance) time() - gpuacct_sampler_heartbeat_timestamp_seconds < 120
+        labels:
+          severity: warning
+        annotations:
+          summary: Job {{ $labels.job_id }} has left GPU {{ $labels.gpu }} on {{ $labels.node }} idle for an hour
+          description: Run `gpuacct {{ $labels.job_id }}`, and tell the job's owner.
+
+  - name: gpuacct-sampler
+    rules:
+      # A sampler that a hook started exits when idle. That is in order, unless jobs are open.
+      - alert: GpuacctSamplerStalled
+        expr: |
+          time() - gpuacct_sampler_heartbeat_timestamp_seconds > 120
+          and (gpuacct_sampler_running == 1 or gpuacct_sampler_open_runs > 0)
+        for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: The sampler on {{ $labels.instance }} has been silent for {{ $value | humanizeDuration }}
+          description: Jobs there are not being read. Run `gpuacct doctor` on the node.
+
+      - alert: GpuacctJobsLeftOut
+        expr: gpuacct_textfile_jobs_left_out > 0
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: The textfile on {{ $labels.instance }} has no room for {{ $value }} jobs
+          description: No alert sees those jobs. Raise prometheus.max_series.
+
+  # These totals count from a job's start, so an alert lasts until the job has left the file.
+  - name: gpuacct-hardware
+    rules:
+      - alert: GpuacctHardwareErrors
+        expr: |
+          gpuacct_gpu_ecc_uncorrected_errors > 0
+          or gpuacct_gpu_retired_pages > 0
+          or gpuacct_gpu_remapped_rows > 0
+          or gpuacct_gpu_ecc_corrected_errors >= 100
+        labels:
+          severity: critical
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.node }} had memory errors during job {{ $labels.job_id }}
+          description: Run `gpuacct {{ $labels.job_id }}` and `gpuacct health`.
+
+      - alert: GpuacctLinkErrors
+        expr: |
+          gpuacct_gpu_nvlink_errors >= 100
+          or gpuacct_gpu_pcie_replays >= 100
+          or gpuacct_fabric_errors >= 100
+        labels:
+          severity: warning
+        annotations:
+          summary: A link on {{ $labels.node }} had {{ $value }} errors during job {{ $labels.job_id }}
+          description: Run `gpuacct {{ $labels.job_id }}`, which names the link.
+
+      # The count includes XIDs that programs cause, so this should wake nobody.
+      - alert: GpuacctXid
+        expr: gpuacct_gpu_xid_errors > 0
+        labels:
+          severity: info
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.node }} raised an XID during job {{ $labels.job_id }}
+          description: Run `gpuacct {{ $labels.job_id }}`, which says whether the code or the hardware caused it.
+
+      - alert: GpuacctThermalThrottling
+        expr: |
+          gpuacct_gpu_sw_thermal_seconds >= 600
+          or gpuacct_gpu_hw_thermal_seconds >= 600
+        labels:
+          severity: warning
+        annotations:
+          summary: Heat has slowed GPU {{ $labels.gpu }} on {{ $labels.node }} for {{ $value | humanizeDuration }}
+          description: Check its cooling. `gpuacct {{ $labels.job_id }}` shows what it cost the job.
+
+      - alert: GpuacctGpuSilent
+        expr: |
+          gpuacct_gpu_coverage_ratio
+          unless gpuacct_current_gpu_memory_used_bytes
+          unless gpuacct_current_gpu_power_watts
+          and on (instance, cluster, job_id, attempt) gpuacct_job_running == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.node }} does not answer under job {{ $labels.job_id }}
+          description: It is lost, or the driver hangs. Run `gpuacct devices` on the node.
