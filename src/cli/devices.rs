@@ -3,7 +3,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use crate::config::Config;
-use crate::output::{DataFormat, devices};
+use crate::output::{DataFormat, devices, json_text};
 use crate::probe::gpu::survey::Survey;
 use crate::slurm::hook_env::HookEnv;
 
@@ -26,7 +26,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     let text = match args.format {
         DataFormat::Text => devices::text(&node, args.full),
         DataFormat::Csv => devices::csv(&node),
-        DataFormat::Json => format!("{:#}\n", serde_json::json!(node)),
+        DataFormat::Json => json_text(&serde_json::json!(node)),
         DataFormat::Prometheus => devices::prometheus(&node, !args.compact),
     };
     Ok(std::io::stdout().write_all(text.as_bytes())?)
