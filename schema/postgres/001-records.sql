@@ -17,13 +17,15 @@ CREATE TABLE records (
     user_name      TEXT,
     start_time     BIGINT NOT NULL,
     end_time       BIGINT NOT NULL,
+    -- When the job became eligible to run, once sacct has said so; until then, start_time.
+    queued_time    BIGINT NOT NULL,
+    -- 1 once sacct has had its last word on the job.
+    is_accounted   BIGINT NOT NULL,
+    -- 1 once the job's owner has been told all that the site tells.
+    is_announced   BIGINT NOT NULL,
     version        BIGINT NOT NULL,
     -- zstd-compressed JSON, as in record.schema.json.
-    record         BYTEA NOT NULL,
-    -- 1 once sacct has had its last word on the job.
-    is_accounted   BIGINT NOT NULL DEFAULT 0,
-    -- 1 once the job's owner has been told all that the site tells.
-    is_announced   BIGINT NOT NULL DEFAULT 0
+    record         BYTEA NOT NULL
 );
 
 CREATE INDEX records_by_job ON records (job_id);
@@ -32,7 +34,9 @@ CREATE INDEX records_by_het_job ON records (het_job_id) WHERE het_job_id IS NOT 
 CREATE INDEX records_by_uid ON records (uid, end_time);
 CREATE INDEX records_by_user ON records (user_name, end_time);
 CREATE INDEX records_by_end ON records (end_time);
-CREATE INDEX running_records ON records (start_time) WHERE status = 'running';
+-- The longest of these bounds how far past a period its jobs can have ended.
+CREATE INDEX records_by_length ON records ((end_time - queued_time));
+CREATE INDEX running_records ON records (queued_time, uid, user_name) WHERE status = 'running';
 CREATE INDEX unaccounted_records ON records (cluster, job_id) WHERE is_accounted = 0 AND origin = 'hooks';
 CREATE INDEX unannounced_records ON records (cluster, job_id) WHERE is_announced = 0 AND origin = 'hooks';
 
@@ -42,6 +46,7 @@ CREATE TABLE accounting (
     job_id         TEXT NOT NULL,
     start_time     BIGINT NOT NULL,
     user_name      TEXT,
+    submit_time    BIGINT,
     -- A JSON object of sacct's own field names and texts.
     facts          TEXT NOT NULL,
     PRIMARY KEY (job_id, cluster, start_time)
@@ -57,10 +62,13 @@ CREATE TABLE announcements (
 );
 
 -- The spool's files that have been read, in the folders that are still being rescanned.
+-- Those of running jobs have a folder_time of -1.
 CREATE TABLE collected (
     spool          TEXT NOT NULL,
     folder_time    BIGINT NOT NULL,
     file           TEXT NOT NULL,
+    -- Of a finished record's file, its folder's time; of running jobs', when it was written.
+    stamp          BIGINT NOT NULL,
     PRIMARY KEY (spool, folder_time, file)
 );
 
@@ -71,7 +79,8 @@ CREATE TABLE marks (
 );
 
 -- Records are added by inserting into this view, which shows nothing. A higher revision
--- replaces a provisional record or an imported log; any other record is final.
+-- replaces a provisional record or an imported log of the same job and owner; any other
+-- record is final.
 CREATE VIEW deliveries AS
 SELECT run_id, revision, status, origin, cluster, job_id, array_job_id, array_task_id, het_job_id,
        node, uid, user_name, start_time, end_time, version, record
@@ -80,17 +89,27 @@ FROM records WHERE FALSE;
 -- It runs as its owner, so that nodes need no right to the table itself.
 CREATE FUNCTION deliver() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
 BEGIN
+    -- A record can name any job and any owner, so a stray GRANT must not be enough to add one.
+    IF session_user <> current_user THEN
+        IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname IN ('gpuacct_node', current_user)
+                       AND pg_has_role(session_user, oid, 'MEMBER')) THEN
+            RAISE insufficient_privilege USING MESSAGE =
+                format('%s may not deliver records: it is not a member of gpuacct_node', session_user);
+        END IF;
+    END IF;
     INSERT INTO records VALUES (
         NEW.run_id, NEW.revision, NEW.status, NEW.origin, NEW.cluster, NEW.job_id, NEW.array_job_id,
         NEW.array_task_id, NEW.het_job_id, NEW.node, NEW.uid, NEW.user_name, NEW.start_time,
-        NEW.end_time, NEW.version, NEW.record, 0, 0)
+        NEW.end_time, NEW.start_time, 0, 0, NEW.version, NEW.record)
     ON CONFLICT (run_id) DO UPDATE SET
         revision = excluded.revision, status = excluded.status, end_time = excluded.end_time,
         array_job_id = coalesce(records.array_job_id, excluded.array_job_id),
         array_task_id = coalesce(records.array_task_id, excluded.array_task_id),
         version = excluded.version, record = excluded.record, is_accounted = 0, is_announced = 0
     WHERE excluded.revision > records.revision
-        AND (records.status = 'running' OR records.origin = 'import');
+        AND (records.status = 'running' OR records.origin = 'import')
+        AND excluded.cluster = records.cluster AND excluded.job_id = records.job_id
+        AND excluded.uid IS NOT DISTINCT FROM records.uid;
     RETURN NEW;
 END $$;
 REVOKE ALL ON FUNCTION deliver FROM PUBLIC;

@@ -3,9 +3,11 @@
 use jiff::Timestamp;
 
 use super::Archive;
-use super::sql::Statement;
+use super::sql::{Statement, key};
 use crate::database::DatabaseError;
 use crate::summary::Accounting;
+
+const UNACCOUNTED: &str = "is_accounted = 0 AND origin = 'hooks'";
 
 /// A job on which sacct has not had its last word.
 pub struct Unaccounted {
@@ -16,12 +18,27 @@ pub struct Unaccounted {
 }
 
 impl Archive {
-    /// Ordered by cluster.
-    pub fn unaccounted(&self) -> Result<Vec<Unaccounted>, DatabaseError> {
-        let sql =
-            "SELECT cluster, job_id, max(end_time) FROM records WHERE is_accounted = 0 AND origin = 'hooks'
-                   GROUP BY cluster, job_id ORDER BY cluster, job_id";
-        self.0.rows(sql, Vec::new(), |row| {
+    /// The first cluster, or the one after this, that has such jobs.
+    pub fn unaccounted_cluster(&self, after: Option<&str>) -> Result<Option<String>, DatabaseError> {
+        let beyond = if after.is_some() { ">" } else { ">=" };
+        let sql = format!(
+            "SELECT cluster FROM records WHERE {UNACCOUNTED} AND cluster {beyond} ?1 ORDER BY cluster LIMIT 1"
+        );
+        Ok(self.0.rows(&sql, vec![after.unwrap_or_default().to_owned().into()], |row| row.get(0))?.pop())
+    }
+
+    /// The next so many of a cluster's, in order of ID.
+    pub fn unaccounted(
+        &self,
+        cluster: &str,
+        after: &str,
+        most: u32,
+    ) -> Result<Vec<Unaccounted>, DatabaseError> {
+        let sql = format!(
+            "SELECT cluster, job_id, max(end_time) FROM records WHERE {UNACCOUNTED} AND cluster = ?1 AND job_id > ?2
+             GROUP BY cluster, job_id ORDER BY cluster, job_id LIMIT ?3"
+        );
+        self.0.rows(&sql, vec![cluster.to_owned().into(), after.to_owned().into(), most.into()], |row| {
             let heard = Timestamp::from_millisecond(row.get(2)?).unwrap_or_default();
             Ok(Unaccounted { cluster: row.get(0)?, job_id: row.get(1)?, heard })
         })
@@ -34,25 +51,30 @@ impl Archive {
     ) -> Result<(), DatabaseError> {
         let mut statements: Vec<Statement> = Vec::new();
         for (job, attempts, is_last_word) in answers {
-            let key = || vec![job.cluster.clone().into(), job.job_id.clone().into()];
+            let of_job = || vec![job.cluster.clone().into(), job.job_id.clone().into()];
             for (attempt, start) in attempts.iter().filter_map(|attempt| Some((attempt, attempt.start()?))) {
-                let (start_ms, facts) = (start.as_millisecond(), serde_json::json!(attempt).to_string());
-                let own = vec![start_ms.into(), attempt.text("User").map(str::to_owned).into(), facts.into()];
-                let sql = "INSERT INTO accounting VALUES (?1, ?2, ?3, ?4, ?5)
-                           ON CONFLICT (job_id, cluster, start_time) DO UPDATE SET facts = excluded.facts";
-                statements.push((sql, [key(), own].concat()));
+                let own = vec![
+                    start.as_millisecond().into(),
+                    attempt.text("User").map(key).into(),
+                    attempt.time("Submit").map(Timestamp::as_millisecond).into(),
+                    serde_json::json!(attempt).to_string().into(),
+                ];
+                let sql = "INSERT INTO accounting VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (job_id, cluster, start_time)
+                           DO UPDATE SET submit_time = excluded.submit_time, facts = excluded.facts";
+                statements.push((sql, [of_job(), own].concat()));
                 // A task's environment, which its user controls, gives way to Slurm's own word.
                 let (array, task) = attempt.array_task().unzip();
-                let (from, to) = attempt.span();
-                let ids =
-                    vec![array.into(), task.into(), from.as_millisecond().into(), to.as_millisecond().into()];
-                let sql = "UPDATE records SET array_job_id = ?3, array_task_id = ?4
-                           WHERE cluster = ?1 AND job_id = ?2 AND start_time BETWEEN ?5 AND ?6";
-                statements.push((sql, [key(), ids].concat()));
+                let ((from, to), queued) = (attempt.span(), attempt.time("Eligible").unwrap_or(start));
+                let times = [from, to, queued].map(|time| time.as_millisecond().into());
+                let sql = "UPDATE records SET array_job_id = ?3, array_task_id = ?4,
+                               queued_time = CASE WHEN ?7 < queued_time THEN ?7 ELSE queued_time END
+                           WHERE cluster = ?1 AND job_id = ?2 AND start_time BETWEEN ?5 AND ?6 AND (?7 < queued_time
+                               OR array_job_id IS DISTINCT FROM ?3 OR array_task_id IS DISTINCT FROM ?4)";
+                statements.push((sql, [&of_job()[..], &[array.into(), task.into()], &times].concat()));
             }
             if *is_last_word {
-                statements
-                    .push(("UPDATE records SET is_accounted = 1 WHERE cluster = ?1 AND job_id = ?2", key()));
+                let sql = "UPDATE records SET is_accounted = 1 WHERE cluster = ?1 AND job_id = ?2";
+                statements.push((sql, of_job()));
             }
         }
         self.0.write(&statements).map(drop)

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::Archive;
-use super::sql::Value;
+use super::sql::{Value, key};
 use crate::database::DatabaseError;
 use crate::summary::Job;
 
@@ -15,7 +15,7 @@ const UNANNOUNCED: &str = "is_announced = 0 AND origin = 'hooks'";
 fn attempt(job: &Job) -> Vec<Value> {
     let last_start = job.nodes.iter().map(|node| node.start).max().unwrap_or(job.start);
     let [from, to] = [job.start, last_start].map(|time| time.as_millisecond().into());
-    vec![job.info.cluster.clone().into(), job.info.job_id.clone().into(), from, to]
+    vec![key(&job.info.cluster).into(), key(&job.info.job_id).into(), from, to]
 }
 
 impl Archive {

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 
-use super::sql::Statement;
-use super::{Archive, delivery};
+use super::sql::{Statement, Value};
+use super::{Archive, Delivery};
 use crate::database::DatabaseError;
-use crate::summary::Record;
+use crate::summary::RECORD_VERSION;
 
 #[derive(Clone, Copy)]
 pub enum Mark<'a> {
@@ -34,10 +34,29 @@ impl Mark<'_> {
     }
 }
 
-/// Records whose job has no newer one, so that a job goes whole or not at all.
+/// One state of one of a spool's files.
+#[derive(PartialEq, Eq, Hash)]
+pub struct SpoolFile {
+    pub name: String,
+    /// The time of its folder, or for a file that is overwritten, of its writing. It is
+    /// remembered until the watermark passes this.
+    pub stamp_ms: i64,
+}
+
+/// Names a folder in the table `collected`. The one of running jobs has no time.
+fn folder_key(spool: &str, folder: Option<Timestamp>) -> Vec<Value> {
+    vec![spool.to_owned().into(), folder.map_or(-1, Timestamp::as_millisecond).into()]
+}
+
+/// Records whose job has no later one, so that a job goes whole or not at all, and none from a
+/// newer release. The parameters are those of [`limits`].
 const OUTDATED: &str = "end_time < ?1 AND NOT EXISTS (
-    SELECT 1 FROM records AS later WHERE later.job_id = records.job_id AND later.cluster = records.cluster
-    AND later.end_time >= ?1 AND later.start_time < records.end_time + 600000)";
+    SELECT 1 FROM records AS other WHERE other.job_id = records.job_id AND other.cluster = records.cluster
+    AND (other.version > ?2 OR other.end_time >= ?1 AND other.start_time < records.end_time + 600000))";
+
+fn limits(before: Timestamp) -> Vec<Value> {
+    vec![before.as_millisecond().into(), RECORD_VERSION.into()]
+}
 
 impl Archive {
     pub fn mark(&self, mark: Mark) -> Result<Option<Timestamp>, DatabaseError> {
@@ -52,34 +71,46 @@ impl Archive {
         let mut statements = vec![mark.set(time)];
         if let Mark::Collected(spool) = mark {
             let values = vec![spool.to_owned().into(), time.as_millisecond().into()];
-            statements.push(("DELETE FROM collected WHERE spool = ?1 AND folder_time < ?2", values));
+            statements
+                .push(("DELETE FROM collected WHERE spool = ?1 AND folder_time < ?2 AND stamp < ?2", values));
         }
         self.0.write(&statements).map(drop)
     }
 
-    pub fn collected_files(&self, spool: &str, folder: Timestamp) -> Result<HashSet<String>, DatabaseError> {
-        let values = vec![spool.to_owned().into(), folder.as_millisecond().into()];
-        let names = self.0.rows(
-            "SELECT file FROM collected WHERE spool = ?1 AND folder_time = ?2",
-            values,
-            |row| row.get(0),
-        )?;
-        Ok(names.into_iter().collect())
+    /// Those of a folder's files that have not been read in this state.
+    pub fn uncollected(
+        &self,
+        spool: &str,
+        folder: Option<Timestamp>,
+        mut files: Vec<SpoolFile>,
+    ) -> Result<Vec<SpoolFile>, DatabaseError> {
+        // Padded, so that there are only a few statements to prepare.
+        let (mut values, count) = (folder_key(spool, folder), files.len().next_power_of_two());
+        values.extend((0..count).map(|at| files.get(at).map(|file| file.name.clone()).into()));
+        let names: Vec<_> = (3..=values.len()).map(|number| format!("?{number}")).collect();
+        let sql = format!(
+            "SELECT file, stamp FROM collected WHERE spool = ?1 AND folder_time = ?2 AND file IN ({})",
+            names.join(", ")
+        );
+        let read =
+            self.0.rows(&sql, values, |row| Ok(SpoolFile { name: row.get(0)?, stamp_ms: row.get(1)? }))?;
+        let read: HashSet<_> = read.into_iter().collect();
+        files.retain(|file| !read.contains(file));
+        Ok(files)
     }
 
     /// Adds the records of some of a folder's files, and notes those files as read.
     pub fn put_collected(
         &self,
         spool: &str,
-        folder: Timestamp,
-        files: &[(String, Vec<Record>)],
+        folder: Option<Timestamp>,
+        files: Vec<(SpoolFile, Vec<Delivery>)>,
     ) -> Result<(), DatabaseError> {
-        let statements = files.iter().flat_map(|(name, records)| {
-            let values = vec![spool.to_owned().into(), folder.as_millisecond().into(), name.clone().into()];
-            records
-                .iter()
-                .map(delivery)
-                .chain([("INSERT INTO collected VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING", values)])
+        let sql = "INSERT INTO collected VALUES (?1, ?2, ?3, ?4)
+                   ON CONFLICT (spool, folder_time, file) DO UPDATE SET stamp = excluded.stamp";
+        let statements = files.into_iter().flat_map(|(file, records)| {
+            let values = [folder_key(spool, folder), vec![file.name.into(), file.stamp_ms.into()]].concat();
+            records.into_iter().map(Delivery::statement).chain([(sql, values)])
         });
         self.0.write(&statements.collect::<Vec<_>>()).map(drop)
     }
@@ -87,14 +118,14 @@ impl Archive {
     /// How many records [`Self::prune`] would remove.
     pub fn count_outdated(&self, before: Timestamp) -> Result<u64, DatabaseError> {
         let sql = format!("SELECT count(*) FROM records WHERE {OUTDATED}");
-        let counts: Vec<i64> = self.0.rows(&sql, vec![before.as_millisecond().into()], |row| row.get(0))?;
+        let counts: Vec<i64> = self.0.rows(&sql, limits(before), |row| row.get(0))?;
         Ok(counts.into_iter().sum::<i64>() as u64)
     }
 
     /// Removes the jobs that ended before a time. Returns the number of their records.
     pub fn prune(&self, before: Timestamp) -> Result<u64, DatabaseError> {
         let time = || vec![before.as_millisecond().into()];
-        let removed = self.0.write(&[(&format!("DELETE FROM records WHERE {OUTDATED}"), time())])?;
+        let removed = self.0.write(&[(&format!("DELETE FROM records WHERE {OUTDATED}"), limits(before))])?;
         if removed > 0 {
             let orphans = ["accounting", "announcements"].map(|table| {
                 format!(
@@ -110,7 +141,7 @@ impl Archive {
 
     /// Removes a node's own copies of old runs between hooks.
     pub fn prune_node_copies(&self, before: Timestamp) -> Result<(), DatabaseError> {
-        let sql = "DELETE FROM records WHERE end_time < ?1 AND origin = 'hooks' AND status <> 'running'";
-        self.0.write(&[(sql, vec![before.as_millisecond().into()])]).map(drop)
+        let sql = "DELETE FROM records WHERE end_time < ?1 AND version <= ?2 AND origin = 'hooks' AND status <> 'running'";
+        self.0.write(&[(sql, limits(before))]).map(drop)
     }
 }

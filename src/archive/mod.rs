@@ -1,10 +1,12 @@
 //! The lasting records, indexed for queries, in SQLite or PostgreSQL.
 
 mod accounting;
+mod agenda;
 mod announcements;
 mod ledger;
 mod postgres;
 mod query;
+mod records;
 pub mod spool;
 mod sql;
 
@@ -15,19 +17,19 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use nix::unistd::Group;
 use serde::{Deserialize, Serialize};
 
 pub use accounting::Unaccounted;
-pub use ledger::Mark;
+pub use agenda::Agenda;
+pub use ledger::{Mark, SpoolFile};
 pub use query::{Owner, Query};
+pub use records::Delivery;
 
 use crate::config::{ArchiveConfig, ClusterConfig};
-use crate::database::{self, Database, DatabaseError, Fault, pack, unpack};
-use crate::summary::{RECORD_VERSION, Record};
+use crate::database::{self, Database, DatabaseError};
 use postgres::Postgres;
-use sql::{Backend, Statement, Value};
+use sql::Backend;
 
 const MIGRATIONS: &[&str] = &[include_str!("../../schema/sqlite/001-records.sql")];
 
@@ -71,14 +73,6 @@ impl fmt::Display for Place {
 }
 
 pub struct Archive(Backend);
-
-#[derive(Debug, thiserror::Error)]
-#[error("cannot read the record of job {job_id} on {node}: {fault}")]
-pub struct UnreadableRecord {
-    job_id: String,
-    node: String,
-    fault: Fault,
-}
 
 impl Archive {
     /// The SQLite archive in a state directory, for writing.
@@ -133,92 +127,12 @@ impl Archive {
         Self::open(&Place::Path(path(state_dir)), &ClusterConfig::default())
     }
 
-    /// Adds records. One that is here already, in this or a later revision, changes nothing.
-    pub fn put<'a>(&self, records: impl IntoIterator<Item = &'a Record>) -> Result<(), DatabaseError> {
-        self.0.write(&records.into_iter().map(delivery).collect::<Vec<_>>()).map(drop)
-    }
-
     pub fn sync(&self) -> Result<(), DatabaseError> {
         match &self.0 {
             Backend::Sqlite(database) => database.sync(),
             Backend::Postgres(_) => Ok(()),
         }
     }
-
-    /// The raw IDs of the matching jobs.
-    pub fn job_ids(&self, query: &Query) -> Result<Vec<String>, DatabaseError> {
-        let (condition, values) = query.condition();
-        self.0
-            .rows(&format!("SELECT DISTINCT job_id FROM records WHERE {condition}"), values, |row| row.get(0))
-    }
-
-    /// The start, in Unix milliseconds, and the ID of the matching job that started last.
-    pub fn latest(&self, query: &Query) -> Result<Option<(i64, String)>, DatabaseError> {
-        let (condition, values) = query.condition();
-        let sql = format!(
-            "SELECT start_time, job_id FROM records WHERE {condition} ORDER BY start_time DESC LIMIT 1"
-        );
-        Ok(self.0.rows(&sql, values, |row| Ok((row.get(0)?, row.get(1)?)))?.pop())
-    }
-
-    /// Every record with this raw job ID. One that cannot be read spoils no other.
-    pub fn records_of(&self, job_id: &str) -> Result<Vec<Result<Record, UnreadableRecord>>, DatabaseError> {
-        self.records("job_id = ?1", job_id.to_owned().into())
-    }
-
-    pub fn ended_since(&self, time: Timestamp) -> Result<Vec<Record>, DatabaseError> {
-        let records = self.records("end_time >= ?1 ORDER BY end_time", time.as_millisecond().into())?;
-        Ok(records.into_iter().flatten().collect())
-    }
-
-    /// The provisional records that this node's hooks have left.
-    pub fn running_on(&self, node: &str) -> Result<Vec<Record>, DatabaseError> {
-        let condition = "status = 'running' AND origin = 'hooks' AND node = ?1";
-        Ok(self.records(condition, node.to_owned().into())?.into_iter().flatten().collect())
-    }
-
-    fn records(
-        &self,
-        condition: &str,
-        value: Value,
-    ) -> Result<Vec<Result<Record, UnreadableRecord>>, DatabaseError> {
-        let sql = format!("SELECT job_id, node, version, record FROM records WHERE {condition}");
-        self.0.rows(&sql, vec![value], |row| {
-            let (job_id, node, found) = (row.get(0)?, row.get(1)?, row.get(2)?);
-            let record = if found > RECORD_VERSION {
-                Err(Fault::Newer { found, known: RECORD_VERSION })
-            } else {
-                unpack(&row.get::<Vec<u8>>(3)?)
-            };
-            Ok(record.map_err(|fault| UnreadableRecord { job_id, node, fault }))
-        })
-    }
-}
-
-fn delivery(record: &Record) -> Statement<'static> {
-    let job = &record.job;
-    let values = vec![
-        record.run_id.clone().into(),
-        record.revision.into(),
-        record.status.name().to_owned().into(),
-        serde_json::json!(job.origin).as_str().map(str::to_owned).into(),
-        job.cluster.clone().into(),
-        job.job_id.clone().into(),
-        job.array_job_id.clone().into(),
-        job.array_task_id.into(),
-        job.het_job_id.clone().into(),
-        record.node.clone().into(),
-        job.uid.into(),
-        job.user.clone().into(),
-        record.start.as_millisecond().into(),
-        record.end.as_millisecond().into(),
-        record.version.into(),
-        pack(record).ok().into(),
-    ];
-    (
-        "INSERT INTO deliveries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)",
-        values,
-    )
 }
 
 /// The group that may read records, if the site names one.

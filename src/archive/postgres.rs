@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::error::Error;
 use std::io;
-
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -93,17 +92,17 @@ impl Postgres {
         Ok(statement)
     }
 
-    pub fn rows<T>(
+    pub fn each_row(
         &self,
         sql: &str,
         values: &[Value],
-        read: impl Fn(Row) -> Result<T, Fault>,
-    ) -> Result<Vec<T>, DatabaseError> {
+        mut visit: impl FnMut(Row) -> Result<(), Fault>,
+    ) -> Result<(), DatabaseError> {
         use postgres::fallible_iterator::FallibleIterator;
         self.with(|client| {
             let statement = self.prepare(client, sql)?;
             let rows = client.query_raw(&statement, values.iter().map(Bound))?;
-            rows.iterator().map(|row| read(convert(&row?)?)).collect()
+            rows.iterator().try_for_each(|row| visit(convert(&row?)?))
         })
     }
 
@@ -203,8 +202,7 @@ impl ToSql for Bound<'_> {
             Value::Null => Ok(IsNull::Yes),
             Value::Integer(number) => number.to_sql_checked(kind, out),
             Value::Real(number) => number.to_sql_checked(kind, out),
-            // PostgreSQL's text cannot hold a NUL, and one record must not block the rest.
-            Value::Text(text) => text.replace('\0', "").to_sql_checked(kind, out),
+            Value::Text(text) => text.to_sql_checked(kind, out),
             Value::Blob(bytes) => bytes.to_sql_checked(kind, out),
         }
     }

@@ -7,20 +7,24 @@
 //! collectors/NAME                                            each collector's watermark
 //! ```
 //!
-//! A record file is a zstd-compressed JSON array of records, and appears by rename.
+//! A record file is a zstd-compressed JSON array of records, and appears by rename. That holds
+//! for every release, so that an older collector can tell a newer record from a damaged one.
 
-use std::fs;
-use std::io;
+use std::fs::{self, DirEntry, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, Gid, Uid, User, faccessat, setfsgid, setfsuid};
-use serde::Deserialize;
+use serde_json::value::RawValue;
 
+use super::Delivery;
 use crate::database::{Fault, decompress, pack};
 use crate::files;
-use crate::summary::{RECORD_VERSION, Record};
+use crate::summary::Record;
 
 const ENDING: &str = ".json.zst";
 /// Keeps a folder to some thousands of files at a million jobs a day.
@@ -31,7 +35,17 @@ pub struct Spool {
     root: PathBuf,
     /// Whom to act as, where the file server does not trust root.
     user: Option<String>,
+    ids: OnceLock<(Uid, Gid)>,
     mode: u32,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unread {
+    /// A record can name any job and any owner, so only a node's word counts.
+    #[error("it belongs to uid {0}, who is not root, the spool's owner or `cluster.deliver_as`")]
+    Foreign(u32),
+    #[error(transparent)]
+    Fault(#[from] Fault),
 }
 
 /// While this lives, the calling thread, and no other, reaches files as another user.
@@ -50,39 +64,56 @@ fn part(text: &str) -> String {
     text.chars().take(64).map(safe).collect()
 }
 
-/// The entries of a directory that may not exist yet, without hidden ones, in order.
-fn entries(dir: &Path) -> io::Result<Vec<(String, PathBuf)>> {
+/// The entries of a directory that may not exist yet, without hidden ones. Links and pipes are
+/// nothing of ours, and are never followed or opened.
+fn entries(
+    dir: &Path,
+    wants_dirs: bool,
+) -> io::Result<impl Iterator<Item = io::Result<(String, DirEntry)>> + use<>> {
     let listing = match fs::read_dir(dir) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        listing => listing?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        listing => Some(listing?),
     };
-    let named = listing
-        .map(|entry| entry.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path())));
-    let mut entries: Vec<_> = named.collect::<io::Result<_>>()?;
-    entries.retain(|(name, _)| !name.starts_with('.'));
-    entries.sort();
-    Ok(entries)
+    let named = move |entry: DirEntry| {
+        let is_wanted =
+            entry.file_type().is_ok_and(|kind| if wants_dirs { kind.is_dir() } else { kind.is_file() });
+        let name = entry.file_name().into_string().ok().filter(|name| is_wanted && !name.starts_with('.'))?;
+        Some((name, entry))
+    };
+    Ok(listing.into_iter().flatten().filter_map(move |entry| entry.map(named).transpose()))
 }
 
 impl Spool {
     pub fn new(root: &Path, user: Option<&str>, mode: u32) -> Self {
-        Self { root: root.to_owned(), user: user.map(str::to_owned), mode }
+        Self {
+            root: root.to_owned(),
+            user: user.map(str::to_owned),
+            ids: OnceLock::new(),
+            mode: mode & !0o022,
+        }
     }
 
     pub fn root(&self) -> &Path {
         &self.root
     }
 
+    /// Looked up once, because a name service can be slow.
+    fn deliverer(&self) -> io::Result<Option<(Uid, Gid)>> {
+        if let (Some(name), None) = (&self.user, self.ids.get()) {
+            let user = User::from_name(name)?
+                .ok_or(io::Error::other(format!("`cluster.deliver_as` names no user: {name}")))?;
+            self.ids.get_or_init(|| (user.uid, user.gid));
+        }
+        Ok(self.ids.get().copied())
+    }
+
     /// The spool's own directory must exist. Where a mount has gone, making it would hide
     /// records on the node's disk.
     fn within<T>(&self, act: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        let user = self.user.as_deref().filter(|_| Uid::effective().is_root()).map(|name| {
-            User::from_name(name)?
-                .ok_or(io::Error::other(format!("`cluster.deliver_as` names no user: {name}")))
-        });
-        let _disguise = user.transpose()?.map(|user| {
-            let gid = setfsgid(user.gid);
-            Disguise(setfsuid(user.uid), gid)
+        let ids = if Uid::effective().is_root() { self.deliverer()? } else { None };
+        let _disguise = ids.map(|(uid, gid)| {
+            let gid = setfsgid(gid);
+            Disguise(setfsuid(uid), gid)
         });
         self.root.metadata()?;
         act()
@@ -135,13 +166,17 @@ impl Spool {
         let first_day = since.strftime("%Y-%m-%d").to_string();
         self.within(|| {
             let mut folders = Vec::new();
-            for (day, dir) in entries(&self.root.join("finished"))?
-                .into_iter()
-                .filter(|(day, dir)| *day >= first_day && dir.is_dir())
-            {
-                let time = |name| Timestamp::strptime("%Y-%m-%d %H%M %z", format!("{day} {name} +0000")).ok();
-                folders.extend(entries(&dir)?.into_iter().filter_map(|(name, dir)| Some((time(name)?, dir))));
+            for day in entries(&self.root.join("finished"), true)? {
+                let (day, dir) = day?;
+                for folder in
+                    (day >= first_day).then(|| entries(&dir.path(), true)).transpose()?.into_iter().flatten()
+                {
+                    let (name, dir) = folder?;
+                    let time = Timestamp::strptime("%Y-%m-%d %H%M %z", format!("{day} {name} +0000"));
+                    folders.extend(time.ok().map(|time| (time, dir.path())));
+                }
             }
+            folders.sort();
             folders.retain(|(time, _)| *time >= since);
             Ok(folders)
         })
@@ -151,38 +186,49 @@ impl Spool {
         self.root.join("running")
     }
 
-    /// The names of a folder's record files.
+    /// The names of a folder's record files, in no order.
+    pub fn listing(&self, folder: &Path) -> io::Result<impl Iterator<Item = io::Result<String>> + use<>> {
+        let names = self.within(|| entries(folder, false))?.map(|entry| entry.map(|(name, _)| name));
+        Ok(names.filter(|name| !name.as_ref().is_ok_and(|name| !name.ends_with(ENDING))))
+    }
+
     pub fn files(&self, folder: &Path) -> io::Result<Vec<String>> {
-        let names = self.within(|| entries(folder))?.into_iter().map(|(name, _)| name);
-        Ok(names.filter(|name| name.ends_with(ENDING)).collect())
+        self.listing(folder)?.collect()
+    }
+
+    pub fn written(&self, file: &Path) -> io::Result<Timestamp> {
+        self.within(|| file.symlink_metadata()?.modified()?.try_into().map_err(io::Error::other))
     }
 
     /// Whether a folder from this time on holds a record of the job.
     pub fn holds(&self, job_id: &str, since: Timestamp) -> io::Result<bool> {
         let start = format!("{},", part(job_id));
         let holds = |(_, folder): &(_, PathBuf)| {
-            self.files(folder).is_ok_and(|names| names.iter().any(|name| name.starts_with(&start)))
+            self.listing(folder)
+                .is_ok_and(|names| names.map_while(Result::ok).any(|name| name.starts_with(&start)))
         };
         Ok(self.folders(since)?.iter().any(holds))
     }
 
-    pub fn read(&self, file: &Path) -> Result<Vec<Record>, Fault> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-        let json = decompress(&self.within(|| fs::read(file))?)?;
-        let records = serde_json::from_slice::<Vec<Record>>(&json);
-        let newest = match &records {
-            Ok(records) => records.iter().map(|record| record.version).max(),
-            Err(_) => {
-                serde_json::from_slice::<Vec<Versioned>>(&json)?.iter().map(|record| record.version).max()
+    pub fn read(&self, path: &Path) -> Result<Vec<Delivery>, Unread> {
+        let read = self.within(|| {
+            // The listing's file may have been swapped since.
+            let mut file =
+                OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+            let owner = file.metadata()?.uid();
+            let is_trusted = owner == 0
+                || owner == self.root.metadata()?.uid()
+                || self.deliverer()?.is_some_and(|(uid, _)| uid.as_raw() == owner);
+            if !is_trusted {
+                return Ok(Err(Unread::Foreign(owner)));
             }
-        };
-        match newest.filter(|found| *found > RECORD_VERSION) {
-            Some(found) => Err(Fault::Newer { found, known: RECORD_VERSION }),
-            None => Ok(records?),
-        }
+            let mut packed = Vec::new();
+            file.read_to_end(&mut packed)?;
+            Ok(Ok(packed))
+        });
+        let json = decompress(&read.map_err(Fault::Io)??)?;
+        let records: Vec<&RawValue> = serde_json::from_slice(&json).map_err(Fault::from)?;
+        Ok(records.into_iter().map(|record| Delivery::of_json(record.get())).collect::<Result<_, _>>()?)
     }
 
     /// Returns where the file now is.
@@ -205,11 +251,12 @@ impl Spool {
     /// The collector that is furthest behind, and how far it has come.
     pub fn lowest_watermark(&self) -> io::Result<Option<(Timestamp, PathBuf)>> {
         self.within(|| {
-            let read = |(_, path): (_, PathBuf)| {
+            let read = |entry: io::Result<(String, DirEntry)>| {
+                let path = entry?.1.path();
                 Ok((fs::read_to_string(&path)?.trim().parse().unwrap_or_default(), path))
             };
             let marks: Vec<_> =
-                entries(&self.root.join("collectors"))?.into_iter().map(read).collect::<io::Result<_>>()?;
+                entries(&self.root.join("collectors"), false)?.map(read).collect::<io::Result<_>>()?;
             Ok(marks.into_iter().min())
         })
     }

@@ -9,6 +9,8 @@ pub use rusqlite::types::Value;
 use super::postgres::Postgres;
 use crate::database::{Database, DatabaseError, Fault};
 
+const MAX_KEY_BYTES: usize = 256;
+
 pub enum Backend {
     Sqlite(Database),
     Postgres(Box<Postgres>),
@@ -33,13 +35,25 @@ impl Backend {
         values: Vec<Value>,
         read: impl Fn(Row) -> Result<T, Fault>,
     ) -> Result<Vec<T>, DatabaseError> {
+        let mut all = Vec::new();
+        self.each_row(sql, values, |row| read(row).map(|item| all.push(item)))?;
+        Ok(all)
+    }
+
+    /// Holds one row at a time. The read is open meanwhile, so `visit` must not wait for anybody.
+    pub fn each_row(
+        &self,
+        sql: &str,
+        values: Vec<Value>,
+        mut visit: impl FnMut(Row) -> Result<(), Fault>,
+    ) -> Result<(), DatabaseError> {
         match self {
-            Self::Postgres(server) => server.rows(sql, &values, read),
+            Self::Postgres(server) => server.each_row(sql, &values, visit),
             Self::Sqlite(database) => database.query(|db| {
                 let mut statement = db.prepare_cached(sql)?;
                 let width = statement.column_count();
                 let rows = statement.query_and_then(params_from_iter(values), |row| {
-                    read(Row((0..width).map(|column| row.get(column)).collect::<Result<_, _>>()?))
+                    visit(Row((0..width).map(|column| row.get(column)).collect::<Result<_, _>>()?))
                 })?;
                 rows.collect()
             }),
@@ -58,4 +72,10 @@ impl Backend {
             }),
         }
     }
+}
+
+/// Anybody's text, for a column that is searched. PostgreSQL refuses a NUL, and a long entry in
+/// an index, and one record must not block the rest. The record itself keeps the text whole.
+pub fn key(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_KEY_BYTES)].replace('\0', "\u{fffd}")
 }

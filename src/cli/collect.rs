@@ -7,9 +7,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::site::{self, Archives};
 use crate::archive::{Archive, Mark};
-use crate::cluster::Destination;
 use crate::cluster::announce::{Announcer, Shelf, append};
-use crate::cluster::collect::{self, Collector, Tally};
+use crate::cluster::collect::{Collector, Tally};
+use crate::cluster::{self, Destination};
 use crate::config::Config;
 use crate::log::Log;
 use crate::metrics::human;
@@ -101,7 +101,7 @@ fn pass(announcer: &Announcer, everything: bool) -> Result<Outcome> {
         }
     }
     archive.set_mark(Mark::LastPass, began)?;
-    let accounted = collect::account(archive, config.cluster.slurm_bin_dir.as_deref(), log)?;
+    let accounted = cluster::account(archive, config.cluster.slurm_bin_dir.as_deref(), log)?;
     let shelf = Shelf { config, archive, jobs: &|id| archives.jobs(id) };
     let announced = announcer.send_mail(Some(&shelf)) + announcer.announce(&shelf)?;
     archive.sync()?;
@@ -112,12 +112,15 @@ fn describe(tally: &Tally, accounted: usize, announced: usize) -> String {
     let told = (announced > 0).then(|| format!("; made {}", human::count(announced, "announcement")));
     let damaged = (tally.set_aside > 0)
         .then(|| format!("; {} set aside", human::count(tally.set_aside, "damaged file")));
+    let foreign =
+        (tally.foreign > 0).then(|| format!("; refused {}", human::count(tally.foreign, "foreign file")));
     format!(
-        "Collected {} and {} running; sacct knew {}{}{}.",
+        "Collected {} and {} running; sacct knew {}{}{}{}.",
         human::count(tally.finished, "finished record"),
         tally.running,
         human::count(accounted, "job"),
         damaged.unwrap_or_default(),
+        foreign.unwrap_or_default(),
         told.unwrap_or_default()
     )
 }

@@ -47,13 +47,18 @@ pub fn find(
                 None => own.admits(job),
             };
             lineages.retain(|job| clusters.is_empty() || clusters.contains(&job[0].info.cluster));
-            if lineages.iter().flatten().any(keeps) {
+            ensure!(!lineages.is_empty(), "no record of job {id} can be read");
+            if wanted.is_some() || lineages.iter().flatten().any(keeps) {
                 lineages.retain(|attempts| attempts.iter().any(keeps));
             }
-            ensure!(!lineages.is_empty(), "no record of job {id} can be read");
-            let first = if all { 0 } else { lineages.len() - 1 };
+            let first = if all { 0 } else { lineages.len().saturating_sub(1) };
             attempts.extend(lineages.drain(first..).flatten());
         }
+        ensure!(
+            !attempts.is_empty(),
+            "no job is known for certain to be {}; `gpuacct collect` asks sacct, and a task's own ID always works",
+            wanted.map(ToString::to_string).unwrap_or_default()
+        );
         Ok(attempts)
     };
     let mut attempts = look()?;

@@ -9,8 +9,11 @@ use nix::unistd::Uid;
 
 use super::site::{self, Archives};
 use crate::archive::{Owner, Query};
+use crate::cluster::SACCT_PATIENCE;
 use crate::config::Config;
+use crate::log::Log;
 use crate::output::{Format, fleet};
+use crate::slurm::sacct::SlurmError;
 use crate::slurm::{self, sacct};
 use crate::summary::Accounting;
 use crate::summary::fleet::usage::{Hooked, Key, Tally};
@@ -171,12 +174,20 @@ fn slurm_gpu_seconds(args: &Args, query: &Query, hooked: &Hooked, config: &Confi
         format!("--{name}={}", TimeZone::system().to_datetime(time).strftime("%Y-%m-%dT%H:%M:%S"))
     };
 
+    // A window may rightly take long, so a question about one job first tells whether slurmdbd is there.
+    let slurm_dir = config.cluster.slurm_bin_dir.as_deref();
+    if let Err(error) = sacct::ask_within(SACCT_PATIENCE, slurm_dir, &sacct::jobs("", &["1"]), &FIELDS) {
+        if let SlurmError::Failed(..) = error {
+            Log::default().warn(format!("{error}; leaving out how much Slurm allocated"));
+        }
+        return None;
+    }
     let (mut total, mut width, mut to) = (0.0, DAY, query.until.map_or(now, |until| until.min(now)));
     while to > since {
         let from = to - width.min(to.duration_since(since));
         let window = [option("starttime", from - MARGIN), option("endtime", to + MARGIN)];
         let selection = [&filters[..], &window].concat();
-        let rows = sacct::ask(config.cluster.slurm_bin_dir.as_deref(), &selection, &FIELDS).ok()?;
+        let rows = sacct::ask(slurm_dir, &selection, &FIELDS).ok()?;
         let window = Period { since: Some(from), until: Some(to) };
         total +=
             rows.iter().filter(is_wanted).map(|row| allocated_gpu_seconds(row, window, now)).sum::<f64>();

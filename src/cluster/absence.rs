@@ -29,7 +29,8 @@ pub fn why_unknown(job: &JobSelector, archives: &[Archive], config: &Config) -> 
     // Only a site that collects has said that Slurm's commands may be asked.
     let is_collecting = destination.is_some() || config.cluster.archive.is_some();
     let ask = || {
-        sacct::ask(
+        sacct::ask_within(
+            super::SACCT_PATIENCE,
             config.cluster.slurm_bin_dir.as_deref(),
             &sacct::jobs("", &[&id]),
             &["State", "Start", "End"],

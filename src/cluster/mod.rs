@@ -1,10 +1,15 @@
 //! Records on their way from nodes to a login node, and what is done with them there.
 
 mod absence;
+mod accounting;
 pub mod announce;
 pub mod collect;
 mod destination;
 pub mod prune;
 
 pub use absence::why_unknown;
+pub use accounting::account;
 pub use destination::Destination;
+
+/// How long somebody at a terminal waits to hear from slurmdbd, for an answer that is only an extra.
+pub const SACCT_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);

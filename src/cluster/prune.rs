@@ -22,7 +22,7 @@ pub fn spool(spool: &Spool, before: Timestamp, dry_run: bool) -> io::Result<Prun
         if time.as_second() + FOLDER_SECONDS > before.as_second() {
             break;
         }
-        let records = spool.files(&folder)?.len();
+        let records = spool.listing(&folder)?.count();
         if pruned.slowest.as_ref().is_none_or(|(watermark, _)| time >= *watermark) {
             pruned.kept += records;
             continue;

@@ -74,6 +74,7 @@ impl Job {
         info.user = info.user.take().or(owned("User"));
         info.account = info.account.take().or(owned("Account"));
         (info.array_job_id, info.array_task_id) = row.array_task().unzip();
+        info.array_claimed = false;
         info.het_job_id = row.text("JobID").and_then(|id| Some(id.split_once('+')?.0.to_owned()));
         self.qos = owned("QOS");
         self.time_limit_seconds =

@@ -1,5 +1,8 @@
 //! One attempt of a job across its nodes. Its JSON is what `report --format json` prints.
 
+use std::collections::HashMap;
+use std::ops::Range;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -9,6 +12,7 @@ use super::combine::{Part, combine};
 use super::figure::{Figure, Figures, coverage};
 use super::findings::{Finding, Severity};
 use super::inside::{self, Instrumented, JobProfile};
+use super::parallel;
 use super::record::{GpuRecord, RECORD_VERSION, RankRecord, Record, Status};
 use super::reduce::{self, Launch, Reduction};
 use super::run::{JobInfo, Note, NoteCode};
@@ -47,6 +51,33 @@ pub struct Job {
     /// Why the job gets no advice: it was too short, or not measured well enough.
     pub not_judged: Option<String>,
     pub findings: Vec<Finding>,
+    /// By node, so that nothing need search all of a large job.
+    #[serde(skip)]
+    places: HashMap<String, Places>,
+}
+
+/// One node's positions among a job's nodes, GPUs and ranks.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Places {
+    node: Option<usize>,
+    gpus: Range<usize>,
+    ranks: Vec<usize>,
+}
+
+fn places(nodes: &[JobNode], gpus: &[JobGpu], ranks: &[JobRank]) -> HashMap<String, Places> {
+    let mut places = HashMap::<_, Places>::new();
+    for (position, node) in nodes.iter().enumerate() {
+        places.entry(node.name.clone()).or_default().node = Some(position);
+    }
+    let mut first = 0;
+    for own in gpus.chunk_by(|a, b| a.node == b.node) {
+        places.entry(own[0].node.clone()).or_default().gpus = first..first + own.len();
+        first += own.len();
+    }
+    for (position, rank) in ranks.iter().enumerate() {
+        places.entry(rank.node.clone()).or_default().ranks.push(position);
+    }
+    places
 }
 
 #[skip_serializing_none]
@@ -114,15 +145,13 @@ impl Job {
 
         let (mut nodes, mut gpus, mut ranks) = (Vec::new(), Vec::new(), Vec::new());
         let mut profiles = Vec::new();
-        for mut record in records {
-            let (node, elapsed_seconds) = (record.node.clone(), record.seconds());
-            let first = gpus.len();
-            let own = record.gpus.drain(..);
-            gpus.extend(own.map(|record| JobGpu { node: node.clone(), elapsed_seconds, record }));
-            ranks.extend(record.ranks.drain(..).map(|record| JobRank { node: node.clone(), record }));
-            profiles
-                .extend(record.profiles.drain(..).map(|profile| JobProfile { node: node.clone(), profile }));
-            nodes.push(JobNode::new(record, &gpus[first..]));
+        for Record { node, profiles: own, .. } in &mut records {
+            profiles.extend(own.drain(..).map(|profile| JobProfile { node: node.clone(), profile }));
+        }
+        for (node, own_gpus, own_ranks) in parallel::map(records, split) {
+            nodes.push(node);
+            gpus.extend(own_gpus);
+            ranks.extend(own_ranks);
         }
         reduce::sort_by_launch(&mut ranks);
 
@@ -146,6 +175,7 @@ impl Job {
             launches: reduce::launches(&ranks, &gpus),
             instrumented: inside::reduce(&mut profiles),
             profiles,
+            places: places(&nodes, &gpus, &ranks),
             info,
             nodes,
             gpus,
@@ -220,7 +250,33 @@ impl Job {
     }
 
     pub fn ranks_on<'a>(&'a self, gpu: &'a JobGpu) -> impl Iterator<Item = &'a JobRank> {
-        self.ranks.iter().filter(|rank| rank.uses(gpu))
+        self.ranks_of(&gpu.node).filter(|rank| rank.uses(gpu))
+    }
+
+    pub fn node(&self, name: &str) -> Option<&JobNode> {
+        self.nodes.get(self.places.get(name)?.node?)
+    }
+
+    /// The positions of a node's GPUs.
+    pub fn gpu_positions(&self, node: &str) -> Range<usize> {
+        self.places.get(node).map_or(0..0, |places| places.gpus.clone())
+    }
+
+    pub fn gpus_of(&self, node: &str) -> &[JobGpu] {
+        &self.gpus[self.gpu_positions(node)]
+    }
+
+    pub fn ranks_of<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a JobRank> + use<'a> {
+        let positions = self.places.get(node).into_iter().flat_map(|places| &places.ranks);
+        positions.map(|position| &self.ranks[*position])
+    }
+
+    /// Keeps the nodes and the ranks whose flag, in their order, is set.
+    pub fn retain(&mut self, nodes: Vec<bool>, ranks: Vec<bool>) {
+        let (mut nodes, mut ranks) = (nodes.into_iter(), ranks.into_iter());
+        self.nodes.retain(|_| nodes.next() == Some(true));
+        self.ranks.retain(|_| ranks.next() == Some(true));
+        self.places = places(&self.nodes, &self.gpus, &self.ranks);
     }
 
     /// The start and end in Unix seconds, as timelines count.
@@ -256,6 +312,14 @@ impl Job {
             .chain(self.ranks.iter_mut().map(|rank| &mut rank.record.metrics))
             .flat_map(Figures::each_mut)
     }
+}
+
+fn split(mut record: Record) -> (JobNode, Vec<JobGpu>, Vec<JobRank>) {
+    let (node, elapsed_seconds) = (record.node.clone(), record.seconds());
+    let gpus = record.gpus.drain(..).map(|record| JobGpu { node: node.clone(), elapsed_seconds, record });
+    let gpus: Vec<_> = gpus.collect();
+    let ranks = record.ranks.drain(..).map(|record| JobRank { node: node.clone(), record }).collect();
+    (JobNode::new(record, &gpus), gpus, ranks)
 }
 
 fn busy(figures: &Figures) -> Option<&Figure> {
@@ -370,17 +434,21 @@ fn job_figures(nodes: &[JobNode], gpus: &[JobGpu], nodes_expected: u32) -> Figur
     let (all_nodes, gpu_nodes) = (parts(&|_| true), parts(&|node| with_gpus.contains(&node.name)));
     let all_gpus: Vec<_> = gpus.iter().map(JobGpu::as_part).collect();
 
-    let mut figures = Figures::default();
-    for metric in Metric::reported() {
+    let of_job = |metric: &'static Metric| {
         let parts = match metric.scope {
             Scope::Gpu if metric.adds_up() && !metric.is_total() => &gpu_nodes,
             Scope::Gpu => &all_gpus,
             Scope::Host | Scope::NodeWide => &all_nodes,
         };
-        if let Some(mut joint) = combine(metric, parts) {
-            joint.coverage = coverage(joint.coverage * nodes.len() as f64, nodes_expected.into());
-            figures.insert(metric, joint);
-        }
+        let mut joint = combine(metric, parts)?;
+        joint.coverage = coverage(joint.coverage * nodes.len() as f64, nodes_expected.into());
+        Some((metric, joint))
+    };
+    let mut figures = Figures::default();
+    for (metric, joint) in
+        parallel::map_for(nodes.len(), Metric::reported().collect(), of_job).into_iter().flatten()
+    {
+        figures.insert(metric, joint);
     }
     figures
 }

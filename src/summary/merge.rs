@@ -1,6 +1,8 @@
 //! Which records belong to one attempt, and which attempts to one job.
 
-use jiff::SignedDuration;
+use std::collections::HashSet;
+
+use jiff::{SignedDuration, Timestamp};
 
 use super::job::Job;
 use super::record::{Record, Status};
@@ -18,17 +20,20 @@ pub fn merge(mut records: Vec<Record>) -> Vec<Lineage> {
     records.dedup_by(|later, kept| later.run_id == kept.run_id);
     records.sort_by(|a, b| (job_key(a), a.start).cmp(&(job_key(b), b.start)));
 
-    let mut attempts: Vec<Vec<Record>> = Vec::new();
+    let mut attempts: Vec<Attempt> = Vec::new();
     for record in records {
-        let mut same_id = attempts.iter_mut().rev().take_while(|a| job_key(&a[0]) == job_key(&record));
-        match same_id.find(|attempt| belongs_to(attempt, &record)) {
-            Some(attempt) => attempt.push(record),
-            None => attempts.push(vec![record]),
+        let mut same_id =
+            attempts.iter_mut().rev().take_while(|a| job_key(&a.records[0]) == job_key(&record));
+        match same_id.find(|attempt| attempt.admits(&record)) {
+            Some(attempt) => attempt.add(record),
+            None => attempts.push(Attempt::of(record)),
         }
     }
 
-    let (hooked, mut jobs): (Vec<Job>, Vec<Job>) =
-        attempts.into_iter().map(Job::from_records).partition(|job| job.info.step.is_none());
+    let (hooked, mut jobs): (Vec<Job>, Vec<Job>) = attempts
+        .into_iter()
+        .map(|attempt| Job::from_records(attempt.records))
+        .partition(|job| job.info.step.is_none());
     // What hooks recorded holds all that a `run` inside the job saw.
     jobs.retain(|step| {
         !hooked.iter().any(|job| {
@@ -58,16 +63,43 @@ fn job_key(record: &Record) -> (&str, &str) {
     (&record.job.cluster, &record.job.job_id)
 }
 
-fn belongs_to(attempt: &[Record], record: &Record) -> bool {
-    // An epilog may see a raised restart count, so without a prolog the attempt is a guess.
-    let knows_attempt = |record: &Record| !record.has_note(NoteCode::NoBaseline);
-    let agrees = |other: &Record| {
-        other.node != record.node
-            && other.job.step == record.job.step
-            && (other.job.attempt == record.job.attempt || !knows_attempt(other) || !knows_attempt(record))
-    };
-    let overlaps = |other: &Record| record.start.duration_since(other.end) <= OVERLAP_SLACK;
-    attempt.iter().all(agrees) && attempt.iter().any(overlaps)
+/// The records of one attempt so far, with what they agree on.
+#[derive(Default)]
+struct Attempt {
+    records: Vec<Record>,
+    nodes: HashSet<String>,
+    number: Option<u32>,
+    uid: Option<u32>,
+    end: Timestamp,
+}
+
+/// An epilog may see a raised restart count, so without a prolog the attempt is a guess.
+fn known_number(record: &Record) -> Option<u32> {
+    Some(record.job.attempt).filter(|_| !record.has_note(NoteCode::NoBaseline))
+}
+
+impl Attempt {
+    fn of(record: Record) -> Self {
+        let mut attempt = Self::default();
+        attempt.add(record);
+        attempt
+    }
+
+    fn admits(&self, record: &Record) -> bool {
+        let agree = |ours: Option<u32>, its: Option<u32>| ours.zip(its).is_none_or(|(ours, its)| ours == its);
+        record.start.duration_since(self.end) <= OVERLAP_SLACK
+            && record.job.step == self.records[0].job.step
+            && agree(self.number, known_number(record))
+            && agree(self.uid, record.job.uid)
+            && !self.nodes.contains(&record.node)
+    }
+
+    fn add(&mut self, record: Record) {
+        self.nodes.insert(record.node.clone());
+        (self.number, self.uid) = (self.number.or(known_number(&record)), self.uid.or(record.job.uid));
+        self.end = self.end.max(record.end);
+        self.records.push(record);
+    }
 }
 
 /// A reused ID starts counting attempts afresh. The steps that `run` recorded follow one another.

@@ -14,6 +14,7 @@ mod histogram;
 pub mod inside;
 mod job;
 mod merge;
+pub mod parallel;
 mod record;
 mod reduce;
 mod run;

@@ -125,7 +125,7 @@ pub struct Filter<'a> {
     nodes: HashSet<&'a str>,
     since: Option<Timestamp>,
     /// Left open for "now", lest a node's fast clock hide its jobs.
-    pub until: Option<Timestamp>,
+    until: Option<Timestamp>,
 }
 
 impl<'a> Filter<'a> {
@@ -161,12 +161,12 @@ impl<'a> Filter<'a> {
         Ok(Self { args, query, nodes, since, until })
     }
 
-    /// Finds at least the wanted jobs that had started by `until`.
-    pub fn query(&self, until: Option<Timestamp>) -> Query {
+    /// Finds at least the wanted jobs.
+    pub fn query(&self) -> Query {
         let since = self.since.and_then(|since| since.checked_sub(END_SLACK).ok());
         Query {
             since,
-            until: until.and_then(|until| until.checked_add(END_SLACK).ok()),
+            until: self.until.and_then(|until| until.checked_add(END_SLACK).ok()),
             ..self.query.clone()
         }
     }
@@ -239,10 +239,9 @@ impl<'a> Filter<'a> {
         if per == Per::Job {
             return;
         }
-        let [mut nodes, mut ranks] = [Per::Node, Per::Rank]
-            .map(|per| Row::all(job, per).map(|row| self.shows(&row)).collect::<Vec<_>>().into_iter());
-        job.nodes.retain(|_| nodes.next() == Some(true));
-        job.ranks.retain(|_| ranks.next() == Some(true));
+        let [nodes, ranks] =
+            [Per::Node, Per::Rank].map(|per| Row::all(job, per).map(|row| self.shows(&row)).collect());
+        job.retain(nodes, ranks);
     }
 }
 

@@ -105,7 +105,7 @@ pub const FIELDS: &[(&str, i16, Overflow, Cell)] = &[
     ("Model", 20, Mark, |row| joined(row.gpus().filter_map(|(_, gpu)| gpu.identity().model.clone()))),
     ("PID", 7, Spill, |row| Some(Value::Number(row.rank()?.identity().pid.into()))),
     ("Process", 15, Mark, |row| Some(Value::Name(row.rank()?.identity().process.clone()))),
-    ("Ranks", 6, Spill, |row| Some(Value::Number(row.ranks().count() as f64))),
+    ("Ranks", 6, Spill, |row| Some(Value::Number(row.rank_count() as f64))),
     ("Rank", 5, Spill, |row| Some(Value::Number(row.rank()?.identity().rank?.into()))),
     ("SMActive", 8, Mark, |row| row.figures().mean(metrics::SM_ACTIVE).map(Value::Ratio)),
     ("Status", 8, Mark, |row| text(Some(row.job.status.name()))),

@@ -27,10 +27,6 @@ impl<'a> Row<'a> {
         (0..count).map(move |position| Self { job, per, position })
     }
 
-    pub fn gpu(&self) -> Option<&'a JobGpu> {
-        (self.per == Per::Gpu).then(|| &self.job.gpus[self.position])
-    }
-
     pub fn rank(&self) -> Option<&'a JobRank> {
         (self.per == Per::Rank).then(|| &self.job.ranks[self.position])
     }
@@ -56,20 +52,22 @@ impl<'a> Row<'a> {
 
     /// With their positions in the job.
     pub fn gpus(self) -> impl Iterator<Item = (usize, &'a JobGpu)> {
-        self.job.gpus.iter().enumerate().filter(move |(position, gpu)| match self.per {
-            Per::Job => true,
-            Per::Node => self.node() == Some(&gpu.node),
-            Per::Gpu => *position == self.position,
-            Per::Rank => self.job.ranks[self.position].uses(gpu),
-        })
+        let positions = match (self.per, self.node()) {
+            (Per::Gpu, _) => self.position..self.position + 1,
+            (_, Some(node)) => self.job.gpu_positions(node),
+            (_, None) => 0..self.job.gpus.len(),
+        };
+        let gpus = positions.map(move |position| (position, &self.job.gpus[position]));
+        gpus.filter(move |(_, gpu)| self.rank().is_none_or(|rank| rank.uses(gpu)))
     }
 
-    pub fn ranks(self) -> impl Iterator<Item = &'a JobRank> {
-        let ranks = self.rank().map_or(&self.job.ranks[..], std::slice::from_ref);
-        ranks.iter().filter(move |rank| match self.gpu() {
-            Some(gpu) => rank.uses(gpu),
-            None => self.node().is_none_or(|node| node == rank.node),
-        })
+    pub fn rank_count(&self) -> usize {
+        match self.per {
+            Per::Job => self.job.ranks.len(),
+            Per::Node => self.job.ranks_of(&self.job.nodes[self.position].name).count(),
+            Per::Gpu => self.job.ranks_on(&self.job.gpus[self.position]).count(),
+            Per::Rank => 1,
+        }
     }
 
     /// A MIG slice has no utilisation, but its engine's activity says the same.
@@ -87,7 +85,7 @@ impl<'a> Row<'a> {
 
     /// What we measured; while the job runs, as far as the figures reach.
     pub fn span(&self) -> Range<Timestamp> {
-        let node = self.node().and_then(|name| self.job.nodes.iter().find(|node| node.name == name));
+        let node = self.node().and_then(|name| self.job.node(name));
         match (self.rank(), node) {
             (Some(rank), _) => rank.record.start..rank.record.end,
             (None, Some(node)) => node.start..node.end,
