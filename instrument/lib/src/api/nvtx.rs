@@ -1,0 +1,180 @@
+//! NVTX's injection interface. Every library that was built with NVTX loads `NVTX_INJECTION64_PATH` and
+//! lets it fill in that library's own table of functions.
+
+use std::borrow::Cow;
+use std::ffi::{c_int, c_uint, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpuacct_format::TimerKind;
+use gpuacct_format::layout::MAX_NAME_BYTES;
+
+use super::Text;
+use crate::names::TimerId;
+use crate::ranges;
+use crate::system::{guarded, recorder, with_known_thread, with_thread};
+use crate::thread::Thread;
+use crate::words::shortened;
+
+const CALLBACKS_TABLE: u32 = 1;
+const CORE_MODULE: c_int = 1;
+const DOMAIN_MODULE: c_int = 5;
+const ASCII: i32 = 1;
+const UNICODE: i32 = 2;
+const REGISTERED: i32 = 3;
+/// PyTorch follows an operator's name with these, and with numbers that differ in every call.
+const SUFFIXES: [&[u8]; 3] = [b", seq = ", b", op_id = ", b", sizes = "];
+
+/// A domain's handle is its index plus one. Like timers' names, these outlast a fork and need no lock.
+static DOMAINS: [OnceLock<Box<[u8]>>; 256] = [const { OnceLock::new() }; 256];
+static DOMAIN_COUNT: AtomicUsize = AtomicUsize::new(0);
+
+/// `NvtxExportTableCallbacks`
+#[repr(C)]
+struct Callbacks {
+    size: usize,
+    get_table: extern "C" fn(c_int, &mut *const *mut *const c_void, &mut c_uint) -> c_int,
+}
+
+/// `nvtxEventAttributes_t`
+#[repr(C)]
+struct Attributes {
+    version: u16,
+    size: u16,
+    colour_and_payload: [u32; 7],
+    message_type: i32,
+    message: *const c_void,
+}
+
+/// A C string of `wchar_t`, or null.
+#[repr(transparent)]
+struct WideText(*const u32);
+
+impl WideText {
+    fn to_bytes(&self) -> Vec<u8> {
+        // SAFETY: the caller promises a string, and nothing after its end is read.
+        let units = (0..MAX_NAME_BYTES).map_while(|at| unsafe { self.0.as_ref().map(|_| *self.0.add(at)) });
+        let characters =
+            units.take_while(|unit| *unit != 0).map(|unit| char::from_u32(unit).unwrap_or('\u{fffd}'));
+        characters.collect::<String>().into_bytes()
+    }
+}
+
+fn full_name(domain: usize, message: &[u8]) -> Cow<'_, [u8]> {
+    let message = shortened(message);
+    let has_suffix =
+        |at: &usize| message[*at] == b',' && SUFFIXES.iter().any(|suffix| message[*at..].starts_with(suffix));
+    let message = &message[..(0..message.len()).find(has_suffix).unwrap_or(message.len())];
+    let message = if message.is_empty() { b"(unnamed)" } else { message };
+    match DOMAINS.get(domain.wrapping_sub(1)).and_then(OnceLock::get) {
+        Some(domain) if !domain.is_empty() => [domain, &b":"[..], message].concat().into(),
+        _ => message.into(),
+    }
+}
+
+fn timer(thread: &mut Thread, domain: usize, message: &[u8]) -> TimerId {
+    thread.timer(TimerKind::Nvtx, &full_name(domain, message))
+}
+
+fn timer_of(thread: &mut Thread, domain: usize, attributes: Option<&Attributes>) -> TimerId {
+    let whole = attributes.filter(|attributes| usize::from(attributes.size) >= size_of::<Attributes>());
+    match whole.map(|attributes| (attributes.message_type, attributes.message)) {
+        Some((ASCII, text)) => timer(thread, domain, Text(text.cast()).bytes()),
+        Some((UNICODE, text)) => timer(thread, domain, &WideText(text.cast()).to_bytes()),
+        Some((REGISTERED, handle)) => TimerId(handle.addr() as u32),
+        _ => timer(thread, domain, b""),
+    }
+}
+
+fn push(domain: usize, timer: impl FnOnce(&mut Thread) -> TimerId) -> c_int {
+    with_thread(|thread| {
+        let timer = timer(thread);
+        thread.push(domain, timer) as c_int
+    })
+}
+
+fn start(timer: impl FnOnce(&mut Thread) -> TimerId) -> u64 {
+    with_thread(|thread| {
+        let timer = timer(thread);
+        ranges::start(thread, timer)
+    })
+}
+
+/// The handle is the timer, with a high bit so that it is never null.
+fn register(domain: usize, message: &[u8]) -> usize {
+    1 << 32 | guarded(|| recorder().timer(TimerKind::Nvtx, &full_name(domain, message))).0 as usize
+}
+
+fn create_domain(name: &[u8]) -> usize {
+    let name = shortened(name);
+    let known = DOMAINS.iter().position(|domain| domain.get().is_some_and(|known| **known == *name));
+    let index = known.unwrap_or_else(|| DOMAIN_COUNT.fetch_add(1, Relaxed));
+    DOMAINS.get(index).inspect(|domain| drop(domain.set(name.into())));
+    index + 1
+}
+
+/// Makes a module's table out of callback IDs, and the signatures and bodies of their functions.
+macro_rules! table {
+    ($($id:literal ($($name:ident: $type:ty),*) -> $result:ty $body:block)*) => {
+        [$({
+            extern "C" fn callback($($name: $type),*) -> $result $body
+            ($id, callback as *const c_void)
+        }),*]
+    };
+}
+
+fn core_functions() -> [(usize, *const c_void); 8] {
+    table! {
+        4 (attributes: Option<&Attributes>) -> u64 { start(|thread| timer_of(thread, 0, attributes)) }
+        5 (message: Text) -> u64 { start(|thread| timer(thread, 0, message.bytes())) }
+        6 (message: WideText) -> u64 { start(|thread| timer(thread, 0, &message.to_bytes())) }
+        7 (range: u64) -> () { with_thread(|thread| ranges::end(thread, range)) }
+        8 (attributes: Option<&Attributes>) -> c_int { push(0, |thread| timer_of(thread, 0, attributes)) }
+        9 (message: Text) -> c_int { push(0, |thread| timer(thread, 0, message.bytes())) }
+        10 (message: WideText) -> c_int { push(0, |thread| timer(thread, 0, &message.to_bytes())) }
+        11 () -> c_int { pop(0) }
+    }
+}
+
+fn domain_functions() -> [(usize, *const c_void); 8] {
+    table! {
+        2 (domain: usize, attributes: Option<&Attributes>) -> u64 { start(|thread| timer_of(thread, domain, attributes)) }
+        3 (_domain: usize, range: u64) -> () { with_thread(|thread| ranges::end(thread, range)) }
+        4 (domain: usize, attributes: Option<&Attributes>) -> c_int {
+            push(domain, |thread| timer_of(thread, domain, attributes))
+        }
+        5 (domain: usize) -> c_int { pop(domain) }
+        10 (domain: usize, message: Text) -> usize { register(domain, message.bytes()) }
+        11 (domain: usize, message: WideText) -> usize { register(domain, &message.to_bytes()) }
+        12 (name: Text) -> usize { create_domain(name.bytes()) }
+        13 (name: WideText) -> usize { create_domain(&name.to_bytes()) }
+    }
+}
+
+fn pop(domain: usize) -> c_int {
+    with_known_thread(|thread| thread.pop(domain)).map_or(-1, |level| level as c_int)
+}
+
+/// Returning zero turns NVTX's calls into nothing.
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjectionNvtx2(
+    get_export_table: Option<extern "C" fn(u32) -> Option<&'static Callbacks>>,
+) -> c_int {
+    let get_export_table =
+        get_export_table.filter(|_| guarded(|| recorder().settings.has_somewhere_to_record()));
+    let Some(callbacks) = get_export_table.and_then(|get| get(CALLBACKS_TABLE)) else { return 0 };
+    for (module, functions) in [(CORE_MODULE, core_functions()), (DOMAIN_MODULE, domain_functions())] {
+        let (mut table, mut size) = (std::ptr::null(), 0);
+        if (callbacks.get_table)(module, &mut table, &mut size) == 0 || table.is_null() {
+            continue;
+        }
+        for (id, function) in functions.into_iter().filter(|(id, _)| *id < size as usize) {
+            // SAFETY: the table has `size` entries, each null or the address of a function pointer.
+            if let Some(entry) = unsafe { (*table.add(id)).as_mut() } {
+                *entry = function;
+            }
+        }
+    }
+    1
+}

@@ -1,0 +1,65 @@
+//! Timers' names and handles.
+//!
+//! Programs keep handles across a fork, so the table from handle to name is static and needs no lock.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpuacct_format::TimerKind;
+use gpuacct_format::layout::rank::MAX_TIMERS;
+
+use crate::system;
+
+/// Frameworks may make up names without end. They leave room for the program's own timers and for MPI's.
+const MAX_BEFORE_FRAMEWORK: usize = MAX_TIMERS * 3 / 4;
+
+static NAMES: [OnceLock<&Name>; MAX_TIMERS] = [const { OnceLock::new() }; MAX_TIMERS];
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts from 1. Zero is the timer that does nothing.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct TimerId(pub u32);
+
+pub struct Name {
+    pub kind: TimerKind,
+    pub text: Box<[u8]>,
+}
+
+impl TimerId {
+    #[inline]
+    pub fn name(self) -> Option<&'static Name> {
+        NAMES.get((self.0 as usize).wrapping_sub(1))?.get().copied()
+    }
+}
+
+/// From names to handles. A forked child builds its own.
+#[derive(Default)]
+pub struct Index {
+    ids: HashMap<(TimerKind, &'static [u8]), TimerId>,
+    seen: usize,
+}
+
+impl Index {
+    /// `None` when there is no room for a new name.
+    pub fn find_or_add(&mut self, kind: TimerKind, text: &[u8]) -> Option<TimerId> {
+        if system::is_short_of_memory() {
+            return None;
+        }
+        let count = COUNT.load(Relaxed);
+        for id in (self.seen + 1..=count).map(|id| TimerId(id as u32)) {
+            self.ids.extend(id.name().map(|name| ((name.kind, &*name.text), id)));
+        }
+        self.seen = count;
+        if let Some(id) = self.ids.get(&(kind, text)) {
+            return Some(*id);
+        }
+        let is_framework = matches!(kind, TimerKind::Nvtx | TimerKind::Kokkos);
+        let place = NAMES.get(count).filter(|_| !is_framework || count < MAX_BEFORE_FRAMEWORK)?;
+        COUNT.store(count + 1, Relaxed);
+        place.get_or_init(|| Box::leak(Box::new(Name { kind, text: text.into() })));
+        Some(TimerId(count as u32 + 1))
+    }
+}

@@ -1,0 +1,156 @@
+//! Event tracing. Each thread writes to a buffer of its own, which is a mapped part of the trace file, so
+//! whatever was written outlives a killed process.
+
+mod buffer;
+mod file;
+
+use std::ffi::CStr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, OnceLock};
+
+use gpuacct_format::layout::trace::event::TEXTS;
+use gpuacct_format::{EventKind, TimerKind};
+
+use crate::header::Header;
+use crate::launcher::{self, Place};
+use crate::lock;
+use crate::rank_file::RankFile;
+use crate::recorder::Recorder;
+use crate::settings::{Level, TraceSettings};
+use crate::slots::HANDLE_BITS;
+use buffer::Buffer;
+use file::TraceFile;
+
+/// The buffer's number above a handle of its slots. Zero is the event that was not traced.
+#[derive(Clone, Copy, Default, PartialEq)]
+#[repr(transparent)]
+pub struct EventId(u64);
+
+pub struct Details<'a> {
+    /// Field, component, grid, date and action.
+    pub texts: [&'a [u8]; TEXTS],
+    pub put_index: i32,
+    pub timer: Option<TimerKind>,
+}
+
+/// A buffer's lock is contended only by a flush, or by stopping another thread's event.
+type Shared = &'static Mutex<Buffer>;
+
+pub struct Tracer {
+    /// The stride includes this rank.
+    is_chosen: AtomicBool,
+    file: OnceLock<Option<TraceFile>>,
+    buffers: Mutex<Vec<Shared>>,
+}
+
+impl Tracer {
+    pub fn new(settings: &TraceSettings) -> Self {
+        let tracer = Self { is_chosen: true.into(), file: OnceLock::new(), buffers: Mutex::default() };
+        tracer.choose(settings, launcher::place());
+        tracer
+    }
+
+    pub fn choose(&self, settings: &TraceSettings, place: Option<Place>) {
+        self.is_chosen.store(place.is_none_or(|place| place.rank % settings.stride == 0), Relaxed);
+    }
+
+    /// Whether this rank is chosen, and has not failed to make its file.
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        self.is_chosen.load(Relaxed) && !matches!(self.file.get(), Some(None))
+    }
+
+    pub fn header(&self) -> Option<Header> {
+        Some(self.file.get()?.as_ref()?.header)
+    }
+
+    /// Whether everything could be written.
+    pub fn flush(&self) -> bool {
+        let buffers = lock(&self.buffers).clone();
+        buffers.iter().filter(|buffer| !lock(buffer).flush()).count() == 0
+    }
+}
+
+/// One thread's way into the trace.
+pub struct Pen {
+    recorder: &'static Recorder,
+    rank_file: &'static RankFile,
+    /// With its number. The outer `None` stands until the first event.
+    buffer: Option<Option<(u64, Shared)>>,
+    pub may_trace_regions: bool,
+}
+
+impl Pen {
+    pub fn new(recorder: &'static Recorder, rank_file: &'static RankFile) -> Self {
+        Self {
+            recorder,
+            rank_file,
+            buffer: None,
+            may_trace_regions: recorder.settings.trace.level == Level::Regions,
+        }
+    }
+
+    fn file(&self) -> Option<&'static TraceFile> {
+        self.recorder.tracer.file.get_or_init(|| TraceFile::create(self.recorder, self.rank_file)).as_ref()
+    }
+
+    /// Makes the file if there is none.
+    pub fn path(&self) -> Option<&'static CStr> {
+        Some(&self.file()?.path)
+    }
+
+    /// Makes the buffer, so that the time this takes is no part of the first event.
+    #[inline]
+    pub fn prepare(&mut self) {
+        if self.buffer.is_none() {
+            self.buffer = Some(self.add_buffer());
+        }
+    }
+
+    #[cold]
+    fn add_buffer(&self) -> Option<(u64, Shared)> {
+        let file = self.file()?;
+        let mut buffers = lock(&self.recorder.tracer.buffers);
+        let number = buffers.len() as u64;
+        let buffer = Box::leak(Box::new(Mutex::new(Buffer::new(file, number)?)));
+        buffers.push(buffer);
+        Some((number, buffer))
+    }
+
+    /// Counts the event as dropped if there is no buffer for it.
+    #[inline]
+    fn buffer_for(&mut self, kind: EventKind) -> Option<(u64, Shared)> {
+        if !self.recorder.traces(kind) {
+            return None;
+        }
+        self.prepare();
+        self.buffer?.or_else(|| {
+            self.file()?.count_dropped();
+            None
+        })
+    }
+
+    #[inline]
+    pub fn start(&mut self, kind: EventKind, details: &Details, tid: u32, now: u64) -> EventId {
+        let Some((number, buffer)) = self.buffer_for(kind) else { return EventId::default() };
+        EventId(
+            lock(buffer).start(kind, details, tid, now).map_or(0, |handle| number << HANDLE_BITS | handle),
+        )
+    }
+
+    pub fn record(&mut self, kind: EventKind, details: &Details, tid: u32, start: u64, end: u64) {
+        self.buffer_for(kind).inspect(|(_, buffer)| lock(buffer).record(kind, details, tid, start, end));
+    }
+
+    /// The event may be another thread's.
+    #[inline]
+    pub fn stop(&self, event: EventId, now: u64) {
+        let number = event.0 >> HANDLE_BITS;
+        let buffer = match self.buffer {
+            Some(Some((own, buffer))) if own == number => Some(buffer),
+            _ => lock(&self.recorder.tracer.buffers).get(number as usize).copied(),
+        };
+        buffer.inspect(|buffer| lock(buffer).stop(event.0, now));
+    }
+}

@@ -1,0 +1,72 @@
+//! Words of a mapped file. Each has one writer at a time, and a reader in another process.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use gpuacct_format::layout::{MAX_NAME_BYTES, WORD_BYTES};
+
+const _: () = assert!(cfg!(target_endian = "little"), "the files are little-endian");
+
+/// Mappings are never removed.
+pub type Mapped = &'static [AtomicU64];
+
+pub trait Words {
+    fn value(&self, at: usize) -> u64;
+    /// Whoever sees this word also sees what was set before it.
+    fn set(&self, at: usize, value: u64);
+    /// Writes as much as fits from `at` on, and a NUL if there is room.
+    fn set_text(&self, at: usize, text: &[u8]);
+
+    #[inline]
+    fn add(&self, at: usize, more: u64) {
+        self.set(at, self.value(at).wrapping_add(more));
+    }
+}
+
+impl Words for [AtomicU64] {
+    #[inline]
+    fn value(&self, at: usize) -> u64 {
+        self[at].load(Relaxed)
+    }
+
+    #[inline]
+    fn set(&self, at: usize, value: u64) {
+        self[at].store(value, Release);
+    }
+
+    #[inline]
+    fn set_text(&self, at: usize, text: &[u8]) {
+        let (whole, rest) = text.as_chunks::<WORD_BYTES>();
+        let mut places = self[at..].iter();
+        whole
+            .iter()
+            .zip(&mut places)
+            .for_each(|(word, place)| place.store(u64::from_le_bytes(*word), Relaxed));
+        if let Some(place) = places.next() {
+            place.store(rest.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)), Relaxed);
+        }
+    }
+}
+
+/// Cuts a name to what the files hold, between characters.
+#[inline]
+pub fn shortened(name: &[u8]) -> &[u8] {
+    if name.len() <= MAX_NAME_BYTES {
+        return name;
+    }
+    let starts_character = |at: &usize| name[*at] & 0xc0 != 0x80;
+    &name[..(MAX_NAME_BYTES - 3..=MAX_NAME_BYTES).rev().find(starts_character).unwrap_or(MAX_NAME_BYTES)]
+}
+
+/// One of 256 places in a cache, from the ends of a name. A collision costs only a miss.
+#[inline]
+pub fn cache_place(name: &[u8]) -> usize {
+    let ends = match (name.first_chunk::<8>(), name.last_chunk::<8>(), name) {
+        (Some(first), Some(last), _) => {
+            u64::from_le_bytes(*first) ^ u64::from_le_bytes(*last).rotate_right(29)
+        }
+        (.., [first, .., last]) => u64::from_le_bytes([0, *first, name[name.len() / 2], *last, 0, 0, 0, 0]),
+        _ => u64::from(name.first().copied().unwrap_or_default()) << 8,
+    };
+    ((ends ^ name.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize
+}

@@ -1,0 +1,93 @@
+//! Times MPI's functions, when preloaded with libgpuacct.
+//!
+//! It is built without `mpi.h` and knows none of its constants. Every argument is passed on as a machine
+//! word, so one build serves Open MPI, MPICH and their relatives. A call goes on to the next library that
+//! has the same name, which may be another profiler.
+
+#[macro_use]
+mod wrap;
+
+mod bytes;
+mod functions;
+mod symbol;
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use symbol::Symbol;
+
+/// Returned where no MPI library has the function. It is an error class in every implementation.
+const NO_SUCH_FUNCTION: c_int = 13;
+
+static NAME_TIMER: Symbol = Symbol::new("gpuacct_mpi_timer\0");
+static START: Symbol = Symbol::new("gpuacct_timer_start\0");
+static STOP: Symbol = Symbol::new("gpuacct_timer_stop\0");
+static ADD_BYTES: Symbol = Symbol::new("gpuacct_timer_add_bytes\0");
+
+thread_local! {
+    /// MPICH's Fortran functions call its C functions, and MPI-IO calls collectives. Only the outermost counts.
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// One for each MPI function, whatever language calls it.
+struct Timer {
+    name: &'static CStr,
+    /// `u32::MAX` until it is looked up.
+    id: AtomicU32,
+}
+
+/// Stops the timer, also when an error handler throws.
+struct Running(u32);
+
+impl Timer {
+    const fn new(name: &'static str) -> Self {
+        Self { name: symbol::c_string(name), id: AtomicU32::new(u32::MAX) }
+    }
+
+    fn id(&self) -> u32 {
+        if self.id.load(Relaxed) == u32::MAX {
+            // SAFETY: this is its signature, and the name is a string.
+            let name = unsafe { NAME_TIMER.get::<extern "C" fn(*const c_char) -> u32>() };
+            self.id.store(name.map_or(0, |name| name(self.name.as_ptr())), Relaxed);
+        }
+        self.id.load(Relaxed)
+    }
+
+    /// `bytes` is asked only after a success, when MPI has accepted the handles that it looks at.
+    #[inline]
+    fn time(&self, call: impl FnOnce() -> c_int, bytes: impl FnOnce() -> Option<u64>) -> c_int {
+        let id = self.id();
+        if id == 0 || IS_INSIDE.replace(true) {
+            return call();
+        }
+        let running = Running::start(id);
+        let status = call();
+        if status == 0
+            && let Some(bytes) = bytes()
+            // SAFETY: this is its signature.
+            && let Some(add) = unsafe { ADD_BYTES.get::<extern "C" fn(u32, u64)>() }
+        {
+            add(id, bytes);
+        }
+        drop(running);
+        status
+    }
+}
+
+impl Running {
+    fn start(id: u32) -> Self {
+        // SAFETY: this is its signature.
+        unsafe { START.get::<extern "C" fn(u32)>() }.inspect(|start| start(id));
+        Self(id)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // SAFETY: this is its signature.
+        unsafe { STOP.get::<extern "C" fn(u32)>() }.inspect(|stop| stop(self.0));
+        IS_INSIDE.set(false);
+    }
+}

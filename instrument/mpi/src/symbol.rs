@@ -1,0 +1,85 @@
+//! Finds functions in the libraries that the program has loaded.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub struct Symbol {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+}
+
+pub const fn c_string(with_nul: &'static str) -> &'static CStr {
+    match CStr::from_bytes_with_nul(with_nul.as_bytes()) {
+        Ok(text) => text,
+        Err(_) => panic!("a name must end in a NUL"),
+    }
+}
+
+impl Symbol {
+    pub const fn new(name: &'static str) -> Self {
+        Self { name: c_string(name), address: AtomicPtr::new(std::ptr::null_mut()) }
+    }
+
+    /// # Safety
+    ///
+    /// `F` must be the type of a pointer to this function.
+    #[inline]
+    pub unsafe fn get<F: Copy>(&self) -> Option<F> {
+        let address =
+            Some(self.address.load(Relaxed)).filter(|address| !address.is_null()).or_else(|| self.find())?;
+        // SAFETY: the caller promises the type.
+        Some(unsafe { std::mem::transmute_copy(&address) })
+    }
+
+    #[cold]
+    fn find(&self) -> Option<*mut c_void> {
+        // SAFETY: the name is a string.
+        let next = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
+        // Python loads an extension, and the MPI beneath it, outside the global scope.
+        let local = || loaded_libraries().iter().find_map(|path| self.find_in(path));
+        Some(next)
+            .filter(|next| !next.is_null())
+            .or_else(local)
+            .inspect(|found| self.address.store(*found, Relaxed))
+    }
+
+    /// The library that has the function stays open, since its address is kept.
+    fn find_in(&self, path: &CStr) -> Option<*mut c_void> {
+        // SAFETY: both names are strings, and nothing new is loaded.
+        unsafe {
+            let library = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            let address =
+                if library.is_null() { return None } else { libc::dlsym(library, self.name.as_ptr()) };
+            if !address.is_null() && library_of(address) != library_of(library_of as *const c_void) {
+                return Some(address);
+            }
+            libc::dlclose(library);
+            None
+        }
+    }
+}
+
+fn library_of(address: *const c_void) -> *mut c_void {
+    // SAFETY: zeroes are a valid Dl_info, and dladdr accepts any address.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address, &mut info);
+        info.dli_fbase
+    }
+}
+
+fn loaded_libraries() -> Vec<CString> {
+    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+        // SAFETY: the loader gives a valid entry, and `paths` is the vector below.
+        unsafe {
+            let path = (*info).dlpi_name.as_ref().map(|path| CStr::from_ptr(path));
+            (*paths.cast::<Vec<CString>>()).extend(path.filter(|path| !path.is_empty()).map(CString::from));
+        }
+        0
+    }
+    let mut paths: Vec<CString> = Vec::new();
+    // SAFETY: the callback takes this vector.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut paths).cast()) };
+    paths
+}
