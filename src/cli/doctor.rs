@@ -1,6 +1,85 @@
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
 
-pub fn run(_: &Args, _: Option<&std::path::Path>) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use anyhow::Result;
+use clap::ValueEnum;
+
+use super::site::{self, Archives};
+use crate::config::Config;
+use crate::doctor::job::Trial;
+use crate::doctor::report::Report;
+use crate::doctor::{self, Check, Level, Limits, isolation};
+use crate::output::DataFormat;
+use crate::summary::Job;
+
+/// Check this host's installation, and say how to mend each fault. Exits 1 if there is one
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  gpuacct doctor
+  gpuacct doctor --quiet --skip delivery,store      as a node's health check
+  gpuacct doctor --job -- --partition=gpu --nodelist=gpu17")]
+pub struct Args {
+    #[arg(long, default_value = "text")]
+    format: DataFormat,
+    /// Show only warnings and faults
+    #[arg(short, long)]
+    quiet: bool,
+    /// Make only these checks
+    #[arg(long, value_delimiter = ',', value_name = "CHECKS")]
+    only: Vec<Check>,
+    /// Leave these checks out
+    #[arg(long, value_delimiter = ',', value_name = "CHECKS", hide_possible_values = true)]
+    skip: Vec<Check>,
+    /// What does not answer within this time is a fault
+    #[arg(long, default_value = "20s", value_name = "DURATION", value_parser = period)]
+    timeout: Duration,
+    /// A record, a mail or a collector that is this far behind is a fault
+    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = period)]
+    max_delay: Duration,
+    /// Then submit a short job, and follow it to its report
+    #[arg(long)]
+    job: bool,
+    /// How long to wait for that job and its report
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = period, requires = "job")]
+    wait: Duration,
+    /// Further options for that job's sbatch
+    #[arg(last = true, value_name = "SBATCH_OPTIONS", requires = "job")]
+    sbatch: Vec<String>,
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    let period = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    if period > Duration::from_hours(365 * 24) { Err("a year is the most".to_owned()) } else { Ok(period) }
+}
+
+pub fn run(args: &Args, config_path: Option<&Path>) -> Result<ExitCode> {
+    if let Some(check) = isolation::assigned_check() {
+        let limits = Limits { timeout: args.timeout, max_delay: args.max_delay };
+        let trial = Trial { options: &args.sbatch, wait: args.wait, find: &newest_attempt };
+        isolation::work(|| doctor::examine(check, config_path, limits, site::central_place, &trial));
+        return Ok(ExitCode::SUCCESS);
+    }
+    let is_wanted =
+        |check: &Check| (args.only.is_empty() || args.only.contains(check)) && !args.skip.contains(check);
+    let checks: Vec<_> = Check::value_variants().iter().copied().filter(is_wanted).collect();
+    let mut report = Report(isolation::run(&checks, args.timeout));
+    if args.job {
+        // The job's check keeps its own time, and may then still have to ask squeue and scancel.
+        report.0.extend(isolation::run(&[Check::Job], args.wait + 4 * args.timeout));
+    }
+    let text = report.render(args.format, if args.quiet { Level::Warning } else { Level::Ok });
+    let written = anstream::stdout().write_all(text.as_bytes());
+    // A reader that has gone must not turn a fault into success.
+    if report.count(Level::Fault) > 0 {
+        Ok(ExitCode::FAILURE)
+    } else {
+        Ok(written.map(|()| ExitCode::SUCCESS)?)
+    }
+}
+
+fn newest_attempt(config: &Config, id: &str) -> Result<Option<Job>, String> {
+    let lineages = Archives::open(config).and_then(|archives| archives.jobs(id));
+    Ok(lineages.map_err(|error| format!("{error:#}"))?.pop().and_then(|mut attempts| attempts.pop()))
 }

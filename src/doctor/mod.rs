@@ -1,1 +1,128 @@
-//! Checks of an installation.
+//! Checking an installation. A check changes nothing, and runs in a process of its own.
+
+mod access;
+mod announce;
+mod archive;
+mod cgroups;
+mod delivery;
+mod directories;
+mod exam;
+mod finding;
+mod gpus;
+mod gres;
+mod hooks;
+pub mod isolation;
+pub mod job;
+mod node;
+pub mod report;
+mod scripts;
+
+use std::path::Path;
+
+use serde::Serialize;
+
+pub use exam::{Exam, Limits};
+pub use finding::Level;
+
+use crate::archive::Place;
+use crate::config::Config;
+use finding::{fault, note, ok, reaching, warning};
+
+/// In the order of the report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Check {
+    /// The configuration, and the off switch
+    Config,
+    /// The hook lines, PrologFlags and timeouts in slurm.conf
+    Hooks,
+    /// The owners, modes and room of the node's directories
+    Directories,
+    /// The driver, its metrics, and the GPU behind each GRES index
+    Gpus,
+    /// Whether jobs get cgroups, and where
+    Cgroups,
+    /// Whether the sampler answers
+    Sampler,
+    /// The node's store, and the records that wait in it
+    Store,
+    /// The directory that node_exporter reads
+    Textfile,
+    /// The spool or database that nodes deliver to
+    Delivery,
+    /// The archive, its readers and its collector
+    Archive,
+    /// The mail queue, and what announcing needs of Slurm
+    Announce,
+    /// What hooks and the sampler have logged in the last day
+    Log,
+    /// Only on request, and so not among the values of `--only` and `--skip`.
+    #[value(skip)]
+    Job,
+}
+
+impl Check {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+/// Makes one check in this process, and says what it finds on standard output.
+pub fn examine(
+    check: Check,
+    config_path: Option<&Path>,
+    limits: Limits,
+    central_place: fn(&Config) -> Place,
+    trial: &job::Trial,
+) {
+    reaching("the configuration");
+    if check == Check::Config {
+        check_off_switch(config_path);
+    }
+    let exam = match Config::load(config_path) {
+        Ok(config) => Exam::begin(config, limits),
+        Err(error) => {
+            return fault(
+                error,
+                "Correct the file. Until then commands refuse it, and nothing else is checked",
+            );
+        }
+    };
+    match check {
+        Check::Config => check_config(&exam.config),
+        Check::Hooks => hooks::check(&exam),
+        Check::Directories => directories::check(&exam),
+        Check::Gpus => gpus::check(&exam),
+        Check::Cgroups => cgroups::check(&exam),
+        Check::Sampler => node::check_sampler(&exam),
+        Check::Store => node::check_store(&exam),
+        Check::Textfile => directories::check_textfile(&exam),
+        Check::Delivery => delivery::check(&exam),
+        Check::Archive => archive::check(&exam, &central_place(&exam.config)),
+        Check::Announce => announce::check(&exam),
+        Check::Log => node::check_log(&exam),
+        Check::Job => job::check(&exam, trial),
+    }
+}
+
+/// No fault, because a health check must not drain the nodes of a site that has used the switch.
+fn check_off_switch(config_path: Option<&Path>) {
+    let switch = Config::off_switch(config_path);
+    if switch.exists() {
+        let switch = switch.display();
+        warning(
+            format!("the hooks are switched off by {switch}"),
+            format!("Remove {switch} to record jobs again"),
+        );
+    }
+}
+
+fn check_config(config: &Config) {
+    let Some(path) = &config.path else {
+        return note("there is no configuration file, so the defaults hold");
+    };
+    config.unknown_keys.iter().for_each(|key| fault(key, "Correct or remove the key. Commands refuse it"));
+    if access::check_trusted(path) && config.unknown_keys.is_empty() {
+        ok(format!("{} is sound", path.display()));
+    }
+}

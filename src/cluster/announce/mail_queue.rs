@@ -19,15 +19,15 @@ use crate::log::Log;
 use crate::slurm::JobSelector;
 use crate::summary::Job;
 
-const WAITING: &str = "mail";
-const SET_ASIDE: &str = "unsent";
+pub const WAITING: &str = "mail";
+pub const SET_ASIDE: &str = "unsent";
 /// The longest that a hung disk holds up one of slurmctld's mail threads.
 const WRITE_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// An array can have thousands of tasks.
 const REPORTS_A_MAIL: usize = 10;
 
-pub fn add(dir: &Path, mail: &Mail) -> Result<()> {
+pub(super) fn add(dir: &Path, mail: &Mail) -> Result<()> {
     let path = dir.join(format!("{}-{}.{WAITING}", mail.time.as_nanosecond(), std::process::id()));
     let (contents, (sender, outcome)) = (serde_json::to_vec(mail)?, mpsc::channel());
     std::thread::Builder::new().spawn(move || {
@@ -40,7 +40,7 @@ pub fn add(dir: &Path, mail: &Mail) -> Result<()> {
 }
 
 /// Sends the mails that are due, and returns their number.
-pub fn drain(dir: &Path, config: &Config, shelf: Option<&Shelf>, log: &Log) -> usize {
+pub(super) fn drain(dir: &Path, config: &Config, shelf: Option<&Shelf>, log: &Log) -> usize {
     let mut paths: Vec<PathBuf> = match fs::read_dir(dir) {
         Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
         Err(error) => {

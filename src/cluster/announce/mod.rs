@@ -4,7 +4,7 @@ mod admin_comment;
 pub mod append;
 mod js1;
 pub mod mail;
-mod mail_queue;
+pub mod mail_queue;
 mod output_file;
 mod pattern;
 mod program;

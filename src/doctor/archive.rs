@@ -1,0 +1,111 @@
+//! The archives that reports read: whether they open, who can read them, and whether they are fed.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::exam::Age;
+use super::finding::{fault, note, ok, reaching, warning};
+use super::node::mend_for;
+use super::{Exam, access};
+use crate::archive::{self, Archive, Mark, Place};
+use crate::cluster::Destination;
+use crate::database;
+use crate::output::prometheus::JobLabel;
+
+const COLLECT: &str = "Run `systemctl enable --now gpuacct-collect`, and see its journal";
+
+/// `central` is what a collector fills. A compute node has no business with it, and often no role.
+pub fn check(exam: &Exam, central: &Place) {
+    let config = &exam.config;
+    reaching("the list of groups");
+    let group = match archive::reader_group(&config.archive) {
+        Ok(group) => group,
+        Err(error) => {
+            return fault(
+                error,
+                "Make the group on this host, or correct the key. Until then no record is archived",
+            );
+        }
+    };
+    let own = Place::Path(archive::path(&config.state_dir));
+    let place = if exam.is_compute_node() { &own } else { central };
+    reaching(place);
+    let is_fed = !exam.is_compute_node() && config.cluster.deliver_to.is_some();
+    match Archive::open(place, &config.cluster)
+        .and_then(|found| found.map(|open| open.mark(Mark::LastPass)).transpose())
+    {
+        Err(error) if !exam.is_admin() && !matches!(error.fault, database::Fault::Newer { .. }) => {
+            warning(format!("you cannot read {error}"), "Ask your admins whether you should be able to");
+        }
+        Err(error) => fault(&error, mend_for(&error)),
+        Ok(None | Some(None)) if is_fed => warning(format!("no collector has filled {place}"), COLLECT),
+        Ok(None) => note(format!("there is no {place} yet")),
+        Ok(Some(Some(pass))) if is_fed && Age::of(pass).0 >= exam.limits.max_delay => {
+            fault(format!("the last pass of a collector over {place} was {} ago", Age::of(pass)), COLLECT);
+        }
+        Ok(Some(_)) => ok(format!("{place} can be read")),
+    }
+    if let Place::Path(path) = place {
+        check_readers(exam, path, group);
+    }
+    if exam
+        .slurm()
+        .is_some_and(|slurm| slurm.lists("PrivateData", "jobs") || slurm.lists("PrivateData", "all"))
+    {
+        check_privacy(exam);
+    }
+}
+
+fn check_readers(exam: &Exam, path: &Path, group: Option<u32>) {
+    let wanted = exam.config.archive.mode;
+    for file in database::files(path) {
+        let Ok(found) = file.metadata() else {
+            continue;
+        };
+        let (name, mode) = (file.display(), found.mode() & 0o777);
+        if mode != wanted {
+            let say = if mode & !wanted != 0 { fault } else { warning };
+            say(
+                format!("{name} has mode {mode:04o}, but `archive.mode` is {wanted:04o}"),
+                format!("chmod {wanted:o} {name}"),
+            );
+        } else if let Some(gid) = group.filter(|gid| *gid != found.gid()) {
+            warning(format!("{name} does not belong to `archive.group`"), format!("chgrp {gid} {name}"));
+        }
+    }
+    let has_readers = wanted & 0o004 != 0 || (wanted & 0o040 != 0 && group.is_some());
+    if let Some(dir) = access::barrier(path, group).filter(|_| has_readers && path.exists()) {
+        let dir = dir.display();
+        warning(
+            format!("{dir} keeps users from reading the archive"),
+            format!("chmod o+x {dir}, or set `archive.mode = 0o600`"),
+        );
+    }
+}
+
+/// For a site at which Slurm shows users only their own jobs.
+fn check_privacy(exam: &Exam) {
+    const PREFIX: &str = "PrivateData hides other users' jobs, but";
+    let config = &exam.config;
+    let names_users = config.prometheus.labels.iter().any(|label| *label != JobLabel::Partition);
+    let spool =
+        Destination::of(config).as_ref().and_then(Destination::spool).map(|spool| spool.root().to_owned());
+    let lists_jobs = |dir: &&Path| access::mode(dir).is_some_and(|mode| mode & 0o005 != 0);
+    if config.archive.mode & 0o004 != 0 {
+        let mend =
+            "Set `archive.mode = 0o640` and an `archive.group` of staff; docs/security.md has the rest";
+        warning(format!("{PREFIX} `archive.mode` lets everybody read their records"), mend);
+    }
+    for dir in [spool.as_deref(), config.reports.dir.as_deref()].into_iter().flatten().filter(lists_jobs) {
+        warning(
+            format!("{PREFIX} everybody can list them in {}", dir.display()),
+            format!("chmod o= {}", dir.display()),
+        );
+    }
+    if names_users && config.prometheus.textfile_dir.is_some() {
+        warning(
+            format!("{PREFIX} the textfile names them, for whoever can reach node_exporter"),
+            "Empty `prometheus.labels`",
+        );
+    }
+}

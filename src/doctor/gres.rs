@@ -1,0 +1,66 @@
+//! The GPU behind each of the node's GRES indices, as a prolog would find it.
+
+use super::Exam;
+use super::finding::{fault, note, ok, reaching, warning};
+use crate::probe::gpu::{GpuError, Inventory};
+use crate::slurm::gres::{GresConf, MAX_GPUS};
+use crate::slurm::hook_env::HookEnv;
+use crate::summary::GpuIdentity;
+
+const MEND: &str = "Make gres.conf and the node's Gres= in slurm.conf agree with `gpuacct devices`";
+
+/// `expected` is the number of GPUs that slurm.conf gives the node.
+pub fn check(exam: &Exam, boards: &[&Result<Inventory, GpuError>], expected: u32) {
+    if expected == 0 {
+        if exam.is_compute_node() && !boards.is_empty() {
+            let mend = "Add Gres=gpu:N to the node's line, and its GPUs to gres.conf";
+            warning("slurm.conf gives this node no GPUs, so its jobs are recorded without any", mend);
+        }
+        return;
+    }
+    if !exam.is_admin() && HookEnv::current().job_id().is_some() {
+        return note("a job sees only its own GPUs, so the GRES indices were not checked");
+    }
+    let path = exam.config.gpu.gres_conf.clone().unwrap_or(exam.slurm_path.with_file_name("gres.conf"));
+    reaching(path.display());
+    let cluster = exam.slurm().and_then(|slurm| slurm.value("ClusterName")).unwrap_or_default();
+    let gres = match GresConf::read(&path, &exam.slurm_path, &exam.node, cluster) {
+        Ok(gres) => gres,
+        Err(_) if exam.config.gpu.gres_conf.is_none() && !path.exists() => {
+            let mend = "Name the file that slurmd reads in `gpu.gres_conf`";
+            warning(
+                format!("there is no {}, so GRES indices are taken in the driver's order", path.display()),
+                mend,
+            );
+            GresConf::default()
+        }
+        Err(error) => {
+            return fault(error, "Correct the file. Until then jobs may be given the wrong GPUs' figures");
+        }
+    };
+    let mig_minors =
+        std::fs::read_to_string(exam.config.host.proc_root.join("driver/nvidia-caps/mig-minors"));
+    let mut table: Vec<(u32, GpuIdentity)> = Vec::new();
+    for index in 0..expected.min(MAX_GPUS as u32) {
+        let claim = gres.claim(index, mig_minors.as_deref().unwrap_or_default());
+        match claim.resolve(boards) {
+            Ok(Some(gpu)) => match table.iter().find(|(_, earlier)| *earlier == gpu) {
+                Some((earlier, _)) => {
+                    fault(format!("GRES indices {earlier} and {index} are both GPU {}", gpu.label()), MEND)
+                }
+                None => table.push((index, gpu)),
+            },
+            Ok(None) => fault(claim.not_found(), MEND),
+            // The board that did not answer has been reported.
+            Err(_) => {}
+        }
+    }
+    let row = |(index, gpu): &(u32, GpuIdentity)| {
+        let file = gpu.minor.map(|minor| format!("/dev/nvidia{minor}"));
+        let names: Vec<_> = file.into_iter().chain(gpu.uuid.clone()).collect();
+        format!("GRES {index} is GPU {} ({})", gpu.label(), names.join(", "))
+    };
+    if !table.is_empty() {
+        ok(table.iter().map(row).collect::<Vec<_>>().join("\n"));
+    }
+}
