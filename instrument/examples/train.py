@@ -1,0 +1,16 @@
+"""NVTX ranges become regions, with no GPU and no reference to gpuacct.
+
+pip install nvtx
+gpuacct run -- gpuacct exec -- python3 train.py
+"""
+
+import time
+
+import nvtx
+
+for _ in range(3):
+    with nvtx.annotate("epoch"):
+        with nvtx.annotate("load", domain="data"):
+            time.sleep(0.02)
+        with nvtx.annotate("step"):
+            time.sleep(0.05)
