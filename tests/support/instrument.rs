@@ -37,5 +37,11 @@ pub fn compile(compiler: &str, source: impl AsRef<Path>, program: &Path) {
 
 pub fn link_flags() -> [String; 5] {
     let (include, library) = (include_dir().display().to_string(), library_dir().display().to_string());
-    [format!("-I{include}"), format!("-L{library}"), format!("-Wl,-rpath,$ORIGIN:{library}"), "-lgpuacct".into(), "-ldl".into()]
+    [
+        format!("-I{include}"),
+        format!("-L{library}"),
+        format!("-Wl,-rpath,$ORIGIN:{library}"),
+        "-lgpuacct".into(),
+        "-ldl".into(),
+    ]
 }

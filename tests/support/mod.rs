@@ -1,5 +1,6 @@
 //! What the command-line tests and the system tests share.
 
+pub mod instrument;
 pub mod standin;
 
 use std::fs::File;

@@ -1,0 +1,132 @@
+//! The rank files are the user's, and their directory is root's to give and to take away.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{Actor, JOB, node_with_job, region};
+use crate::node::Node;
+use crate::support::{Run, assert_has, eventually, figure, items};
+
+fn rank_files(node: &Node) -> Vec<PathBuf> {
+    fs::read_dir(node.path("run/ranks/7")).unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+fn notes(job: &Value) -> String {
+    job["nodes"][0]["notes"].to_string()
+}
+
+#[test]
+fn a_bad_file_costs_only_itself() {
+    type Plant = fn(&PathBuf, &PathBuf);
+    let plants: [(Plant, &str); 7] = [
+        (|good, bad| symlink(good, bad).unwrap(), "it is a symbolic link"),
+        (|_, bad| nix::unistd::mkfifo(bad, nix::sys::stat::Mode::S_IRWXU).unwrap(), "not a regular file"),
+        (|_, bad| fs::create_dir(bad).unwrap(), "not a regular file"),
+        (|_, bad| File::create(bad).unwrap().set_len(1 << 40).unwrap(), "not a rank file"),
+        (|_, bad| fs::write(bad, "garbage ".repeat(4000)).unwrap(), "not a rank file"),
+        (|good, bad| fs::write(bad, &fs::read(good).unwrap()[..100]).unwrap(), "cut short"),
+        (
+            |good, bad| {
+                let mut bytes = fs::read(good).unwrap();
+                bytes[8 * gpuacct_format::layout::header::VERSION] = 9;
+                fs::write(bad, bytes).unwrap();
+            },
+            "format version 9",
+        ),
+    ];
+    for (plant, cause) in plants {
+        let node = node_with_job(1, "");
+        let mut rank = Actor::start(&node, 0, &[]);
+        rank.tell("begin solve\nend solve");
+        plant(&rank_files(&node)[0], &node.path("run/ranks/7/draft"));
+        fs::rename(node.path("run/ranks/7/draft"), node.path("run/ranks/7/bad.rank")).unwrap();
+        node.spend(0, 40);
+        rank.exit();
+        let job = node.epilog(JOB);
+        assert_eq!((&region(&job, "solve")["calls"], &job["status"]), (&1.into(), &"complete".into()));
+        assert_eq!(figure(&job, "gpu_energy_joules", "total"), 40.0);
+        assert_has(&notes(&job), "bad.rank");
+        assert_has(&notes(&job), cause);
+    }
+}
+
+#[test]
+fn a_file_that_shrinks_keeps_its_last_reading() {
+    let node = node_with_job(0, "");
+    let mut rank = Actor::start(&node, 0, &[]);
+    rank.tell("begin solve\nend solve");
+    eventually("the region", || node.report(JOB)["instrumented"].is_array().then_some(()));
+    File::options().write(true).open(&rank_files(&node)[0]).unwrap().set_len(0).unwrap();
+    eventually("the note", || notes(&node.report(JOB)).contains("cut short").then_some(()));
+    drop(rank);
+    assert_eq!(region(&node.epilog(JOB), "solve")["calls"], 1);
+}
+
+#[test]
+fn a_million_names_keep_the_longest_and_say_so() {
+    let node = node_with_job(0, "");
+    let mut rank = Actor::start(&node, 0, &[]);
+    rank.tell("begin whole\nname-many 1000000\nend whole").exit();
+    let job = node.epilog(JOB);
+    assert_eq!(items(&job["profiles"][0]["regions"]).len(), 2048);
+    assert_eq!(job["instrumented"][0]["regions"][0]["name"], "whole");
+    let text = node.text_report(JOB).split_whitespace().collect::<Vec<_>>().join(" ");
+    for part in ["and 2038 more shorter ones", "rank 0: the library had no room for", "than a record keeps"] {
+        assert_has(&text, part);
+    }
+}
+
+#[test]
+fn thousands_of_processes_share_a_fixed_room() {
+    let node = node_with_job(0, "interval = \"1s\"");
+    Actor::start(&node, 0, &[]).tell("name-many 40").exit();
+    let original = &rank_files(&node)[0];
+    (0..2500)
+        .for_each(|copy| fs::hard_link(original, original.with_file_name(format!("{copy}.rank"))).unwrap());
+    eventually("every file read", || {
+        let job = node.report(JOB);
+        (job["profiles"].as_array()?.len() == 2048).then_some(())
+    });
+    let job = node.epilog(JOB);
+    let kept: usize = items(&job["profiles"]).iter().map(|profile| items(&profile["regions"]).len()).sum();
+    assert!((30_000..=32_768).contains(&kept), "{kept}");
+    assert_has(&notes(&job), "only the first 2048 instrumented processes");
+}
+
+#[test]
+fn the_directory_is_private_fresh_for_each_attempt_and_removed_whatever_is_in_it() {
+    let node = node_with_job(0, "");
+    let facts = fs::metadata(node.path("run/ranks/7")).unwrap();
+    assert_eq!((facts.mode() & 0o777, facts.uid()), (0o700, nix::unistd::getuid().as_raw()));
+    Actor::start(&node, 0, &[]).tell("begin first");
+    node.write("precious/file", "kept");
+    symlink(node.path("precious"), node.path("run/ranks/7/link")).unwrap();
+    let deep = "d/".repeat(20_000);
+    Command::new("mkdir").args(["-p", &deep]).current_dir(node.path("run/ranks/7")).out();
+    node.hook("epilog", JOB, "").env("SLURM_JOB_RESTART_COUNT", "1").out();
+
+    node.hook("prolog", JOB, "").env("SLURM_JOB_RESTART_COUNT", "1").out();
+    assert_eq!(rank_files(&node), [""; 0].map(PathBuf::from));
+    eventually("the old directory go", || {
+        (fs::read_dir(node.path("run/ranks")).ok()?.count() == 2).then_some(())
+    });
+    Actor::start(&node, 0, &[]).tell("begin second");
+    node.hook("epilog", JOB, "").env("SLURM_JOB_RESTART_COUNT", "1").out();
+    let open: Vec<_> =
+        node.attempts(JOB).iter().map(|job| job["instrumented"][0]["places"][0]["open"][0].clone()).collect();
+    assert_eq!(open, ["first", "second"]);
+    eventually("an empty parent", || (fs::read_dir(node.path("run/ranks")).ok()?.count() == 0).then_some(()));
+    assert_eq!(node.read("precious/file"), "kept");
+}
+
+#[test]
+fn a_site_can_give_jobs_nowhere_to_record() {
+    let node = node_with_job(0, "instrumentation = false");
+    Actor::start(&node, 0, &[]).tell("begin solve\nend solve").exit();
+    assert!(!node.path("run/ranks").exists());
+    assert_eq!(node.epilog(JOB).get("instrumented"), None);
+}
