@@ -30,6 +30,7 @@ pub struct Inside {
     reader: Option<Worker<Duration, Round>>,
     meter: Meter,
     saved_ms: Option<i64>,
+    is_unsaved: bool,
 }
 
 impl Inside {
@@ -78,7 +79,7 @@ impl LiveRun {
         if rounds.is_empty() {
             return;
         }
-        let (mut open, mut has_news) = (BTreeMap::new(), false);
+        let mut open = BTreeMap::new();
         for round in rounds {
             self.note_trouble(&round);
             open.clear();
@@ -87,7 +88,7 @@ impl LiveRun {
                     open.insert(sighting.file.clone(), std::mem::take(&mut sighting.open_regions));
                 }
                 self.take(sighting);
-                has_news = true;
+                self.inside.is_unsaved = true;
             }
         }
         if let Some(frame) = frame {
@@ -97,7 +98,7 @@ impl LiveRun {
         let entries: usize = self.run.profiles.values().map(|known| known.profile.entries()).sum();
         let now_ms = clock::boot_ms();
         let is_due = |saved_ms| now_ms - saved_ms >= SAVE_EVERY_MS.max(entries as i64);
-        if has_news && self.inside.saved_ms.is_none_or(is_due) {
+        if self.inside.saved_ms.is_none_or(is_due) && std::mem::take(&mut self.inside.is_unsaved) {
             (self.inside.saved_ms, self.saving.header_changed) = (Some(now_ms), true);
         }
     }

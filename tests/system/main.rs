@@ -11,6 +11,7 @@ mod site;
 mod support;
 
 mod announce;
+mod attach;
 mod browser;
 mod cluster;
 mod doctor;

@@ -3,6 +3,7 @@
 //! Programs know only their job's ID, so a link by that name leads to its newest run's
 //! directory. The parent and the links are root's, so no user can redirect them.
 
+use std::collections::HashMap;
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, chown, symlink};
@@ -12,7 +13,8 @@ use std::thread::JoinHandle;
 
 pub struct RankDirs {
     root: PathBuf,
-    remover: Option<JoinHandle<()>>,
+    /// Each waits for the `rm` of one directory.
+    removers: HashMap<PathBuf, JoinHandle<()>>,
 }
 
 fn make(dir: &Path, mode: u32) -> io::Result<()> {
@@ -21,7 +23,7 @@ fn make(dir: &Path, mode: u32) -> io::Result<()> {
 
 impl RankDirs {
     pub fn new(runtime_dir: &Path) -> Self {
-        Self { root: runtime_dir.join("ranks"), remover: None }
+        Self { root: runtime_dir.join("ranks"), removers: HashMap::new() }
     }
 
     pub fn path(&self, job_id: &str, start_boot_ms: i64) -> PathBuf {
@@ -44,23 +46,28 @@ impl RankDirs {
 
     /// Removes every other run's directory and link.
     pub fn keep_only(&mut self, kept: &[PathBuf]) {
-        let mut filled = Vec::new();
+        self.removers.retain(|_, remover| !remover.is_finished());
         for path in fs::read_dir(&self.root).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let is_spared = kept.contains(&path) || self.removers.contains_key(&path);
             match fs::read_link(&path) {
                 Ok(target) if !kept.contains(&self.root.join(&target)) => drop(fs::remove_file(path)),
-                Err(_) if !kept.contains(&path) && fs::remove_dir(&path).is_err() => filled.push(path),
+                Err(_) if !is_spared && fs::remove_dir(&path).is_err() => {
+                    self.removers.extend(start_removing(&path).map(|remover| (path, remover)));
+                }
                 _ => {}
             }
         }
-        // A user can nest deeper than `remove_dir_all` has stack for, or leave a million files.
-        if !filled.is_empty() && self.remover.as_ref().is_none_or(JoinHandle::is_finished) {
-            let mut rm = Command::new("/bin/rm");
-            rm.args(["-rf", "--one-file-system", "--"])
-                .args(filled)
-                .stdin(Stdio::null())
-                .stderr(Stdio::null());
-            self.remover =
-                std::thread::Builder::new().name("rm".into()).spawn(move || drop(rm.status())).ok();
-        }
     }
+}
+
+/// A user can nest deeper than `remove_dir_all` has stack for, or leave a million files.
+fn start_removing(dir: &Path) -> io::Result<JoinHandle<()>> {
+    let mut rm = Command::new("/bin/rm");
+    let mut rm = rm
+        .args(["-rf", "--one-file-system", "--"])
+        .arg(dir)
+        .stdin(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()?;
+    std::thread::Builder::new().name("rm".into()).spawn(move || drop(rm.wait()))
 }

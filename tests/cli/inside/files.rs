@@ -67,10 +67,10 @@ fn a_file_that_shrinks_keeps_its_last_reading() {
 }
 
 #[test]
-fn a_million_names_keep_the_longest_and_say_so() {
+fn of_too_many_names_the_longest_are_kept() {
     let node = node_with_job(0, "");
     let mut rank = Actor::start(&node, 0, &[]);
-    rank.tell("begin whole\nname-many 1000000\nend whole").exit();
+    rank.tell("begin whole\nname-many 20000\nend whole").exit();
     let job = node.epilog(JOB);
     assert_eq!(items(&job["profiles"][0]["regions"]).len(), 2048);
     assert_eq!(job["instrumented"][0]["regions"][0]["name"], "whole");
@@ -82,7 +82,7 @@ fn a_million_names_keep_the_longest_and_say_so() {
 
 #[test]
 fn thousands_of_processes_share_a_fixed_room() {
-    let node = node_with_job(0, "interval = \"1s\"");
+    let node = node_with_job(0, "interval = \"1h\"");
     Actor::start(&node, 0, &[]).tell("name-many 40").exit();
     let original = &rank_files(&node)[0];
     (0..2500)

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Actor, JOB, actor_program, node_with_job, region, squeezed};
 use crate::node::Node;
-use crate::support::{GIB, Run, assert_has, assert_near, codes, csv_rows, eventually, items};
+use crate::support::{GIB, Run, assert_has, assert_near, codes, csv_rows, eventually, items, text};
 
 const EAGER: &str = "advice.min_runtime = \"1s\"\nadvice.slow_region_share = 0.01";
 
@@ -141,8 +141,8 @@ fn open_regions_get_their_ranks_gpu_readings_even_across_a_killed_sampler() {
     let sampler = node.sampler_pid().unwrap();
     eventually("the credits in the store", || {
         let store = rusqlite::Connection::open(node.path("state/store.db")).ok()?;
-        let header: String = store.query_row("SELECT header FROM headers", [], |row| row.get(0)).ok()?;
-        header.contains("between readings").then_some(())
+        let header: Vec<u8> = store.query_row("SELECT header FROM headers", [], |row| row.get(0)).ok()?;
+        text(&zstd::decode_all(&header[..]).ok()?).contains("between readings").then_some(())
     });
     nix::sys::signal::kill(sampler, nix::sys::signal::SIGKILL).unwrap();
     eventually("another sampler", || node.sampler_pid().filter(|pid| *pid != sampler));

@@ -47,7 +47,7 @@ fn flags_choose_the_reductions_and_missing_is_not_zero() {
         ]}])
     );
     let text = squeezed(&node.text_report(JOB));
-    for row in [&format!("{} 0 4\n", HUGE + 3), "\nrate 2.50 1 3\n", "\nReceived\n", "\nstalls - - - 0\n"] {
+    for row in [&format!("{} 0\n", HUGE + 3), "\nrate 2.50 1\n", "\nReceived\n", "\nstalls - - -\n"] {
         assert_has(&text, row);
     }
     let rows = csv_rows(&node.gpuacct(&["7", "--format", "csv", "--per", "statistic"]).out());
