@@ -29,6 +29,9 @@ pub struct Node {
     dir: TempDir,
     syslog: UnixDatagram,
     pub name: &'static str,
+    pub program: PathBuf,
+    /// Added to that of every command.
+    pub environment: Vec<(&'static str, PathBuf)>,
 }
 
 impl Node {
@@ -37,7 +40,7 @@ impl Node {
         let dir = tempfile::Builder::new().prefix("gpuacct-").tempdir().unwrap();
         let syslog = UnixDatagram::bind(dir.path().join("syslog")).unwrap();
         syslog.set_nonblocking(true).unwrap();
-        let node = Self { dir, syslog, name: "n1" };
+        let node = Self { dir, syslog, name: "n1", program: GPUACCT.into(), environment: Vec::new() };
         standin::install("nvml", None, &node.path("lib/libnvidia-ml.so.1"));
         node.write("gpuacct.toml", BASE_CONFIG);
         node.script("system driver 570.86.15");
@@ -51,6 +54,14 @@ impl Node {
             node.gpu(index, &settings.join("\n"));
         }
         node
+    }
+
+    /// Gives the node its own copy of the executable. Doing it again is an upgrade.
+    pub fn install_program(&mut self) {
+        self.program = self.path("gpuacct");
+        // A file that this process had open for writing might be busy in another test's fork.
+        Command::new("cp").arg(GPUACCT).arg(self.path(".program")).out();
+        fs::rename(self.path(".program"), &self.program).unwrap();
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -102,11 +113,11 @@ impl Node {
 
     /// The executable, with an environment as bare as a hook's.
     pub fn gpuacct(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(GPUACCT);
+        let mut command = Command::new(&self.program);
         command.args(args).current_dir(self.dir.path()).stdin(Stdio::null()).env_clear();
         command.env("GPUACCT_CONFIG", self.path("gpuacct.toml")).env("GPUACCT_SYSLOG", self.path("syslog"));
         command.env("SLURM_CONF", self.path("etc/slurm.conf")).env("SLURMD_NODENAME", self.name);
-        command.env("XDG_DATA_HOME", self.path("home")).env("TZ", "UTC");
+        command.env("XDG_DATA_HOME", self.path("home")).env("TZ", "UTC").envs(self.environment.clone());
         command
     }
 
@@ -185,6 +196,12 @@ impl Node {
         let pid = self.read("run/sampler.pid").trim().parse().ok()?;
         let command = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
         text(&command).contains("sampler").then_some(Pid::from_raw(pid))
+    }
+
+    pub fn supervisor_pid(&self) -> Option<Pid> {
+        let parent = procfs::process::Process::new(self.sampler_pid()?.as_raw()).ok()?.stat().ok()?.ppid;
+        let command = fs::read(format!("/proc/{parent}/cmdline")).ok()?;
+        text(&command).contains("--supervise").then_some(Pid::from_raw(parent))
     }
 
     pub fn wait_for_sampler_to_exit(&self) {

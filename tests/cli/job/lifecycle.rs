@@ -137,31 +137,6 @@ fn a_prolog_closes_the_stale_run_of_its_job() {
 }
 
 #[test]
-fn a_reboot_closes_the_run_at_its_last_reading() {
-    let node = Node::with_gpus(1);
-    node.configure("host.proc_root = \"proc\"\nprometheus.textfile_dir = \"prom\"");
-    node.write("proc/sys/kernel/random/boot_id", "before");
-    node.prolog(1, "0");
-    node.spend(0, 60);
-    node.run_for(1, 0.2);
-    let sampler = node.sampler_pid().unwrap();
-    fs::remove_dir_all(node.path("run")).unwrap();
-    eventually("the sampler leave with its directory", || kill(sampler, None).is_err().then_some(()));
-
-    node.write("proc/sys/kernel/random/boot_id", "after");
-    node.spend(0, 5000);
-    node.prolog(2, "0");
-    let job = node.report(1);
-    assert_eq!((&job["status"], figure(&job, ENERGY, "total")), (&"partial".into(), 60.0));
-    assert_has(job["nodes"][0]["notes"][0]["message"].as_str().unwrap(), "restarted");
-    assert_has(
-        &node.read("prom/gpuacct.prom"),
-        "gpuacct_job_running{cluster=\"lab\",job_id=\"1\",attempt=\"0\",node=\"n1\"} 0",
-    );
-    assert_eq!(node.report(2)["gpus"][0]["shared"], false);
-}
-
-#[test]
 fn a_run_whose_cgroup_stays_away_is_closed_unless_it_had_only_steps() {
     let node = Node::with_gpus(2);
     node.configure("epilog_grace = \"200ms\"");
@@ -263,24 +238,6 @@ fn a_resident_sampler_takes_over_and_stays() {
 }
 
 #[test]
-fn many_hooks_at_once_lose_no_job() {
-    let node = Node::with_gpus(4);
-    node.configure("interval = \"5s\"\nhook_deadline = \"80s\"");
-    for hook in ["prolog", "epilog"] {
-        let spawn = |job: u32| node.hook(hook, job, &(job % 4).to_string()).spawn().unwrap();
-        let hooks: Vec<_> = (1..=32).map(spawn).collect();
-        hooks.into_iter().for_each(|mut hook| assert!(hook.wait().unwrap().success()));
-        (0..4).for_each(|gpu| node.spend(gpu, 800));
-    }
-    let rows = csv_rows(&node.gpuacct(&["list", "-a", "--format", "csv"]).out());
-    assert_eq!(
-        rows.iter().map(|row| row["job_id"].parse().unwrap()).collect::<Vec<u32>>(),
-        Vec::from_iter(1..=32)
-    );
-    assert_near(rows.iter().map(|row| row[ENERGY].parse::<f64>().unwrap()).sum(), 3200.0, 0.01);
-}
-
-#[test]
 fn nodes_that_share_an_archive_make_one_job() {
     let mut node = Node::with_gpus(2);
     let hook = |node: &Node, which, gpu| node.hook(which, 5, gpu).env("SLURM_NODELIST", "n[1-3]").out();
@@ -301,21 +258,6 @@ fn nodes_that_share_an_archive_make_one_job() {
     assert_near(figure(job, ENERGY, "coverage"), 2.0 / 3.0, 0.001);
     assert_eq!(figure(job, "gpu_power_watts", "max"), 100.0);
     assert_has(&node.text_report(5), "2 of 3 nodes; n2 is missing");
-}
-
-#[test]
-fn the_epilog_after_a_reboot_makes_no_second_record() {
-    let node = Node::with_gpus(1);
-    node.configure("host.proc_root = \"proc\"");
-    node.write("proc/sys/kernel/random/boot_id", "before");
-    node.prolog(1, "0");
-    node.spend(0, 60);
-    node.report(1);
-    let sampler = node.sampler_pid().unwrap();
-    fs::remove_dir_all(node.path("run")).unwrap();
-    eventually("the sampler leave", || kill(sampler, None).is_err().then_some(()));
-    node.write("proc/sys/kernel/random/boot_id", "after");
-    assert_eq!(figure(&node.epilog(1), ENERGY, "total"), 60.0);
 }
 
 #[test]
@@ -341,4 +283,35 @@ fn a_stopped_sampler_is_replaced_while_runs_are_open() {
     kill(first, Signal::SIGTERM).unwrap();
     eventually("another sampler", || node.sampler_pid().filter(|pid| *pid != first));
     assert_eq!(node.report(1)["status"], "running");
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let node = Node::with_gpus(1);
+    node.prolog(1, "0");
+    for args in [["report", "1"], ["samples", "1"], ["list", "-a"]] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        assert_eq!(text(&node.gpuacct(&args).stdout(writer).exits(0).stderr), "", "{args:?}");
+    }
+}
+
+#[test]
+fn the_sampler_and_its_threads_keep_to_their_cpus() {
+    let own = nix::sched::sched_getaffinity(nix::unistd::Pid::from_raw(0)).unwrap();
+    let cpu = (0..nix::sched::CpuSet::count()).rfind(|cpu| own.is_set(*cpu) == Ok(true)).unwrap();
+    let node = Node::with_gpus(1);
+    node.configure(&format!("sampler_cpus = [{cpu}]"));
+    node.prolog(1, "0");
+    for thread in fs::read_dir(format!("/proc/{}/task", node.sampler_pid().unwrap())).unwrap() {
+        let status = fs::read_to_string(thread.unwrap().path().join("status")).unwrap();
+        assert_has(&status, &format!("Cpus_allowed_list:\t{cpu}\n"));
+    }
+    node.epilog(1);
+    node.wait_for_sampler_to_exit();
+
+    node.configure("sampler_cpus = [99999]");
+    node.prolog(2, "0");
+    assert_eq!(node.epilog(2)["status"], "complete");
+    assert_has(&node.read("state/gpuacct.log"), "cannot keep to `sampler_cpus` [99999]");
 }

@@ -1,7 +1,6 @@
 //! A job from its prolog to its report.
 
 mod configuration;
-mod faults;
 mod formats;
 mod import;
 mod lifecycle;

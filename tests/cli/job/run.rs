@@ -1,8 +1,9 @@
 //! `run`: the same accounting around any command.
 
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use serde_json::Value;
 
@@ -107,6 +108,59 @@ fn signals_are_passed_on() {
         kill(Pid::from_raw(running.id() as i32), signal).unwrap();
         assert_eq!(running.wait().unwrap().code(), Some(42));
         assert_eq!(report(&node)["exit_code"], "42:0");
+    }
+}
+
+#[test]
+fn a_signal_to_the_whole_group_reaches_the_command_once() {
+    let counting = "trap 'echo >>count' USR1; trap 'exit 0' TERM; touch ready; while :; do sleep 0.01; done";
+    let node = Node::with_gpus(0);
+    let mut running = run(&node, &[], counting).process_group(0).stderr(Stdio::null()).spawn().unwrap();
+    let pid = Pid::from_raw(running.id() as i32);
+    eventually("the traps", || node.path("ready").exists().then_some(()));
+    for sent in 1..=3 {
+        killpg(pid, Signal::SIGUSR1).unwrap();
+        eventually("the signal", || (node.read("count").len() >= sent).then_some(()));
+    }
+    // Whatever is passed on is passed on in order, so this comes after any copy.
+    kill(pid, Signal::SIGTERM).unwrap();
+    assert!(running.wait().unwrap().success());
+    assert_eq!(node.read("count").len(), 3);
+}
+
+#[test]
+fn a_task_that_waits_for_the_others_obeys_sigterm() {
+    for first_is_done in [true, false] {
+        let node = Node::with_gpus(1);
+        let name = node.path("").file_name().unwrap().to_string_lossy().into_owned();
+        let start = |rank: &str, is_done: bool| {
+            let script =
+                if is_done { "echo $$ >pid; mv pid done" } else { "until [ -e go ]; do sleep 0.05; done" };
+            let step = [("SLURM_JOB_ID", "50"), ("SLURM_STEP_ID", "0"), ("SLURM_STEP_TASKS_PER_NODE", "2")];
+            let task = [
+                ("SLURM_PROCID", rank),
+                ("SLURM_NODEID", "0"),
+                ("SLURM_STEP_NUM_NODES", "1"),
+                ("SLURMD_NODENAME", &name),
+            ];
+            run(&node, &[], script).envs(step).envs(task).spawn().unwrap()
+        };
+        let recorder = start("0", first_is_done);
+        eventually("the recorder's socket", || {
+            std::fs::read_to_string("/proc/net/unix").unwrap().contains(&name).then_some(())
+        });
+        let other = start("1", !first_is_done);
+        let (mut waiting, mut working) = if first_is_done { (recorder, other) } else { (other, recorder) };
+        let command = eventually("the command's end", || node.read("done").trim().parse().ok());
+        eventually("it reaped", || kill(Pid::from_raw(command), None).err());
+        assert!(waiting.try_wait().unwrap().is_none());
+        let status = eventually("its exit", || {
+            kill(Pid::from_raw(waiting.id() as i32), Signal::SIGTERM).unwrap();
+            waiting.try_wait().unwrap()
+        });
+        node.write("go", "");
+        assert!(status.success() && working.wait().unwrap().success());
+        assert_eq!(report(&node)["nodes"][0]["status"], if first_is_done { "partial" } else { "complete" });
     }
 }
 

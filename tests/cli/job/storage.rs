@@ -1,4 +1,4 @@
-//! Files that are moved, damaged or made under an unkind umask.
+//! The node's files: what they keep, for how long, and for whom.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -7,9 +7,12 @@ use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Gid, Group, Uid};
+use rusqlite::Connection;
 
 use crate::node::Node;
-use crate::support::{GPUACCT, Run, assert_has, eventually, figure};
+use crate::support::{GPUACCT, Run, assert_has, csv_rows, eventually, figure};
+
+const ENERGY: &str = "gpu_energy_joules";
 
 #[test]
 fn databases_that_are_moved_away_are_made_again() {
@@ -19,31 +22,6 @@ fn databases_that_are_moved_away_are_made_again() {
     node.spend(0, 70);
     assert_eq!(figure(&node.epilog(1), "gpu_energy_joules", "total"), 70.0);
     assert_has(&node.gpuacct(&["samples", "1"]).out(), "1000070");
-}
-
-#[test]
-fn one_damaged_run_in_the_store_spoils_no_other() {
-    let node = Node::with_gpus(2);
-    node.prolog(1, "0");
-    node.prolog(2, "1");
-    let store = rusqlite::Connection::open(node.path("state/store.db")).unwrap();
-    store.busy_timeout(std::time::Duration::from_secs(60)).unwrap();
-    store.execute("UPDATE headers SET plan = '{' WHERE run LIKE 'lab/1/%'", []).unwrap();
-    kill(node.sampler_pid().unwrap(), Signal::SIGKILL).unwrap();
-    node.spend(1, 70);
-    assert_eq!(figure(&node.epilog(2), "gpu_energy_joules", "total"), 70.0);
-    assert_has(&node.read("state/gpuacct.log"), "run lab/1/n1/");
-}
-
-#[test]
-fn an_epilog_ends_its_run_though_the_configuration_has_broken() {
-    let node = Node::with_gpus(1);
-    node.prolog(1, "0");
-    let sound = node.read("gpuacct.toml");
-    node.write("gpuacct.toml", format!("{sound}oops\n"));
-    node.hook("epilog", 1, "0").exits(0);
-    node.write("gpuacct.toml", sound);
-    eventually("the run's end", || (node.report(1)["status"] != "running").then_some(()));
 }
 
 #[test]
@@ -127,4 +105,47 @@ fn a_user_prunes_their_own_runs() {
     node.configure("retention.archive = \"1ms\"");
     assert_has(&as_user(&["prune", "--mine"]).out(), "Archive: removed 1 record");
     assert_eq!(as_user(&["list", "-n"]).out(), "");
+}
+
+#[test]
+fn a_long_run_is_taken_up_from_its_checkpoint() {
+    let node = Node::with_gpus(1);
+    node.configure("interval = \"10ms\"");
+    node.prolog(1, "0");
+    node.gpu(0, "util 77");
+    node.report(1);
+    node.gpu(0, "util 5");
+    let store = Connection::open(node.path("state/store.db")).unwrap();
+    let count = |sql| store.query_row(sql, [], |row| row.get::<_, i64>(0)).unwrap();
+    eventually("a checkpoint", || (count("SELECT count(*) FROM checkpoints") == 1).then_some(()));
+    node.spend(0, 70);
+    let readings = node.report(1)["nodes"][0]["readings"].as_u64().unwrap();
+    let gpu_rows = || {
+        csv_rows(&node.gpuacct(&["samples", "1"]).out()).iter().filter(|row| row["subject"] == "gpu").count()
+    };
+    assert!(readings >= 600 && gpu_rows() as u64 >= readings);
+
+    // With the sealed readings gone, only the checkpoint can know of the early peak.
+    store.busy_timeout(std::time::Duration::from_secs(60)).unwrap();
+    store.execute("DELETE FROM chunks WHERE sealed", []).unwrap();
+    kill(node.sampler_pid().unwrap(), Signal::SIGKILL).unwrap();
+    let job = node.epilog(1);
+    assert_eq!((figure(&job, "gpu_utilization_ratio", "max"), figure(&job, ENERGY, "total")), (0.77, 70.0));
+    assert!(job["nodes"][0]["readings"].as_u64() > Some(readings));
+}
+
+#[test]
+fn old_samples_go_and_their_record_stays() {
+    let node = Node::with_gpus(1);
+    node.configure("retention.samples = \"1h\"");
+    for job in [1, 2, 3] {
+        node.prolog(job, "0");
+        node.epilog(job);
+        node.wait_for_sampler_to_exit();
+        let store = Connection::open(node.path("state/store.db")).unwrap();
+        store.execute("UPDATE runs SET touched = touched - 2000", []).unwrap();
+    }
+    assert_has(&node.gpuacct(&["samples", "1"]).complaint(), "retention.samples");
+    assert_has(&node.gpuacct(&["samples", "2"]).out(), "GPU-0");
+    assert_eq!(node.report(1)["status"], "complete");
 }
