@@ -7,6 +7,7 @@ mod html;
 mod inert;
 pub mod inside_csv;
 pub mod list;
+pub mod papi;
 pub mod prometheus;
 mod table;
 mod text;
