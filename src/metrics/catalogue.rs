@@ -154,6 +154,8 @@ catalogue! {
         "Marks the first row after a restart of the sampler.";
     210 MEMORY_PEAK "memory_peak_bytes" "Memory peak" (Host Input Bytes)
         "The kernel's peak of the largest finished process, which readings may have missed.";
+    211 COUNTERS_DEFERRED "counters_deferred" "Counters deferred" (Host Input Count)
+        "Marks a round that left slow counters to a later one, which has their increase.";
 }
 
 pub const PER_RANK: [&Metric; 4] = [UTILIZATION, GPU_MEMORY, CPU_TIME, MEMORY];

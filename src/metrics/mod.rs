@@ -2,12 +2,12 @@
 
 pub mod catalogue;
 pub mod human;
-
-use std::collections::BTreeMap;
+mod sorted_map;
 
 use serde::{Deserialize, Serialize};
 
 pub use catalogue::*;
+pub use sorted_map::SortedMap;
 
 /// A metric's number in stored samples and checkpoints. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -36,8 +36,15 @@ impl PartialEq for Metric {
 
 impl Metric {
     pub fn by_id(id: MetricId) -> Option<&'static Metric> {
-        let position = ALL.binary_search_by_key(&id, |metric| metric.id).ok()?;
-        Some(ALL[position])
+        static BY_ID: [Option<&Metric>; ALL[ALL.len() - 1].id.0 as usize + 1] = {
+            let (mut table, mut position) = ([None; _], 0);
+            while position < ALL.len() {
+                table[ALL[position].id.0 as usize] = Some(ALL[position]);
+                position += 1;
+            }
+            table
+        };
+        *BY_ID.get(usize::from(id.0))?
     }
 
     /// The metrics that appear in reports.
@@ -133,48 +140,61 @@ impl Unit {
 
 /// One reading of one subject. A metric that could not be read is absent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Values(BTreeMap<MetricId, i64>);
+pub struct Values(SortedMap<MetricId, i64>);
 
 impl Values {
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self(SortedMap::with_capacity(capacity))
+    }
+
+    pub fn clone_with_room(&self, room: usize) -> Self {
+        let mut clone = Self::with_capacity(self.0.entries().len() + room);
+        clone.extend(self.iter());
+        clone
+    }
+
     pub fn get(&self, metric: &Metric) -> Option<i64> {
-        self.0.get(&metric.id).copied()
+        self.0.get(metric.id).copied()
     }
 
     pub fn set(&mut self, metric: &Metric, value: i64) {
-        self.0.insert(metric.id, value);
+        *self.0.or_default(metric.id) = value;
     }
 
     /// Sets the metric, or removes it when there is no value.
     pub fn put(&mut self, metric: &Metric, value: Option<i64>) {
         match value {
-            Some(value) => self.0.insert(metric.id, value),
-            None => self.0.remove(&metric.id),
-        };
+            Some(value) => self.set(metric, value),
+            None => self.0.remove(metric.id),
+        }
     }
 
     pub fn add(&mut self, metric: &Metric, amount: i64) {
-        let sum = self.0.entry(metric.id).or_default();
+        let sum = self.0.or_default(metric.id);
         *sum = sum.saturating_add(amount);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.entries().is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (MetricId, i64)> + '_ {
-        self.0.iter().map(|(id, value)| (*id, *value))
+        self.0.entries().iter().copied()
     }
 }
 
 impl Extend<(MetricId, i64)> for Values {
     fn extend<I: IntoIterator<Item = (MetricId, i64)>>(&mut self, values: I) {
-        self.0.extend(values);
+        values.into_iter().for_each(|(id, value)| *self.0.or_default(id) = value);
     }
 }
 
 impl FromIterator<(MetricId, i64)> for Values {
     fn from_iter<I: IntoIterator<Item = (MetricId, i64)>>(values: I) -> Self {
-        Self(values.into_iter().collect())
+        let values = values.into_iter();
+        let mut collected = Self::with_capacity(values.size_hint().1.unwrap_or(0).min(ALL.len()));
+        collected.extend(values);
+        collected
     }
 }
 

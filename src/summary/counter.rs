@@ -54,11 +54,11 @@ impl Counter {
         }
     }
 
-    /// Folds the amount since the subject's previous reading.
-    pub fn increment(&mut self, metric: &Metric, step: &Step, amount: i64) {
-        if let Some(from_ms) = step.previous_ms {
+    /// Folds the amount since an earlier reading. It is not trusted across a gap in readings.
+    pub fn increment(&mut self, metric: &Metric, step: &Step, since_ms: Option<i64>, amount: i64) {
+        if let Some((from_ms, previous_ms)) = since_ms.zip(step.previous_ms) {
             self.samples += 1;
-            let covered_from = if step.bridges(from_ms) { from_ms } else { step.at_ms };
+            let covered_from = if step.bridges(previous_ms) { from_ms } else { step.at_ms };
             self.stretch(metric, step, covered_from, amount as f64);
             self.first_ms.get_or_insert(from_ms);
         }

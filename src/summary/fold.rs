@@ -8,7 +8,7 @@ use super::counter::Counter;
 use super::figure::{Figure, Figures, Source};
 use super::frame::{Frame, Subject};
 use super::gauge::Gauge;
-use crate::metrics::{self, Kind, Metric, MetricId, Values};
+use crate::metrics::{self, Kind, Metric, MetricId, SortedMap, Values};
 
 /// A counter gives way to its stand-in only when that covers this much more of the run.
 const STAND_IN_MARGIN: f64 = 0.25;
@@ -102,6 +102,9 @@ impl Summary {
             earliest_bridge_ms: (at_ms - self.max_gap_ms).max(self.resumed_ms.unwrap_or(0)),
         };
         tally.add_values(&step, values);
+        if values.get(metrics::COUNTERS_DEFERRED).is_none() {
+            tally.counted_ms = Some(at_ms);
+        }
         if let Subject::Gpu(_) = subject {
             tally.add_stand_ins(&step, values);
             tally.add_held_share(&step, values);
@@ -119,7 +122,7 @@ impl Summary {
 
     /// The newest raw value of a counter.
     pub fn last_count(&self, subject: Subject, metric: &Metric) -> Option<i64> {
-        self.tally(subject)?.counters.get(&metric.id)?.last_value()
+        self.tally(subject)?.counters.get(metric.id)?.last_value()
     }
 
     /// The mean part of the board that the run held, once that has been seen over some time.
@@ -139,7 +142,7 @@ impl Summary {
                 tally.total(metric, from_ms, to_ms)
             } else {
                 let newest = live.then_some(tally.readings);
-                let gauge = tally.gauges.get(&metric.id);
+                let gauge = tally.gauges.get(metric.id);
                 gauge.and_then(|gauge| gauge.distribution(metric, (to_ms - from_ms) as f64, newest))
             };
             if let Some(figure) = figure {
@@ -163,9 +166,11 @@ impl Summary {
 struct Tally {
     readings: u64,
     last_ms: Option<i64>,
+    /// The newest reading that did not defer its slow counters.
+    counted_ms: Option<i64>,
     /// Under the ID of a total, the rate that stands in for its counter.
-    gauges: BTreeMap<MetricId, Gauge>,
-    counters: BTreeMap<MetricId, Counter>,
+    gauges: SortedMap<MetricId, Gauge>,
+    counters: SortedMap<MetricId, Counter>,
     /// Milliseconds seen, and the integral of the held share over them.
     held: (f64, f64),
 }
@@ -180,11 +185,11 @@ fn energy_share(values: &Values) -> f64 {
 
 impl Tally {
     fn gauge(&mut self, metric: &Metric) -> &mut Gauge {
-        self.gauges.entry(metric.id).or_default()
+        self.gauges.or_default(metric.id)
     }
 
     fn counter(&mut self, metric: &Metric) -> &mut Counter {
-        self.counters.entry(metric.id).or_default()
+        self.counters.or_default(metric.id)
     }
 
     fn add_values(&mut self, step: &Step, values: &Values) {
@@ -194,7 +199,8 @@ impl Tally {
             };
             let is_board_energy = id == metrics::ENERGY.id || id == metrics::POWER.id;
             let share = if is_board_energy { energy_share(values) } else { 1.0 };
-            let peak = values.get(metrics::UTILIZATION_PEAK).filter(|_| id == metrics::UTILIZATION.id);
+            let peak =
+                (metric == metrics::UTILIZATION).then(|| values.get(metrics::UTILIZATION_PEAK)).flatten();
             match (metric.kind, peak) {
                 (Kind::Gauge, None) => self.gauge(metric).point(metric, step, value as f64, share),
                 (Kind::Gauge | Kind::Window, _) => {
@@ -204,7 +210,10 @@ impl Tally {
                 (Kind::Counter | Kind::Accrued, _) => {
                     self.counter(metric).reading(metric, step, value, share);
                 }
-                (Kind::Increment, _) => self.counter(metric).increment(metric, step, value),
+                (Kind::Increment, _) => {
+                    let since_ms = self.counted_ms;
+                    self.counter(metric).increment(metric, step, since_ms, value);
+                }
                 (Kind::Input, _) if metric == metrics::MEMORY_PEAK => {
                     self.gauge(metrics::MEMORY).raise_peak(value as f64);
                 }
@@ -242,11 +251,11 @@ impl Tally {
     }
 
     fn total(&self, metric: &Metric, from_ms: i64, to_ms: i64) -> Option<Figure> {
-        let counter = self.counters.get(&metric.id);
+        let counter = self.counters.get(metric.id);
         let counted = counter.and_then(|counter| counter.figure(metric, from_ms, to_ms));
         let is_reason = metrics::REASONS.contains(&metric);
         let source = if is_reason { Source::Sampled } else { Source::Estimated };
-        let rate = self.gauges.get(&metric.id);
+        let rate = self.gauges.get(metric.id);
         let stand_in = rate.and_then(|rate| rate.total(metric, source, from_ms, to_ms));
         match (counted, stand_in) {
             (Some(counted), Some(stand_in)) if stand_in.coverage > counted.coverage + STAND_IN_MARGIN => {

@@ -1,8 +1,8 @@
 //! A bounded, mergeable distribution of a gauge over time.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
+
+use crate::metrics::SortedMap;
 
 const MAX_BINS: usize = 256;
 
@@ -11,13 +11,13 @@ const MAX_BINS: usize = 256;
 pub struct Histogram {
     shift: u32,
     /// Milliseconds spent in each bin.
-    bins: BTreeMap<i64, f64>,
+    bins: SortedMap<i64, f64>,
 }
 
 impl Histogram {
     pub fn add(&mut self, steps: f64, weight: f64) {
         let bin = (steps.round() as i64) >> self.shift;
-        *self.bins.entry(bin).or_default() += weight;
+        *self.bins.or_default(bin) += weight;
         self.fit();
     }
 
@@ -27,17 +27,17 @@ impl Histogram {
         while self.shift < shift {
             self.coarsen();
         }
-        for (bin, weight) in &other.bins {
-            *self.bins.entry(bin >> (self.shift - shift)).or_default() += weight * scale;
+        for (bin, weight) in other.bins.entries() {
+            *self.bins.or_default(bin >> (self.shift - shift)) += weight * scale;
         }
         self.fit();
     }
 
     /// The value, in steps, that the gauge did not exceed for this share of the time.
     pub fn quantile(&self, share: f64) -> Option<f64> {
-        let mut remaining = self.bins.values().sum::<f64>() * share;
-        let (bin, _) = self.bins.iter().find(|(_, weight)| {
-            remaining -= **weight;
+        let mut remaining = self.bins.entries().iter().map(|(_, weight)| weight).sum::<f64>() * share;
+        let (bin, _) = self.bins.entries().iter().find(|(_, weight)| {
+            remaining -= *weight;
             remaining <= 0.0
         })?;
         let width = f64::from(self.shift).exp2();
@@ -45,15 +45,15 @@ impl Histogram {
     }
 
     fn fit(&mut self) {
-        while self.bins.len() > MAX_BINS {
+        while self.bins.entries().len() > MAX_BINS {
             self.coarsen();
         }
     }
 
     fn coarsen(&mut self) {
         self.shift += 1;
-        for (bin, weight) in std::mem::take(&mut self.bins) {
-            *self.bins.entry(bin >> 1).or_default() += weight;
+        for (bin, weight) in std::mem::take(&mut self.bins).entries() {
+            *self.bins.or_default(bin >> 1) += weight;
         }
     }
 }

@@ -2,9 +2,9 @@
 //!
 //! Buckets last a power of two seconds and start at multiples of that since the Unix epoch.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
+
+use crate::metrics::SortedMap;
 
 const MAX_BUCKETS: i64 = 128;
 
@@ -13,7 +13,7 @@ const MAX_BUCKETS: i64 = 128;
 pub struct Timeline {
     /// A bucket lasts `1 << shift` seconds.
     shift: u32,
-    buckets: BTreeMap<i64, Bucket>,
+    buckets: SortedMap<i64, Bucket>,
 }
 
 /// Milliseconds covered, their integral, and the highest value.
@@ -32,27 +32,31 @@ impl Timeline {
         if to_ms <= from_ms {
             return;
         }
-        loop {
-            let first = self.buckets.keys().next().copied();
-            let first = first.unwrap_or(self.index(from_ms));
-            if self.index(to_ms - 1) - first < MAX_BUCKETS {
-                break;
-            }
-            self.coarsen();
+        // Most stretches lie in the newest bucket, and those need no look at the oldest.
+        let last = self.index(to_ms - 1);
+        if self.buckets.entries().last().is_none_or(|(newest, _)| *newest != last) {
+            self.make_room(from_ms, to_ms);
         }
         let width = 1000 << self.shift;
         for index in self.index(from_ms)..=self.index(to_ms - 1) {
             let overlap = (to_ms.min((index + 1) * width) - from_ms.max(index * width)) as f64;
-            let bucket = self.buckets.entry(index).or_default();
-            bucket.absorb(Bucket(overlap, overlap * mean, max));
+            self.buckets.or_default(index).absorb(Bucket(overlap, overlap * mean, max));
+        }
+    }
+
+    fn make_room(&mut self, from_ms: i64, to_ms: i64) {
+        let first =
+            |line: &Self| line.buckets.entries().first().map_or(line.index(from_ms), |(first, _)| *first);
+        while self.index(to_ms - 1) - first(self) >= MAX_BUCKETS {
+            self.coarsen();
         }
     }
 
     pub fn series(&self, to_base: impl Fn(f64) -> f64) -> Option<Series> {
-        let first = *self.buckets.keys().next()?;
-        let last = *self.buckets.keys().next_back()?;
+        let first = self.buckets.entries().first()?.0;
+        let last = self.buckets.entries().last()?.0;
         let column = |pick: fn(&Bucket) -> f64| {
-            (first..=last).map(|index| Some(to_base(pick(self.buckets.get(&index)?)) as f32)).collect()
+            (first..=last).map(|index| Some(to_base(pick(self.buckets.get(index)?)) as f32)).collect()
         };
         Some(Series {
             start: first << self.shift,
@@ -63,13 +67,13 @@ impl Timeline {
     }
 
     fn index(&self, unix_ms: i64) -> i64 {
-        unix_ms.div_euclid(1000 << self.shift)
+        unix_ms.div_euclid(1000) >> self.shift
     }
 
     fn coarsen(&mut self) {
         self.shift += 1;
-        for (index, bucket) in std::mem::take(&mut self.buckets) {
-            self.buckets.entry(index >> 1).or_default().absorb(bucket);
+        for (index, bucket) in std::mem::take(&mut self.buckets).entries() {
+            self.buckets.or_default(index >> 1).absorb(*bucket);
         }
     }
 }
