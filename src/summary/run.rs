@@ -62,12 +62,13 @@ pub struct JobInfo {
 }
 
 impl JobInfo {
-    /// The ID as users know it: `10_2` for an array task, `13+1` for a component.
+    /// The ID as users know it: `10_2` for an array task, `13+1` for a component. A mere claim
+    /// to an array gives no right to its IDs.
     pub fn display_id(&self) -> String {
         let component = |leader: &String| self.job_id.parse::<u32>().ok()?.checked_sub(leader.parse().ok()?);
         let offset = self.het_job_id.as_ref().and_then(|leader| Some((leader, component(leader)?)));
         match (&self.array_job_id, self.array_task_id, offset) {
-            (Some(array), Some(task), _) => format!("{array}_{task}"),
+            (Some(array), Some(task), _) if !self.array_claimed => format!("{array}_{task}"),
             (.., Some((leader, offset))) => format!("{leader}+{offset}"),
             _ => self.job_id.clone(),
         }
