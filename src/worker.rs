@@ -25,11 +25,22 @@ pub struct Desk<Request, Answer> {
 impl<Request, Answer> Desk<Request, Answer> {
     /// Answers requests until the worker is dropped or retired.
     pub fn serve(&self, mut answer: impl FnMut(Request) -> Answer) {
-        while let Ok(request) = self.requests.recv() {
-            if self.answers.send(answer(request)).is_err() {
-                break;
-            }
-        }
+        while self.answer_one(&mut answer).is_some() {}
+    }
+
+    /// `None` if the worker has been dropped or retired.
+    pub fn answer_one(&self, answer: impl FnOnce(Request) -> Answer) -> Option<()> {
+        self.answers.send(answer(self.requests.recv().ok()?)).ok()
+    }
+}
+
+/// glibc gives each thread a heap of its own, and each heap keeps the most that it ever held.
+/// Workers take turns, so they lose nothing by sharing one.
+pub fn share_one_heap() {
+    // SAFETY: this only sets a number in the allocator, under its own lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }
 

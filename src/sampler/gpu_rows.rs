@@ -31,7 +31,7 @@ const BOARD_WIDE: [&Metric; 7] = [
 pub struct GpuRound {
     pub boot_ms: i64,
     /// By the board's UUID, with the time since boot at which each was taken.
-    pub boards: HashMap<String, (Reading, i64)>,
+    pub boards: Vec<(String, (Reading, i64))>,
     /// From DCGM, by the UUID of the board or slice.
     pub profiles: HashMap<String, Values>,
     pub is_released: bool,
@@ -52,11 +52,12 @@ pub fn board_uuid(identity: &GpuIdentity) -> Option<&String> {
 
 impl GpuRound {
     fn reading_of(&self, identity: &GpuIdentity) -> Option<&(Reading, i64)> {
-        self.boards.get(board_uuid(identity)?)
+        let wanted = board_uuid(identity)?;
+        self.boards.iter().find(|(uuid, _)| uuid == wanted).map(|(_, reading)| reading)
     }
 
-    pub fn processes(&self) -> Vec<GpuProcess> {
-        self.boards.values().flat_map(|(reading, _)| reading.processes.iter().flatten()).cloned().collect()
+    pub fn processes(&self) -> impl Iterator<Item = &GpuProcess> {
+        self.boards.iter().flat_map(|(_, (reading, _))| reading.processes.iter().flatten())
     }
 
     pub fn has_processes_of(&self, identity: &GpuIdentity) -> bool {
@@ -79,38 +80,35 @@ impl GpuRound {
         // What is found while the epilog holds Slurm back happened during the job, such as the
         // XID that ended it. A record leaves out events from after its end.
         let end = live.ending.map(|ending| live.run.time_at(ending.end_ms));
-        let mut boards_met = Vec::new();
+        let mut rivals: Vec<&Holder> = Vec::new();
         for (position, holder) in (0..).zip(own) {
             let last_energy = live.summary.last_count(Subject::Gpu(position), metrics::ENERGY);
-            let gpu = &mut live.run.gpus[position as usize];
+            let (earlier, rest) = live.run.gpus.split_at_mut(position as usize);
+            let gpu = &mut rest[0];
             let before = (
                 gpu.shared,
                 gpu.events.iter().map(|event| event.count).sum::<u64>(),
                 gpu.start_snapshot.is_some(),
             );
-            let rivals: Vec<&Holder> = all
-                .iter()
-                .copied()
-                .filter(|other| other.uuid == holder.uuid && !other.uuid.is_empty())
-                .collect();
+            rivals.clear();
+            rivals.extend(all.iter().filter(|other| other.uuid == holder.uuid && !other.uuid.is_empty()));
             gpu.shared |= live.plan.shares_gpus || rivals.len() > 1;
             // A reading from before the run may hold the previous job's energy.
             let reading =
                 self.reading_of(&gpu.identity).filter(|(_, taken_ms)| *taken_ms >= live.plan.start_boot_ms);
             let mut values = Values::default();
             if let Some((reading, taken_ms)) = reading {
-                let board = board_uuid(&gpu.identity).cloned();
-                values = self.row(gpu, reading, holder, &rivals, !boards_met.contains(&board));
-                boards_met.push(board);
+                let is_sibling = |other: &RunGpu| board_uuid(&other.identity) == board_uuid(&gpu.identity);
+                values = self.row(gpu, reading, holder, &rivals, !earlier.iter().any(is_sibling));
                 let age_ms = Some(self.boot_ms - taken_ms).filter(|age_ms| *age_ms > STALE_AFTER_MS);
                 values.put(metrics::READING_AGE, age_ms);
                 note_events(gpu, reading, holder.was_there, last_energy, time);
-                match reading.snapshot.clone() {
+                match &reading.snapshot {
                     Some(snapshot) if live.ending.is_some() && age_ms.is_none() => {
-                        gpu.set_end_snapshot(snapshot, time)
+                        gpu.set_end_snapshot(snapshot.clone(), time)
                     }
                     Some(snapshot) if last_energy.is_none() => {
-                        gpu.start_snapshot.get_or_insert(snapshot);
+                        gpu.start_snapshot.get_or_insert(snapshot.clone());
                     }
                     _ => {}
                 }
@@ -139,7 +137,7 @@ impl GpuRound {
         rivals: &[&Holder],
         is_first_on_board: bool,
     ) -> Values {
-        let mut values = reading.values.clone();
+        let mut values = reading.values.clone_with_room(4);
         values.put(metrics::XID_ERRORS, reading.xids.as_ref().map(|xids| xids.len() as i64));
         if gpu.identity.mig.is_some() {
             // A job with two slices of one board must not count the board's errors twice.

@@ -10,12 +10,16 @@ use crate::clock;
 use crate::config::{Config, HostConfig};
 use crate::metrics::{self, Metric};
 use crate::probe::gpu::Claim;
-use crate::probe::host::{Companions, Earlier, HostProbe, HostReading, Members, Presence, Request};
+use crate::probe::host::{
+    Census, Companions, Earlier, HostProbe, HostReading, MAX_PROCESSES, MAX_RANKS, Members, Presence, Request,
+};
 use crate::summary::{Frame, NoteCode, Run, Subject, Summary};
 use crate::worker::Worker;
 
 /// Raw frames kept in memory while the store cannot be written. The summary loses nothing.
 const MAX_UNSAVED_FRAMES: usize = 1200;
+/// The same, for a run with many ranks.
+const MAX_UNSAVED_ROWS: usize = 100_000;
 
 /// What a sampler needs to know to carry on with a run that another began.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,8 +109,6 @@ pub struct LiveRun {
 #[derive(Default)]
 pub struct Saving {
     pub frames: Vec<Frame>,
-    /// The time of the newest frame in the store.
-    pub saved_ms: Option<i64>,
     pub header_changed: bool,
     /// Frames in the store that its checkpoint lacks.
     pub staged: usize,
@@ -139,6 +141,10 @@ impl LiveRun {
 
     pub fn is_new(&self) -> bool {
         self.summary.frames() == 0
+    }
+
+    pub fn holds(&self, gpu_uuid: &str) -> bool {
+        self.run.gpus.iter().any(|gpu| gpu.identity.uuid.as_deref() == Some(gpu_uuid))
     }
 
     /// Whether a reading that is taken at this time since boot belongs to the run.
@@ -176,8 +182,10 @@ impl LiveRun {
             (ending.snapshot_until_ms, ending.has_snapshot) = (None, true);
         }
         self.summary.add(&frame);
-        if self.saving.frames.len() == MAX_UNSAVED_FRAMES {
-            self.saving.frames.drain(..MAX_UNSAVED_FRAMES / 2);
+        let unsaved = &mut self.saving.frames;
+        let rows: usize = unsaved.iter().map(|frame| frame.rows.len()).sum();
+        if unsaved.len() >= MAX_UNSAVED_FRAMES || rows >= MAX_UNSAVED_ROWS {
+            unsaved.drain(..unsaved.len() / 2);
             self.saving.needs_checkpoint = true;
         }
         self.saving.frames.push(frame);
@@ -215,7 +223,16 @@ impl LiveRun {
 
     /// Takes in all that a host reading says besides its values.
     pub fn learn(&mut self, reading: &mut HostReading, at_ms: i64) {
-        let (run, plan, facts) = (&mut self.run, &mut self.plan, &reading.facts);
+        if let Some(ranks) = reading.ranks.take() {
+            (self.run.ranks, self.saving.header_changed) = (ranks, true);
+        }
+        if let Some(census) = &reading.census {
+            self.take_census(census, at_ms);
+        }
+    }
+
+    fn take_census(&mut self, census: &Census, at_ms: i64) {
+        let (run, plan, facts) = (&mut self.run, &mut self.plan, &census.facts);
         let before =
             (run.job.clone(), run.memory_limit_bytes, plan.shares_gpus, plan.refuses_dcgm, plan.presence);
         if plan.members != Members::OwnDescendants {
@@ -225,20 +242,26 @@ impl LiveRun {
             }
             plan.shares_gpus |= facts.has_shards;
         }
-        run.memory_limit_bytes = reading.memory_limit_bytes.or(run.memory_limit_bytes);
+        run.memory_limit_bytes = census.memory_limit_bytes.or(run.memory_limit_bytes);
         plan.refuses_dcgm |= facts.refuses_dcgm;
-        plan.presence = plan.presence.max(reading.presence);
+        plan.presence = plan.presence.max(census.presence);
         let after =
             (run.job.clone(), run.memory_limit_bytes, plan.shares_gpus, plan.refuses_dcgm, plan.presence);
-        self.saving.header_changed |= before != after || reading.ranks.is_some();
+        self.saving.header_changed |= before != after;
 
-        let is_gone = reading.presence == Presence::Absent && plan.presence > Presence::Absent;
+        let is_gone = census.presence == Presence::Absent && plan.presence > Presence::Absent;
         self.cgroup_gone_ms = is_gone.then(|| self.cgroup_gone_ms.unwrap_or(at_ms));
-        if let Some(ranks) = reading.ranks.take() {
-            run.ranks = ranks;
+        if census.has_too_many_ranks {
+            self.note(
+                NoteCode::RanksDropped,
+                format!("only the first {MAX_RANKS} ranks on this node have rows"),
+            );
         }
-        if let Some(limit) = reading.rank_limit_hit {
-            self.note(NoteCode::RanksDropped, format!("only the first {limit} ranks on this node have rows"));
+        if census.has_too_many_processes {
+            let limit = format!(
+                "the job had more processes or cgroups on this node than are followed ({MAX_PROCESSES} processes), so its ranks' figures may be too low"
+            );
+            self.note(NoteCode::RanksDropped, limit);
         }
     }
 }

@@ -8,19 +8,22 @@ use super::live::{LiveRun, patience};
 use crate::clock;
 use crate::config::Config;
 use crate::log::Log;
-use crate::metrics::Values;
+use crate::metrics::{self, Values};
 use crate::probe::gpu::dcgm::Profiler;
 use crate::probe::gpu::{Depth, GpuError, GpuProcess, Opener, Session};
 use crate::probe::host::{HostReading, Members, NodeProbe, Request};
 use crate::probe::inside::RankDirs;
 use crate::summary::{EventKind, Frame, GpuIdentity, NoteCode, Subject};
-use crate::worker::Worker;
+use crate::worker::{self, Worker};
 
 /// A run is read at least once a second for this long, so that short jobs have figures too.
 const YOUTH: Duration = Duration::from_mins(1);
 const YOUNG_INTERVAL: Duration = Duration::from_secs(1);
 /// The first pauses are shorter still, and grow from this.
 const FIRST_INTERVAL: Duration = Duration::from_millis(200);
+/// Slow counters lose nothing by waiting, so they are read in every round only this long. Then
+/// they wait for a fifth of the run's further age, and at most this long.
+const SLOW_COUNTERS_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Recorder {
     config: Config,
@@ -34,12 +37,14 @@ pub struct Recorder {
     pub is_released: bool,
     /// Since boot.
     last_round_ms: i64,
+    last_full_round_ms: i64,
     /// When a GPU last answered.
     pub last_gpu_reading: Option<jiff::Timestamp>,
 }
 
 impl Recorder {
     pub fn new(config: &Config, log: &Log, opener: Opener) -> Self {
+        worker::share_one_heap();
         Self {
             config: config.clone(),
             log: log.clone(),
@@ -50,6 +55,7 @@ impl Recorder {
             runs: Vec::new(),
             is_released: false,
             last_round_ms: 0,
+            last_full_round_ms: 0,
             last_gpu_reading: None,
         }
     }
@@ -77,7 +83,21 @@ impl Recorder {
         ))
     }
 
+    /// A round that is only due. It may leave the slow counters to a later one.
+    pub fn routine_round(&mut self) {
+        let pause = self.youngest().unwrap_or_default().saturating_sub(SLOW_COUNTERS_AFTER) / 5;
+        // Rather now than a whole interval after the pause is over.
+        let next_ms = clock::boot_ms() + clock::millis(self.steady_interval()) / 2;
+        let is_due = next_ms - self.last_full_round_ms >= clock::millis(pause.min(SLOW_COUNTERS_AFTER));
+        self.read(is_due || self.runs.iter().any(|live| live.wants_snapshot() || live.is_resumed));
+    }
+
+    /// A round that reads everything.
     pub fn round(&mut self) {
+        self.read(true);
+    }
+
+    fn read(&mut self, is_full: bool) {
         let patience = patience(&self.config);
         self.set_up_rank_dirs();
         self.find_gpus(patience);
@@ -87,19 +107,16 @@ impl Recorder {
         let mut runs = std::mem::take(&mut self.runs);
         let mut readers: Vec<&mut LiveRun> =
             runs.iter_mut().filter(|live| live.takes_reading_at(boot_ms)).collect();
-        let sys_root = self.config.host.sys_root.clone();
-        let node = self.node.get_or_insert_with(|| {
-            Worker::spawn("node", move |desk| {
-                let mut probe = NodeProbe::new(&sys_root);
-                desk.serve(|()| probe.read());
-            })
-        });
-        node.late_answer();
-        node.ask(());
-
-        let mut gpus = self.read_gpus(&readers, boot_ms, patience);
-        let hosts = self.read_hosts(&mut readers, &gpus, patience);
-        let node_values = self.node.as_mut().and_then(|node| node.answer(Instant::now() + patience / 4));
+        if is_full {
+            self.last_full_round_ms = boot_ms;
+            self.ask_node();
+        }
+        let mut gpus = self.read_gpus(&readers, boot_ms, is_full, patience);
+        let hosts = self.read_hosts(&mut readers, &gpus, is_full, patience);
+        let node_values = match self.node.as_mut().filter(|_| is_full) {
+            Some(node) => node.answer(Instant::now() + patience / 4).unwrap_or_default(),
+            None => Values::from_iter([(metrics::COUNTERS_DEFERRED.id, 1)]),
+        };
         gpus.profiles = self.read_profiles(&mut readers, period, patience);
 
         let holders: Vec<Vec<Holder>> = (readers.iter().zip(&hosts))
@@ -112,14 +129,14 @@ impl Recorder {
         let is_node_shared = readers.len() > 1;
         for ((live, host), own) in readers.into_iter().zip(hosts).zip(&holders) {
             let mut frame = Frame { at_ms: live.frame_time(boot_ms), ..Frame::default() };
-            let mut values = node_values.clone().unwrap_or_default();
+            let mut values = Values::default();
             if let Some(host) = host {
                 self.note_strays(live, &gpus, &host.gpu_processes);
-                values.extend(host.values.iter());
-                frame
-                    .rows
-                    .extend(host.rank_values.into_iter().map(|(rank, values)| (Subject::Rank(rank), values)));
+                values = host.values;
+                frame.rows =
+                    host.rank_values.into_iter().map(|(rank, row)| (Subject::Rank(rank), row)).collect();
             }
+            values.extend(node_values.iter());
             frame.rows.insert(Subject::Node, values);
             gpus.add_rows(live, own, &all, &mut frame);
             live.saving.header_changed |= is_node_shared && !live.run.node_shared;
@@ -129,6 +146,18 @@ impl Recorder {
             live.add_frame(frame);
         }
         self.runs = runs;
+    }
+
+    fn ask_node(&mut self) {
+        let node = self.node.get_or_insert_with(|| {
+            let sys_root = self.config.host.sys_root.clone();
+            Worker::spawn("node", move |desk| {
+                let mut probe = NodeProbe::new(&sys_root);
+                desk.serve(|()| probe.read());
+            })
+        });
+        node.late_answer();
+        node.ask(());
     }
 
     fn set_up_rank_dirs(&mut self) {
@@ -154,6 +183,9 @@ impl Recorder {
         }
         let afresh = with_gpus.iter().any(|live| live.is_new());
         let failure = self.session.open(patience, afresh).err();
+        if with_gpus.iter().all(|live| live.plan.claims.iter().all(Option::is_none)) {
+            return;
+        }
         let boards = self.session.boards();
         // A lost GPU cannot say which it is, but an admin needs to know.
         let failed: Vec<u32> =
@@ -188,24 +220,31 @@ impl Recorder {
         }
     }
 
-    fn read_gpus(&mut self, readers: &[&mut LiveRun], boot_ms: i64, patience: Duration) -> GpuRound {
-        let mut depths: HashMap<&String, Depth> = HashMap::new();
-        for live in readers {
-            let depth = if live.wants_snapshot() { Depth::Snapshot } else { Depth::Metrics };
-            for board in live.run.gpus.iter().filter_map(|gpu| board_uuid(&gpu.identity)) {
-                let deepest = depths.entry(board).or_insert(depth);
-                *deepest = depth.max(*deepest);
-            }
-        }
+    fn read_gpus(
+        &mut self,
+        readers: &[&mut LiveRun],
+        boot_ms: i64,
+        is_full: bool,
+        patience: Duration,
+    ) -> GpuRound {
         let uuids: Vec<Option<String>> =
             self.session.boards().iter().map(|board| board.as_ref().ok()?.board.uuid.clone()).collect();
-        let depth = |index: usize| {
-            uuids[index].as_ref().and_then(|uuid| depths.get(uuid)).copied().unwrap_or(Depth::Processes)
-        };
-        let readings = self.session.read(patience, depth);
-        let boards: HashMap<_, _> =
-            uuids.iter().cloned().zip(readings).filter_map(|(uuid, reading)| uuid.zip(reading)).collect();
-        if boards.values().any(|(reading, _)| !reading.values.is_empty()) {
+        let mut depths = vec![Depth::Processes; uuids.len()];
+        for (live, gpu) in readers.iter().flat_map(|live| live.run.gpus.iter().map(move |gpu| (live, gpu))) {
+            // Each stretch's energy is divided among a GPU's jobs, and credited to open regions.
+            let needs_counters = is_full || gpu.shared || !live.run.profiles.is_empty();
+            let routine = if needs_counters { Depth::Metrics } else { Depth::Gauges };
+            let depth = if live.wants_snapshot() { Depth::Snapshot } else { routine };
+            if let Some(index) =
+                uuids.iter().position(|uuid| uuid.is_some() && uuid.as_ref() == board_uuid(&gpu.identity))
+            {
+                depths[index] = depths[index].max(depth);
+            }
+        }
+        let readings = self.session.read(patience, |index| depths[index]);
+        let boards: Vec<_> =
+            uuids.into_iter().zip(readings).filter_map(|(uuid, reading)| uuid.zip(reading)).collect();
+        if boards.iter().any(|(_, (reading, _))| !reading.values.is_empty()) {
             self.last_gpu_reading = Some(jiff::Timestamp::now());
         }
         GpuRound { boot_ms, boards, profiles: HashMap::new(), is_released: self.is_released }
@@ -215,19 +254,23 @@ impl Recorder {
         &self,
         readers: &mut [&mut LiveRun],
         gpus: &GpuRound,
+        is_full: bool,
         patience: Duration,
     ) -> Vec<Option<HostReading>> {
-        let held: Vec<String> = readers.iter().flat_map(|live| uuids(live, |_| true)).collect();
-        let is_exclusive =
-            |gpu: &GpuIdentity| held.iter().filter(|uuid| Some(*uuid) == gpu.uuid.as_ref()).count() == 1;
-        for live in readers.iter_mut() {
-            let at_ms = live.frame_time(gpus.boot_ms);
+        for position in 0..readers.len() {
+            let is_shared = |gpu: &GpuIdentity| {
+                let mut others = readers[..position].iter().chain(&readers[position + 1..]);
+                others.any(|other| gpu.uuid.as_ref().is_some_and(|uuid| other.holds(uuid)))
+            };
+            let at_ms = readers[position].frame_time(gpus.boot_ms);
             let request = Request {
                 at_ms,
-                gpu_processes: gpus.processes(),
-                exclusive_gpus: uuids(live, is_exclusive),
-                unread_gpus: uuids(live, |gpu| !gpus.has_processes_of(gpu)),
+                is_full,
+                gpu_processes: gpus.processes().cloned().collect(),
+                exclusive_gpus: uuids(readers[position], |gpu| !is_shared(gpu)),
+                unread_gpus: uuids(readers[position], |gpu| !gpus.has_processes_of(gpu)),
             };
+            let live = &mut readers[position];
             // Its values are too old to use, but it may tell of new ranks.
             if let Some(mut late) = live.host(&self.config.host).late_answer() {
                 live.learn(&mut late, at_ms);
@@ -250,13 +293,14 @@ impl Recorder {
         period: Duration,
         patience: Duration,
     ) -> HashMap<String, Values> {
+        if !self.config.gpu.dcgm {
+            return HashMap::new();
+        }
         let boards = self.session.boards();
         let unprofiled =
             boards.iter().filter_map(|board| board.as_ref().ok()).filter(|board| !board.is_profiled);
         let unprofiled: Vec<_> = unprofiled.filter_map(|inventory| inventory.board.uuid.as_ref()).collect();
-        let needs_dcgm = |gpu: &&GpuIdentity| {
-            self.config.gpu.dcgm && board_uuid(gpu).is_some_and(|uuid| unprofiled.contains(&uuid))
-        };
+        let needs_dcgm = |gpu: &&GpuIdentity| board_uuid(gpu).is_some_and(|uuid| unprofiled.contains(&uuid));
         let is_refused = readers.iter().any(|live| live.plan.refuses_dcgm);
         let mut devices = Vec::new();
         for live in readers {
@@ -278,8 +322,8 @@ impl Recorder {
 
     /// Notes the run's processes on others' GPUs, and under `run` others' processes on its own.
     fn note_strays(&self, live: &mut LiveRun, gpus: &GpuRound, own: &[GpuProcess]) {
-        let held = uuids(live, |_| true);
-        for process in own.iter().filter(|process| !held.contains(&process.gpu_uuid)) {
+        let strays: Vec<_> = own.iter().filter(|process| !live.holds(&process.gpu_uuid)).collect();
+        for process in strays {
             let problem = format!("the job's processes ran on {}, which it does not hold", process.gpu_uuid);
             if live.note(NoteCode::GpuMapping, &problem) {
                 self.log.warn(format!("job {}: {problem}", live.run.job.job_id));
@@ -288,11 +332,11 @@ impl Recorder {
         // The command's processes are gone by its last reading, but the driver may still list them.
         if live.plan.members == Members::OwnDescendants && live.ending.is_none() {
             let is_foreign = |process: &GpuProcess| {
-                held.contains(&process.gpu_uuid)
+                live.holds(&process.gpu_uuid)
                     && !own.contains(process)
                     && !live.run.ranks.iter().any(|rank| rank.identity.pid == process.pid)
             };
-            if gpus.processes().iter().any(is_foreign) {
+            if gpus.processes().any(is_foreign) {
                 live.note(
                     NoteCode::ForeignProcesses,
                     "other processes used the same GPUs, and are part of their figures",

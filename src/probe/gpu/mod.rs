@@ -4,6 +4,7 @@ mod claim;
 pub mod dcgm;
 pub mod lending;
 pub mod nvml;
+mod readers;
 pub mod replay;
 mod session;
 pub mod smi_log;
@@ -76,6 +77,8 @@ pub struct Inventory {
 pub enum Depth {
     /// Only who is using the board, for one that no job holds.
     Processes,
+    /// What is lost if it is not read now. Counters keep until a deeper reading.
+    Gauges,
     Metrics,
     /// Metrics and settings, without the calls that block, since a hook is waiting.
     Snapshot,

@@ -3,17 +3,24 @@
 //! v1: `CONTROLLER/slurm[_NODE]/uid_U/job_J/step_S/...`
 //! v2: `SLICE/[NODE_]slurmstepd.scope/{job_J or SLUID}/step_S/...`
 
-use std::fs;
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::subdirectories;
+use super::{Listing, is_trusted, subdirectories};
 
 const SCOPE: &str = "slurmstepd.scope";
+/// Users may make any cgroup that they like somewhere below this.
+const USER_SLICE: &str = "user.slice";
 /// Containers nest their own cgroups under a task's, but not this deep.
 const MAX_DEPTH: usize = 16;
+/// Slurm makes one for each task. A job that may make its own can make any number.
+const MAX_CGROUPS: usize = 2048;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobLocator {
@@ -49,7 +56,7 @@ impl JobLocator {
 
     fn job_dir_in(&self, parent: &Path) -> Option<PathBuf> {
         let names = std::iter::once(format!("job_{}", self.job_id)).chain(self.sluid.clone());
-        names.map(|name| parent.join(name)).find(|dir| dir.is_dir())
+        names.map(|name| parent.join(name)).find(|dir| dir.is_dir() && is_closed(parent))
     }
 
     /// Where several slurmds share a host, each has its own directory and only ours counts.
@@ -61,23 +68,30 @@ impl JobLocator {
     }
 
     fn find_v1(&self, hierarchy: &Path) -> Option<PathBuf> {
-        let roots = subdirectories(hierarchy).filter(|(name, _)| is_v1_root(name)).collect();
+        let roots = subdirectories(hierarchy, false)
+            .filter(|(name, dir)| is_v1_root(name) && is_closed(dir))
+            .collect();
         Self::ours(roots, &format!("slurm_{}", self.node)).find_map(|root| match self.uid {
             Some(uid) => self.job_dir_in(&root.join(format!("uid_{uid}"))),
-            None => subdirectories(&root).find_map(|(_, user)| self.job_dir_in(&user)),
+            None => subdirectories(&root, false).find_map(|(_, user)| self.job_dir_in(&user)),
         })
     }
 
     fn find_v2(&self, dir: &Path) -> Option<PathBuf> {
         let (scopes, others): (Vec<_>, Vec<_>) =
-            subdirectories(dir).partition(|(name, _)| name.ends_with(SCOPE));
+            subdirectories(dir, false).partition(|(name, _)| name.ends_with(SCOPE));
         let here =
             Self::ours(scopes, &format!("{}_{SCOPE}", self.node)).find_map(|scope| self.job_dir_in(&scope));
-        // Users may make any cgroup that they like under their own slice.
-        let mut slices =
-            others.into_iter().filter(|(name, _)| name.ends_with(".slice") && name != "user.slice");
+        let mut slices = others
+            .into_iter()
+            .filter(|(name, dir)| name.ends_with(".slice") && name != USER_SLICE && is_closed(dir));
         here.or_else(|| slices.find_map(|(_, slice)| self.find_v2(&slice)))
     }
+}
+
+/// Whether no user could have made or renamed what is in this directory.
+fn is_closed(dir: &Path) -> bool {
+    dir.metadata().is_ok_and(|dir| is_trusted(dir.uid()) && dir.mode() & 0o002 == 0)
 }
 
 fn is_v1_root(name: &str) -> bool {
@@ -85,7 +99,7 @@ fn is_v1_root(name: &str) -> bool {
 }
 
 /// The lines of `/proc/PID/cgroup` that lie in a Slurm job, as their controllers and the
-/// path down to the job.
+/// path down to the job. Only the outermost job counts, since a job may name its own cgroups.
 pub fn jobs_in(membership: &str) -> impl Iterator<Item = (&str, PathBuf)> {
     membership.lines().filter_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
@@ -94,7 +108,9 @@ pub fn jobs_in(membership: &str) -> impl Iterator<Item = (&str, PathBuf)> {
             (parts[at - 1].ends_with(SCOPE) && parts[at] != "system")
                 || (at >= 2 && is_v1_root(parts[at - 2]) && parts[at - 1].starts_with("uid_"))
         })?;
-        Some((controllers, parts[..=job].iter().collect()))
+        // In a cgroup namespace, a path may lead out of the tree that we see.
+        let path = &parts[..=job];
+        (!path.contains(&"..") && !path.contains(&USER_SLICE)).then(|| (controllers, path.iter().collect()))
     })
 }
 
@@ -115,7 +131,7 @@ impl JobCgroup {
     }
 
     /// Takes the directories from one of the job's processes, for a Slurm whose cgroups lie
-    /// below an unusual prefix. A tree that root did not make is not believed.
+    /// below an unusual prefix. A tree that a user could have made is not believed.
     pub fn adopt(&mut self, root: &Path, locator: &JobLocator, membership: &str) {
         for (controllers, path) in jobs_in(membership) {
             let slots = [
@@ -125,13 +141,13 @@ impl JobCgroup {
                 ("cpuacct", &mut self.cpuacct),
             ];
             for (controller, slot) in slots {
-                let dir = root.join(controller).join(&path);
-                let owner = dir.metadata().map(|dir| dir.uid());
+                let hierarchy = root.join(controller);
+                let mut above = path.ancestors().skip(1).filter(|dir| dir.file_name().is_some());
                 if controllers.split(',').any(|name| name == controller)
                     && path.file_name().is_some_and(|name| locator.is_job_dir(&name.to_string_lossy()))
-                    && owner.is_ok_and(|owner| owner == 0 || owner == nix::unistd::geteuid().as_raw())
+                    && above.all(|dir| is_closed(&hierarchy.join(dir)))
                 {
-                    slot.get_or_insert(dir);
+                    slot.get_or_insert(hierarchy.join(&path));
                 }
             }
         }
@@ -141,39 +157,105 @@ impl JobCgroup {
         [&self.unified, &self.freezer, &self.memory, &self.cpuacct].into_iter().find_map(|dir| dir.as_deref())
     }
 
-    /// Each process with its step, and how much of the job is here.
-    pub fn processes(&self) -> (Vec<(u32, Option<String>)>, Presence) {
+    /// Whether a process with this `/proc/PID/cgroup` is in the job, however deep.
+    pub fn holds(&self, root: &Path, membership: &str) -> bool {
+        jobs_in(membership).any(|(controllers, path)| {
+            let mut dirs = controllers.split(',').map(|controller| root.join(controller).join(&path));
+            dirs.any(|dir| Some(&*dir) == self.tracking_dir())
+        })
+    }
+
+    /// Adds each process with its step, and returns how much of the job is here.
+    pub fn list_processes(&self, listing: &mut Listing) -> Presence {
         let Some(job) = self.tracking_dir().filter(|dir| dir.is_dir()) else {
-            return (Vec::new(), Presence::Absent);
+            return Presence::Absent;
         };
-        let mut presence = Presence::Steps;
-        let mut processes: Vec<_> = pids_in(job).into_iter().map(|pid| (pid, None)).collect();
-        for (name, step_dir) in subdirectories(job) {
-            let step = name.strip_prefix("step_");
-            if let Some("batch" | "extern") = step {
-                presence = Presence::WholeJob;
+        let mut walk = Walk::new(job);
+        for dir in &mut walk {
+            let top = dir.strip_prefix(job).ok().and_then(|below| below.iter().next()?.to_str());
+            let step = top.and_then(|name| name.strip_prefix("step_")).map(Rc::from);
+            let list = File::open(dir.join("cgroup.procs")).into_iter();
+            let lines = list.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+            for pid in lines.filter_map(|line| line.parse().ok()) {
+                if !listing.add(pid, &step) && listing.is_cut {
+                    break;
+                }
             }
-            walk(&step_dir, &mut |dir| {
-                processes.extend(pids_in(dir).into_iter().map(|pid| (pid, step.map(str::to_owned))));
-            });
         }
-        (processes, presence)
+        listing.is_cut |= walk.is_cut;
+        let lasts = ["step_batch", "step_extern"].iter().any(|step| job.join(step).is_dir());
+        if lasts { Presence::WholeJob } else { Presence::Steps }
     }
 }
 
-fn pids_in(dir: &Path) -> Vec<u32> {
-    let list = fs::read_to_string(dir.join("cgroup.procs")).unwrap_or_default();
-    list.lines().filter_map(|pid| pid.parse().ok()).collect()
+/// A cgroup and those below it, the nearest first, as far as the limits allow. No link is followed.
+pub struct Walk {
+    pending: VecDeque<(PathBuf, usize)>,
+    room: usize,
+    is_cut: bool,
 }
 
-/// Visits a cgroup and all below it.
-pub fn walk(top: &Path, visit: &mut dyn FnMut(&Path)) {
-    let mut pending = vec![(top.to_owned(), 0)];
-    while let Some((dir, depth)) = pending.pop() {
-        visit(&dir);
+impl Walk {
+    pub fn new(top: &Path) -> Self {
+        Self { pending: [(top.to_owned(), 0)].into(), room: MAX_CGROUPS, is_cut: false }
+    }
+}
+
+impl Iterator for Walk {
+    type Item = PathBuf;
+
+    fn next(&mut self) -> Option<PathBuf> {
+        let (dir, depth) = self.pending.pop_front()?;
         // A directory with two links has no subdirectory, which saves listing its many files.
-        if depth < MAX_DEPTH && dir.metadata().is_ok_and(|dir| dir.nlink() != 2) {
-            pending.extend(subdirectories(&dir).map(|(_, child)| (child, depth + 1)));
+        if dir.metadata().is_ok_and(|dir| dir.nlink() != 2) {
+            for (_, child) in subdirectories(&dir, false) {
+                if depth == MAX_DEPTH || self.room == 0 {
+                    self.is_cut = true;
+                    break;
+                }
+                self.room -= 1;
+                self.pending.push_back((child, depth + 1));
+            }
+        }
+        Some(dir)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Names that a job might give its own cgroups.
+    fn own_names() -> impl Strategy<Value = Vec<String>> {
+        vec("slurmstepd\\.scope|slurm|uid_0|job_2|user\\.slice|system|\\.\\.|[^/\n]{1,8}", 0..7)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn nothing_below_a_job_changes_whose_it_is(
+            job in "(hpc\\.slice/)?(system\\.slice/(n1_)?slurmstepd\\.scope|slurm(_n1)?/uid_7)/job_1",
+            controllers in "(cpu,cpuacct|freezer|name=systemd)?",
+            below in own_names(),
+        ) {
+            let line = format!("3:{controllers}:/{job}/{}\n", below.join("/"));
+            prop_assert_eq!(Vec::from_iter(jobs_in(&line)), [(&*controllers, PathBuf::from(job))]);
+        }
+
+        #[test]
+        fn nothing_in_a_users_slice_is_a_job(below in own_names()) {
+            prop_assert_eq!(jobs_in(&format!("0::/user.slice/{}\n", below.join("/"))).count(), 0);
+        }
+
+        #[test]
+        fn no_text_leads_out_of_the_tree(start in "[0-9:/]{0,5}", names in own_names()) {
+            for (_, path) in jobs_in(&format!("{start}0::/{}/slurmstepd.scope/job_1", names.join("/"))) {
+                prop_assert!(path.is_relative() && path.iter().all(|name| name != ".."), "{path:?}");
+            }
         }
     }
 }

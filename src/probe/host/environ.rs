@@ -3,17 +3,42 @@
 //! The user controls all of it. It never decides which job a process belongs to where a
 //! cgroup can, and only these few values, cut to length, are kept.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+/// As much as Linux lets a program have by default.
 const MAX_ENVIRONMENT_BYTES: u64 = 2 << 20;
+const BYTES_A_READING: u64 = 16 << 20;
+/// What a small environment counts as, for the work of placing its process.
+const LEAST_BYTES: u64 = 32 << 10;
 const MAX_VALUE_CHARS: usize = 256;
 /// From here up, step IDs stand for the batch, extern and interactive steps.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
-const PREFIXES: [&str; 8] =
-    ["SLURM_", "OMPI_", "PMI", "RANK", "LOCAL_RANK", "WORLD_SIZE", "TORCHELASTIC_", "GPUACCT_"];
+/// All that is looked at, besides whether any name starts with [`TORCHRUN_PREFIX`].
+const NAMES: [&str; 20] = [
+    "GPUACCT_DCGM",
+    "LOCAL_RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "OMPI_COMM_WORLD_SIZE",
+    "OMPI_MCA_ess_base_jobid",
+    "PMIX_NAMESPACE",
+    "PMIX_RANK",
+    "PMI_RANK",
+    "PMI_SIZE",
+    "RANK",
+    "SLURM_ARRAY_JOB_ID",
+    "SLURM_ARRAY_TASK_ID",
+    "SLURM_JOB_ID",
+    "SLURM_JOB_NAME",
+    "SLURM_NTASKS",
+    "SLURM_PROCID",
+    "SLURM_SHARDS_ON_NODE",
+    "SLURM_STEPID",
+    "SLURM_STEP_ID",
+    "WORLD_SIZE",
+];
+const TORCHRUN_PREFIX: &str = "TORCHELASTIC_";
 
 /// Innermost first, for a process that several of them seem to have started at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,27 +82,56 @@ pub struct TaskFacts {
     pub refuses_dcgm: bool,
 }
 
+/// Bounds the time that one reading spends on environments.
 #[derive(Default)]
-pub struct Environ(HashMap<String, String>);
+pub struct Allowance {
+    spent_bytes: u64,
+}
+
+impl Allowance {
+    /// `None` once the allowance is spent. An environment that cannot be read is empty.
+    pub fn read(&mut self, process_dir: &Path) -> Option<Environ> {
+        (self.spent_bytes < BYTES_A_READING).then(|| {
+            let mut bytes = Vec::with_capacity(8 << 10);
+            let file = File::open(process_dir.join("environ"));
+            let _ = file.and_then(|file| file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut bytes));
+            self.spent_bytes += LEAST_BYTES.max(bytes.len() as u64);
+            Environ::parse(&bytes)
+        })
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Environ {
+    /// In the order of [`NAMES`].
+    values: [Option<String>; NAMES.len()],
+    is_torchrun: bool,
+}
 
 impl Environ {
-    pub fn read(process_dir: &Path) -> Self {
-        let mut bytes = Vec::new();
-        let file = File::open(process_dir.join("environ"));
-        let _ = file.and_then(|file| file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut bytes));
-        let entries = bytes.split(|byte| *byte == 0);
-        let wanted =
-            entries.filter(|entry| PREFIXES.iter().any(|prefix| entry.starts_with(prefix.as_bytes())));
-        let pairs = wanted.filter_map(|entry| {
-            let entry = String::from_utf8_lossy(entry);
-            let (name, value) = entry.split_once('=')?;
-            Some((name.to_owned(), value.chars().take(MAX_VALUE_CHARS).collect()))
-        });
-        Self(pairs.collect())
+    /// Of two entries with one name the first counts, as in getenv. One that was cut short does not.
+    fn parse(bytes: &[u8]) -> Self {
+        let mut environ = Self::default();
+        for entry in bytes.split_inclusive(|byte| *byte == 0).filter_map(|entry| entry.strip_suffix(b"\0")) {
+            environ.is_torchrun |= entry.starts_with(TORCHRUN_PREFIX.as_bytes());
+            let mut parts = entry.splitn(2, |byte| *byte == b'=');
+            let position =
+                parts.next().and_then(|name| NAMES.iter().position(|known| known.as_bytes() == name));
+            if let Some((position, value)) = position.zip(parts.next()) {
+                let text = || String::from_utf8_lossy(value).chars().take(MAX_VALUE_CHARS).collect();
+                environ.values[position].get_or_insert_with(text);
+            }
+        }
+        environ
     }
 
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    fn get(&self, name: &str) -> Option<&str> {
+        let position = NAMES.iter().position(|known| *known == name).expect("the name is among NAMES");
+        self.values[position].as_deref().filter(|value| !value.is_empty())
+    }
+
+    pub fn job_id(&self) -> Option<&str> {
+        self.get("SLURM_JOB_ID")
     }
 
     fn number(&self, name: &str) -> Option<u32> {
@@ -98,8 +152,7 @@ impl Environ {
             };
             Some(Mark { launcher, rank: self.number(variable)?, launch_id: launch_id.map(safe) })
         };
-        let is_torchrun = self.0.keys().any(|name| name.starts_with("TORCHELASTIC_"));
-        let torch = if is_torchrun { Launcher::Torchrun } else { Launcher::RankVariable };
+        let torch = if self.is_torchrun { Launcher::Torchrun } else { Launcher::RankVariable };
         let namespace = self.get("PMIX_NAMESPACE").or(self.get("OMPI_MCA_ess_base_jobid"));
         // The batch script has SLURM_PROCID too, but no numbered step.
         let numbered_step = step.filter(|step| step.parse::<u32>().is_ok());
@@ -110,8 +163,8 @@ impl Environ {
             place("PMI_RANK", "PMI_SIZE"),
             numbered_step.and(place("SLURM_PROCID", "SLURM_NTASKS")),
         ];
-        let is_copy =
-            !is_torchrun && place("RANK", "WORLD_SIZE").is_some_and(|own| originals.contains(&Some(own)));
+        let is_copy = !self.is_torchrun
+            && place("RANK", "WORLD_SIZE").is_some_and(|own| originals.contains(&Some(own)));
         let marks = [
             self.get("LOCAL_RANK").filter(|_| !is_copy).and(mark(torch, "RANK", None)),
             mark(Launcher::OpenMpi, "OMPI_COMM_WORLD_RANK", namespace),
@@ -132,5 +185,50 @@ impl Environ {
         }
         facts.has_shards |= self.number("SLURM_SHARDS_ON_NODE").is_some_and(|shards| shards > 0);
         facts.refuses_dcgm |= self.get("GPUACCT_DCGM") == Some("off");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+
+    fn entry(name: impl Strategy<Value = String>) -> impl Strategy<Value = Vec<u8>> {
+        let value = prop_oneof!["[0-9]{0,11}".prop_map(String::into_bytes), vec(1..=255u8, 0..400)];
+        (name, value).prop_map(|(name, value)| [name.as_bytes(), b"=", &value, b"\0"].concat())
+    }
+
+    fn known_entries() -> impl Strategy<Value = Vec<Vec<u8>>> {
+        vec(entry(select(&NAMES[..]).prop_map(str::to_owned)), 0..30)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn other_variables_change_nothing(known in known_entries(), others in vec(entry("(SLURM_|x)?RANK[a-z_ ]{1,3}"), 30)) {
+            let mixed: Vec<u8> = known.iter().zip(&others).flat_map(|(known, other)| [&other[..], known].concat()).collect();
+            prop_assert_eq!(Environ::parse(&mixed), Environ::parse(&known.concat()));
+        }
+
+        #[test]
+        fn a_cut_environment_gives_only_whole_values(entries in known_entries(), cut: prop::sample::Index) {
+            let bytes = entries.concat();
+            let (whole, part) = (Environ::parse(&bytes), Environ::parse(&bytes[..cut.index(bytes.len() + 1)]));
+            prop_assert!(part.values.iter().zip(&whole.values).all(|(part, whole)| part.is_none() || part == whole));
+        }
+
+        #[test]
+        fn what_is_kept_is_short_and_launch_names_are_plain(entries in known_entries()) {
+            let (environ, mut facts) = (Environ::parse(&entries.concat()), TaskFacts::default());
+            environ.add_facts(&mut facts);
+            prop_assert!(facts.name.is_none_or(|name| name.chars().count() <= 256));
+            for id in environ.marks(environ.step().as_deref()).into_iter().filter_map(|mark| mark.launch_id) {
+                prop_assert!(id.len() <= 48 && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@".contains(c)), "{id}");
+            }
+        }
     }
 }

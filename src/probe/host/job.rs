@@ -1,9 +1,6 @@
 //! One run's share of the host: its processes, ranks, CPU time, memory and I/O.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use nix::sys::resource::{UsageWho, getrusage};
@@ -11,10 +8,11 @@ use nix::sys::time::TimeValLike;
 use serde::{Deserialize, Serialize};
 
 use super::accrual::Accrual;
-use super::cgroup::{self, JobCgroup, JobLocator, Presence};
-use super::environ::{Environ, TaskFacts};
-use super::ranks::{MAX_RANKS, Ranks};
-use super::tree::{self, Family};
+use super::cgroup::Presence;
+use super::environ::TaskFacts;
+use super::membership::{Members, Membership};
+use super::processes::Processes;
+use super::ranks::Ranks;
 use super::usage::{CgroupUsage, Usage};
 use crate::config::HostConfig;
 use crate::metrics::{self, Metric, Values};
@@ -23,14 +21,8 @@ use crate::summary::RunRank;
 
 const COUNTERS: [&Metric; 4] = [metrics::CPU_TIME, metrics::IO_READ, metrics::IO_WRITE, metrics::OOM_KILLS];
 
-/// Which processes are the run's.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Members {
-    Job(JobLocator),
-    /// All that this process has started.
-    OwnDescendants,
-}
+/// One change tends to bring others, so this many readings after it search for new processes too.
+const SEARCHES_AFTER_CHANGE: u32 = 2;
 
 /// What the children that a process has reaped had used.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -71,6 +63,8 @@ pub struct Earlier {
 
 pub struct Request {
     pub at_ms: i64,
+    /// Whether to search for new processes even if nothing hints at any.
+    pub is_full: bool,
     /// On all of the node's GPUs.
     pub gpu_processes: Vec<GpuProcess>,
     /// The run's GPUs that no other run holds.
@@ -79,29 +73,34 @@ pub struct Request {
     pub unread_gpus: Vec<String>,
 }
 
-#[derive(Default)]
 pub struct HostReading {
     pub values: Values,
-    pub rank_values: BTreeMap<u32, Values>,
+    /// By position in the list of ranks.
+    pub rank_values: Vec<(u32, Values)>,
     /// All ranks so far, when that list has changed.
     pub ranks: Option<Vec<RunRank>>,
-    /// The limit on ranks, once the run has passed it.
-    pub rank_limit_hit: Option<usize>,
     /// Those of the request's that are the run's own.
     pub gpu_processes: Vec<GpuProcess>,
+    pub census: Option<Census>,
+}
+
+/// What a reading learns when it searches for the run's processes.
+pub struct Census {
     pub memory_limit_bytes: Option<u64>,
     pub presence: Presence,
     pub facts: TaskFacts,
+    pub has_too_many_ranks: bool,
+    pub has_too_many_processes: bool,
 }
 
 pub struct HostProbe {
-    proc_root: PathBuf,
-    cgroup_root: PathBuf,
-    members: Members,
-    cgroup: JobCgroup,
+    membership: Membership,
     usage: CgroupUsage,
-    family: Family,
+    processes: Processes,
     ranks: Ranks,
+    /// The pids on all of the node's GPUs at the last reading.
+    on_gpus: BTreeSet<u32>,
+    searches_owed: u32,
     /// For each of [`COUNTERS`], and whether the cgroup has been its source.
     accruals: [(Accrual, bool); 4],
     companions: Arc<Mutex<Companions>>,
@@ -118,89 +117,72 @@ impl HostProbe {
     ) -> Self {
         Self {
             companions,
-            proc_root: config.proc_root.clone(),
-            cgroup_root: config.cgroup_root.clone(),
-            members,
-            cgroup: JobCgroup::default(),
+            membership: Membership::new(config, members),
             usage: CgroupUsage::default(),
-            family: Family::default(),
+            processes: Processes::new(config.proc_root.clone()),
+            on_gpus: BTreeSet::new(),
+            searches_owed: 0,
             accruals: COUNTERS
                 .map(|metric| (Accrual::resuming(earlier.counts.get(metric).unwrap_or(0) as u64), false)),
-            ranks: Ranks::new(config.proc_root.clone(), start_ms, earlier.ranks),
+            ranks: Ranks::new(start_ms, earlier.ranks),
         }
     }
 
     pub fn read(&mut self, request: Request) -> HostReading {
         // Taken once, so that no command counts both as living and as reaped.
         let companions = self.companions.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let (members, presence) = self.members(&request, &companions.pids);
-        let usage = self.usage.read(&self.cgroup);
-        let with_io = usage.values.get(metrics::IO_READ).is_none();
-        self.ranks.update(members, &request.gpu_processes, with_io);
+        let presence = self.follow_processes(&request, &companions.pids);
+        let usage = self.usage.read(&self.membership.cgroup, presence.is_some());
+        if usage.values.get(metrics::IO_READ).is_none() {
+            self.processes.read_io();
+        }
+        if !self.ranks.update(&mut self.processes, &self.on_gpus) {
+            self.searches_owed = SEARCHES_AFTER_CHANGE;
+        }
         let mut gpu_processes = request.gpu_processes;
-        gpu_processes.retain(|process| self.ranks.contains(process.pid));
-        let rank_values = self.ranks.read(request.at_ms, &gpu_processes, &request.unread_gpus);
+        gpu_processes.retain(|process| self.processes.get(process.pid).is_some());
+        let rank_values =
+            self.ranks.read(&self.processes, request.at_ms, &gpu_processes, &request.unread_gpus);
+        let values = self.node_values(&usage, &companions.reaped);
+        let launches = &mut self.ranks.launches;
         HostReading {
-            values: self.node_values(&usage, &companions.reaped),
+            values,
             rank_values,
-            ranks: std::mem::take(&mut self.ranks.changed).then(|| self.ranks.list.clone()),
-            rank_limit_hit: self.ranks.overflowed.then_some(MAX_RANKS),
+            ranks: std::mem::take(&mut launches.changed).then(|| launches.ranks.clone()),
             gpu_processes,
-            memory_limit_bytes: usage.memory_limit_bytes,
-            presence,
-            facts: self.ranks.facts.clone(),
+            census: presence.map(|presence| Census {
+                memory_limit_bytes: usage.memory_limit_bytes,
+                presence,
+                facts: self.ranks.facts.clone(),
+                has_too_many_ranks: launches.overflowed,
+                has_too_many_processes: self.processes.is_partial,
+            }),
         }
     }
 
-    fn members(&mut self, request: &Request, companions: &[u32]) -> (Vec<(u32, Option<String>)>, Presence) {
-        let mut roots = [&[std::process::id()], companions].concat();
-        let mut pids = Vec::new();
-        if let Members::Job(locator) = &self.members {
-            self.cgroup.locate(&self.cgroup_root, locator);
-            roots = self.ranks.pids().collect();
-            for process in &request.gpu_processes {
-                if self.cgroup.tracking_dir().is_none() && !self.ranks.contains(process.pid) {
-                    let membership =
-                        fs::read_to_string(self.proc_root.join(format!("{}/cgroup", process.pid)));
-                    let membership = membership.unwrap_or_default();
-                    self.cgroup.adopt(&self.cgroup_root, locator, &membership);
-                    if cgroup::jobs_in(&membership).next().is_none() {
-                        let is_exclusive = request.exclusive_gpus.contains(&process.gpu_uuid);
-                        roots.extend(self.top_without_cgroup(locator, process.pid, is_exclusive));
-                    }
-                }
-            }
-            if self.cgroup.tracking_dir().is_some() {
-                return self.cgroup.processes();
-            }
-            pids.clone_from(&roots);
+    /// Reads the known processes. A search for others costs far more, so it needs a reason; if
+    /// there was one, this returns how much of the job's cgroup it found.
+    fn follow_processes(&mut self, request: &Request, companions: &[u32]) -> Option<Presence> {
+        let pids = || request.gpu_processes.iter().map(|process| process.pid);
+        let has_new_on_gpus = pids().any(|pid| !self.on_gpus.contains(&pid));
+        if has_new_on_gpus || request.gpu_processes.len() != self.on_gpus.len() {
+            self.on_gpus = pids().collect();
         }
-        if !roots.is_empty() {
-            pids.extend(self.family.descendants(&self.proc_root, &roots));
+        let has_changed = self.processes.refresh(&self.on_gpus) || has_new_on_gpus;
+        if !(has_changed || request.is_full || self.searches_owed > 0 || self.processes.list.is_empty()) {
+            return None;
         }
-        (pids.into_iter().map(|pid| (pid, None)).collect(), Presence::Absent)
-    }
-
-    /// For a scheduler that makes no cgroups. A GPU process of the job's owner is the job's
-    /// if it says so, or is on a GPU that only this job holds. Returns its topmost ancestor
-    /// that still belongs to a rank.
-    fn top_without_cgroup(&self, job: &JobLocator, pid: u32, is_exclusive: bool) -> Option<u32> {
-        let dir = |pid: u32| self.proc_root.join(pid.to_string());
-        let is_owners =
-            |pid: &u32| dir(*pid).metadata().is_ok_and(|dir| job.uid.is_none_or(|uid| uid == dir.uid()));
-        let parent = |pid: &u32| Some(tree::stat(&self.proc_root, *pid)?.ppid as u32);
-        let lineage = std::iter::successors(Some(pid), parent).take(64).take_while(is_owners);
-        let lineage: Vec<(u32, Environ)> = lineage.map(|pid| (pid, Environ::read(&dir(pid)))).collect();
-        let named_job = lineage.iter().find_map(|(_, environ)| environ.get("SLURM_JOB_ID"));
-        let top = lineage.iter().rfind(|(_, environ)| !environ.marks(environ.step().as_deref()).is_empty());
-        let is_ours = named_job.map_or(is_exclusive, |id| id == job.job_id);
-        top.or(lineage.first()).map(|(pid, _)| *pid).filter(|_| is_ours)
+        let (listing, presence) = self.membership.search(request, &self.processes, companions);
+        let has_changed = self.processes.admit(&listing, &self.on_gpus) || has_changed;
+        self.searches_owed =
+            if has_changed { SEARCHES_AFTER_CHANGE } else { self.searches_owed.saturating_sub(1) };
+        Some(presence)
     }
 
     /// The cgroup's own figures where it has them, else the sums over its processes.
     fn node_values(&mut self, usage: &Usage, by_companions: &[Reaped]) -> Values {
-        let mut values = self.ranks.totals();
-        if self.members == Members::OwnDescendants {
+        let mut values = self.processes.totals();
+        if self.membership.members == Members::OwnDescendants {
             self.add_reaped(&mut values, &[&[Reaped::by_this_process()], by_companions].concat());
             return values;
         }
@@ -223,7 +205,7 @@ impl HostProbe {
     fn add_reaped(&mut self, values: &mut Values, reaped: &[Reaped]) {
         let reaped_counts =
             [0, 1, 2].map(|kind| reaped.iter().map(|reaped| reaped.counts[kind]).sum::<u64>());
-        let counts = self.ranks.living_totals().into_iter().zip(reaped_counts);
+        let counts = self.processes.living_totals().into_iter().zip(reaped_counts);
         for ((metric, (accrual, _)), (living, reaped)) in
             COUNTERS.into_iter().zip(&mut self.accruals).zip(counts)
         {

@@ -1,6 +1,6 @@
 //! Node-wide counters in sysfs: the fabric's traffic and errors, and RAPL energy.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -44,8 +44,8 @@ impl NodeProbe {
         let mut meters = Vec::new();
         let meter =
             |path, metric, scale| Meter { path, metric, scale, wraps_at: None, sticks_at: None, last: None };
-        let ports = subdirectories(&sys_root.join("class/infiniband"))
-            .flat_map(|(_, card)| subdirectories(&card.join("ports")));
+        let ports = subdirectories(&sys_root.join("class/infiniband"), true)
+            .flat_map(|(_, card)| subdirectories(&card.join("ports"), true));
         for (_, port) in ports {
             let file = |name| port.join("counters").join(name);
             for (name, metric) in
@@ -58,13 +58,13 @@ impl NodeProbe {
             }
             meters.extend(PORT_ERRORS.map(|name| meter(file(name), metrics::FABRIC_ERRORS, 1.0)));
         }
-        for (_, card) in subdirectories(&sys_root.join("class/cxi")) {
+        for (_, card) in subdirectories(&sys_root.join("class/cxi"), true) {
             meters.extend(
                 SLINGSHOT.map(|(name, metric)| meter(card.join("device/telemetry").join(name), metric, 1.0)),
             );
         }
         // `core` and `uncore` lie inside a package, `psys` around it, and the MMIO zones repeat it.
-        for (_, zone) in subdirectories(&sys_root.join("class/powercap"))
+        for (_, zone) in subdirectories(&sys_root.join("class/powercap"), true)
             .filter(|(name, _)| name.starts_with("intel-rapl:"))
         {
             let metric = match fs::read_to_string(zone.join("name")).unwrap_or_default().trim() {
@@ -83,7 +83,7 @@ impl NodeProbe {
     /// The increases since the previous reading. A metric is absent unless all of its files
     /// could be read both times, because part of a sum would pass for the whole.
     pub fn read(&mut self) -> Values {
-        let mut sums: HashMap<_, Option<f64>> = HashMap::new();
+        let mut sums: BTreeMap<_, Option<f64>> = BTreeMap::new();
         for meter in &mut self.meters {
             let increase = meter.advance().map(|increase| increase as f64 * meter.scale);
             let sum = sums.entry(meter.metric.id).or_insert(Some(0.0));

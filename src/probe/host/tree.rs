@@ -1,49 +1,93 @@
 //! Processes by descent, for runs that have no cgroup to list them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs;
+use std::os::unix::fs::DirEntryExt;
 use std::path::Path;
 
-use procfs::FromRead;
-use procfs::process::Stat;
+use super::Listing;
+use super::stat::Stat;
 
-pub fn stat(proc_root: &Path, pid: u32) -> Option<Stat> {
-    let bytes = fs::read(proc_root.join(format!("{pid}/stat"))).ok()?;
-    Stat::from_read(&bytes[..]).ok()
-}
+/// The kernel lists children by thread. Beyond this many, going through all of `/proc` is cheaper.
+const MAX_THREADS_ASKED: u64 = 512;
 
-/// Remembers every process's parent, so that a reading looks only at the new ones.
+/// A pid with the inode of its directory, which changes when the pid is reused.
+type Identity = (u32, u64);
+
 #[derive(Default)]
 pub struct Family {
-    /// By pid and the inode of its directory, which changes when the pid is reused.
-    parents: HashMap<(u32, u64), u32>,
+    /// Of every process on the node, so that only new ones need a look. The first has none.
+    parents: HashMap<Identity, Option<Identity>>,
 }
 
 impl Family {
-    /// All that descends from `roots`, without the roots themselves.
-    pub fn descendants(&mut self, proc_root: &Path, roots: &[u32]) -> Vec<u32> {
-        use std::os::unix::fs::DirEntryExt;
+    /// Adds all that descends from `roots`. `threads` is about how many they have between them.
+    pub fn list_descendants(&mut self, proc_root: &Path, roots: &[u32], threads: u64, listing: &mut Listing) {
+        let mut everybodys = (threads > MAX_THREADS_ASKED).then(|| self.children_of_all(proc_root));
+        let mut pending = roots.to_vec();
+        while let Some(parent) = pending.pop() {
+            let children = match &mut everybodys {
+                Some(everybodys) => everybodys.remove(&parent).unwrap_or_default(),
+                None => children_of(proc_root, parent),
+            };
+            pending.extend(children.into_iter().filter(|child| listing.add(*child, &None)));
+        }
+    }
+
+    fn children_of_all(&mut self, proc_root: &Path) -> HashMap<u32, Vec<u32>> {
         let entries = fs::read_dir(proc_root).into_iter().flatten().flatten();
-        let listed =
-            entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.ino())));
-        let listed: Vec<(u32, u64)> = listed.collect();
-        let alive: HashSet<u32> = listed.iter().map(|(pid, _)| *pid).collect();
+        let alive: HashMap<u32, u64> = entries
+            .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.ino())))
+            .collect();
+        let identity = |pid| Some((pid, *alive.get(&pid)?));
         let known = std::mem::take(&mut self.parents);
         let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
-        for key in listed {
+        for (&pid, &inode) in &alive {
             // An orphan has a new parent.
-            let remembered = known.get(&key).copied().filter(|parent| *parent == 0 || alive.contains(parent));
-            if let Some(parent) = remembered.or_else(|| Some(stat(proc_root, key.0)?.ppid as u32)) {
-                self.parents.insert(key, parent);
-                children.entry(parent).or_default().push(key.0);
+            let is_there = |parent: &Option<Identity>| parent.is_none_or(|(pid, _)| identity(pid) == *parent);
+            let remembered = known.get(&(pid, inode)).copied().filter(is_there);
+            let looked_up = || match Stat::of(proc_root, pid)?.parent {
+                0 => Some(None),
+                parent => identity(parent).map(Some),
+            };
+            if let Some(parent) = remembered.or_else(looked_up) {
+                self.parents.insert((pid, inode), parent);
+                parent.inspect(|(parent, _)| children.entry(*parent).or_default().push(pid));
             }
         }
-        let (mut found, mut pending) = (Vec::new(), roots.to_vec());
-        while let Some(parent) = pending.pop() {
-            let offspring = children.remove(&parent).unwrap_or_default();
-            found.extend(&offspring);
-            pending.extend(offspring);
+        children
+    }
+}
+
+fn children_of(proc_root: &Path, pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(proc_root.join(format!("{pid}/task"))).into_iter().flatten().flatten();
+    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn both_ways_find_children_and_grandchildren() {
+        // Each of the two writes its pid, and all end with the top's standard input.
+        let script = "sh -c 'echo $$; sh -c \"echo \\$\\$; read _; :\"; :'; :";
+        let mut shell = Command::new("sh");
+        let mut top =
+            shell.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(top.stdout.take().unwrap()).lines();
+        let mut expected: Vec<u32> = lines.take(2).map(|pid| pid.unwrap().parse().unwrap()).collect();
+        expected.sort();
+        let mut family = Family::default();
+        for threads in [1, u64::MAX, u64::MAX] {
+            let mut listing = Listing::default();
+            family.list_descendants(Path::new("/proc"), &[top.id()], threads, &mut listing);
+            assert_eq!(Vec::from_iter(listing.steps.into_keys()), expected);
         }
-        found
+        top.wait().unwrap();
     }
 }

@@ -12,10 +12,13 @@ fn wait_for_stuck_calls(node: &Node, count: f64) {
     eventually("the stuck calls", || (series(node, "stuck_driver_calls") == Some(count)).then_some(()));
 }
 
-fn threads_named(node: &Node, name: &str) -> usize {
-    let tasks = std::fs::read_dir(format!("/proc/{}/task", node.sampler_pid().unwrap())).unwrap().flatten();
-    let names = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("comm")).ok());
-    names.filter(|found| found.trim() == name).count()
+/// One for each call that is stuck, and one more while the driver is open.
+fn wait_for_readers(node: &Node, count: usize) {
+    eventually(&format!("{count} reader threads"), || {
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", node.sampler_pid()?)).ok()?.flatten();
+        let names = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("comm")).ok());
+        (names.filter(|name| name.trim() == "gpu-reader").count() == count).then_some(())
+    });
 }
 
 /// The textfile keeps the sampler alive between jobs.
@@ -38,7 +41,8 @@ fn a_hung_gpu_shows_in_the_textfile_and_costs_only_its_own_coverage() {
     let (beat, before) = (series(&node, "heartbeat_timestamp_seconds").unwrap(), node.report(1));
     node.run_for(1, 0.3);
     assert!(series(&node, "heartbeat_timestamp_seconds").unwrap() > beat);
-    assert_eq!((current(&node, 1, BUSY), threads_named(&node, "gpu0")), (None, 1));
+    assert_eq!(current(&node, 1, BUSY), None);
+    wait_for_readers(&node, 2);
 
     let job = node.epilog(1);
     let [hung, sound] = [0, 1].map(|gpu| &job["gpus"][gpu]);
@@ -63,9 +67,9 @@ fn threads_do_not_pile_up_on_a_gpu_that_stays_hung() {
         node.spend(1, u64::from(10 * job));
         assert_eq!(total(&node.epilog(job), ENERGY), 10.0);
     }
-    assert_eq!(threads_named(&node, "gpu0"), 2);
+    wait_for_readers(&node, 2);
     node.gpu(0, "all ok");
-    eventually("the threads end", || (threads_named(&node, "gpu0") == 0).then_some(()));
+    wait_for_readers(&node, 0);
     node.prolog(5, "GPU-0");
     assert_eq!(node.epilog(5)["status"], "complete");
 }

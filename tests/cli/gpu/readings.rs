@@ -77,8 +77,8 @@ fn the_buffer_is_emptied_between_readings_that_are_further_apart_than_it_is_deep
     let fetches = || node.read("lib/nvml.calls").matches("nvmlDeviceGetSamples").count();
     let screens = std::thread::scope(|scope| {
         let screens = scope.spawn(|| watch.out());
-        // A fetch is two calls, and two fetches come before the first screen.
-        eventually("a third fetch", || (fetches() >= 6).then_some(()));
+        // Two fetches come before the first screen.
+        eventually("a third fetch", || (fetches() >= 3).then_some(()));
         std::thread::sleep(std::time::Duration::from_millis(200));
         node.gpu(0, "util_buffer 0");
         screens.join().unwrap()

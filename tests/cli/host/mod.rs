@@ -2,6 +2,9 @@
 
 mod figures;
 mod gres;
+mod imagined;
+mod impostors;
+mod limits;
 mod membership;
 mod node_wide;
 mod processes;

@@ -1,6 +1,6 @@
 //! One reading of one board.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use nvml_wrapper::bitmasks::event::EventTypes;
@@ -35,10 +35,12 @@ pub struct NvmlBoard<'nvml> {
     counters: Counters,
     processes: ProcessWatch,
     /// By the UUID of the board or slice; `None` without GPM.
-    chains: Option<HashMap<String, gpm::Chain<'nvml>>>,
+    chains: Option<BTreeMap<String, gpm::Chain<'nvml>>>,
     xid_listener: Option<EventSet<'nvml>>,
     buffer: UtilizationBuffer,
     pcie_rates: Option<(Instant, Values)>,
+    /// Whether the PCIe counters have been seen to hold more than 32 bits.
+    has_wide_pcie: bool,
 }
 
 impl<'nvml> NvmlBoard<'nvml> {
@@ -51,19 +53,20 @@ impl<'nvml> NvmlBoard<'nvml> {
             slices: Vec::new(),
             counters: Counters::default(),
             processes: ProcessWatch::new(driver.version.as_deref()),
-            chains: (driver.use_gpm && gpm::is_supported(&device)).then(HashMap::new),
+            chains: (driver.use_gpm && gpm::is_supported(&device)).then(BTreeMap::new),
             xid_listener: listen_for_xids(&device),
             buffer: UtilizationBuffer::default(),
             pcie_rates: None,
+            has_wide_pcie: false,
             device,
         })
     }
 
     /// Returns whether the board is lost.
-    fn read_gauges(&self, values: &mut Values) -> bool {
+    fn read_gauges(&self, values: &mut Values, with_energy: bool) -> bool {
         let device = &self.device;
         // First, so that it is nearest to the moment that a hook asked for.
-        let energy = device.total_energy_consumption();
+        let energy = if with_energy { device.total_energy_consumption() } else { Err(NvmlError::NoData) };
         let (rates, power) = (device.utilization_rates(), device.power_usage());
         let errors = [energy.as_ref().err(), rates.as_ref().err(), power.as_ref().err()];
         if errors
@@ -91,8 +94,8 @@ impl<'nvml> NvmlBoard<'nvml> {
 
     /// Polls PCIe throughput where nothing better stands behind a counter that may wrap.
     fn add_pcie_rates(&mut self, values: &mut Values, may_block: bool) {
-        let is_wide = values.get(metrics::PCIE_RECEIVE).is_some_and(|bytes| bytes > i64::from(u32::MAX));
-        if is_wide || self.chains.is_some() {
+        self.has_wide_pcie |= values.get(metrics::PCIE_RECEIVE).is_some_and(|bytes| bytes > u32::MAX.into());
+        if self.has_wide_pcie || self.chains.is_some() {
             return;
         }
         if may_block && self.pcie_rates.as_ref().is_none_or(|(polled, _)| polled.elapsed() > PCIE_POLL_EVERY)
@@ -109,12 +112,16 @@ impl<'nvml> NvmlBoard<'nvml> {
         values.extend(self.pcie_rates.iter().flat_map(|(_, rates)| rates.iter()));
     }
 
-    fn profile(&mut self, uuid: &str, gpu_instance: Option<u32>, values: &mut Values) {
-        if let Some(chains) = &mut self.chains {
-            values.extend(
-                chains.entry(uuid.to_owned()).or_default().advance(&self.device, gpu_instance).iter(),
-            );
-        }
+    /// Of the board, or of the slice at this position.
+    fn profile(&mut self, slice: Option<usize>, values: &mut Values) -> Option<()> {
+        let identity = slice.map(|position| &self.slices[position].1);
+        let (uuid, gpu_instance) = match identity {
+            Some(identity) => (identity.uuid.as_ref()?, Some(identity.mig.as_ref()?.gpu_instance?)),
+            None => (&self.uuid, None),
+        };
+        let chain = self.chains.as_mut()?.entry(uuid.clone()).or_default();
+        values.extend(chain.advance(&self.device, gpu_instance).iter());
+        Some(())
     }
 
     fn read_slices(&mut self) -> Vec<(String, Values)> {
@@ -124,17 +131,16 @@ impl<'nvml> NvmlBoard<'nvml> {
             let uuid = identity.uuid.clone().unwrap_or_default();
             let mut values = Values::default();
             values.put(metrics::GPU_MEMORY, inventory::memory(device).map(|memory| memory.used));
-            if let Some(instance) = identity.mig.as_ref().and_then(|slice| slice.gpu_instance) {
-                self.profile(&uuid, Some(instance), &mut values);
-            }
+            self.profile(Some(position), &mut values);
             readings.push((uuid, values));
         }
         readings
     }
 
     fn read_processes(&mut self, depth: Depth, utilization: Option<i64>) -> Option<Vec<GpuProcess>> {
+        let all_kinds = depth != Depth::Gauges;
         if self.slices.is_empty() {
-            let mut listed = self.processes.list(&self.device, &self.uuid)?;
+            let mut listed = self.processes.list(&self.device, &self.uuid, all_kinds)?;
             if depth > Depth::Processes {
                 self.processes.add_utilization(&self.device, &mut listed, utilization);
             }
@@ -143,7 +149,7 @@ impl<'nvml> NvmlBoard<'nvml> {
         let lists = self
             .slices
             .iter()
-            .filter_map(|(slice, identity)| self.processes.list(slice, identity.uuid.as_ref()?));
+            .filter_map(|(slice, identity)| self.processes.list(slice, identity.uuid.as_ref()?, all_kinds));
         lists.map(|listed| listed.processes).reduce(|all, more| [all, more].concat())
     }
 
@@ -178,14 +184,16 @@ impl Board for NvmlBoard<'_> {
             reading.processes = self.read_processes(depth, None);
             return reading;
         }
+        let with_counters = depth > Depth::Gauges;
+        reading.values = Values::with_capacity(if with_counters { 48 } else { 28 });
         let values = &mut reading.values;
-        reading.lost = self.read_gauges(values);
+        reading.lost = self.read_gauges(values, with_counters);
         if reading.lost {
             return reading;
         }
-        self.counters.read(&self.device, values);
+        self.counters.read(&self.device, values, with_counters);
         if self.slices.is_empty() {
-            self.profile(&self.uuid.clone(), None, values);
+            self.profile(None, values);
             self.add_pcie_rates(values, depth == Depth::Metrics);
             reading.buffered_utilization = self.buffer.take(&self.device);
         }
@@ -194,7 +202,7 @@ impl Board for NvmlBoard<'_> {
         reading.snapshot = (depth == Depth::Snapshot).then(|| inventory::snapshot(&self.device, values));
         reading.slices = self.read_slices();
         if depth == Depth::Snapshot {
-            self.chains.iter_mut().flat_map(HashMap::values_mut).for_each(gpm::Chain::forget_window);
+            self.chains.iter_mut().flat_map(BTreeMap::values_mut).for_each(gpm::Chain::forget_window);
         }
         reading
     }

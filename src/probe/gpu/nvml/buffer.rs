@@ -1,10 +1,8 @@
 //! The driver's own utilisation samples, about six a second, which catch what readings miss.
 
 use nvml_wrapper::Device;
-use nvml_wrapper::enum_wrappers::device::Sampling;
-use nvml_wrapper::enums::device::SampleValue;
 
-use super::permille;
+use super::{permille, raw};
 
 #[derive(Default)]
 pub struct UtilizationBuffer {
@@ -18,20 +16,12 @@ pub struct UtilizationBuffer {
 
 impl UtilizationBuffer {
     pub fn fetch(&mut self, device: &Device) {
-        let since = self.cursor;
-        let entries = device.samples(Sampling::GpuUtilization, since).unwrap_or_default();
-        for entry in entries.into_iter().filter(|entry| entry.timestamp > since) {
-            self.cursor = self.cursor.max(entry.timestamp);
-            let value = match entry.value {
-                SampleValue::U32(percent) => permille(percent),
-                SampleValue::U64(percent) => permille(percent),
-                SampleValue::I64(percent) => permille(percent),
-                SampleValue::F64(percent) => permille(percent.round() as i64),
-            };
-            if let Some(value) = value {
+        let _ = raw::utilization_samples(device, self.cursor, |time, percent| {
+            self.cursor = self.cursor.max(time);
+            if let Some(value) = percent.and_then(permille) {
                 (self.count, self.sum, self.peak) = (self.count + 1, self.sum + value, self.peak.max(value));
             }
-        }
+        });
     }
 
     /// Mean and peak since the last call.

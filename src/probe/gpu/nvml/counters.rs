@@ -25,24 +25,26 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub fn read(&mut self, device: &Device, values: &mut Values) {
+    /// Without `with_counters`, reads only the gauge among the fields.
+    pub fn read(&mut self, device: &Device, values: &mut Values, with_counters: bool) {
         if self.chosen.is_none() {
             self.chosen = choose(device);
         }
         let Some(recipes) = &self.chosen else {
             return;
         };
-        let keys: Vec<_> = recipes.iter().flat_map(|recipe| &recipe.keys).copied().collect();
+        let is_due = |recipe: &&Recipe| with_counters || !recipe.metric.is_total();
+        let keys: Vec<_> =
+            recipes.iter().take_while(is_due).flat_map(|recipe| &recipe.keys).copied().collect();
         let answers = (!keys.is_empty()).then(|| raw::fields(device, &keys).ok()).flatten();
         let mut answers = answers.into_iter().flatten();
-        for recipe in recipes {
+        for recipe in recipes.iter().take_while(is_due) {
             // A sum that lacks a term would look like a reset.
-            let terms: Vec<_> =
-                recipe.keys.iter().map(|_| at_most(MAX_COUNT, answers.next()?.ok()?)).collect();
-            let sum = terms.into_iter().try_fold(0i64, |sum, term| sum.checked_add(term?));
+            let terms = recipe.keys.iter().map(|_| at_most(MAX_COUNT, answers.next()?.ok()?));
+            let sum = terms.reduce(|sum, term| sum?.checked_add(term?)).flatten();
             values.put(recipe.metric, sum.and_then(recipe.convert));
         }
-        for (metric, read) in SINGLE_CALLS {
+        for (metric, read) in SINGLE_CALLS.into_iter().filter(|_| with_counters) {
             if !recipes.iter().any(|recipe| recipe.metric == metric) {
                 values.put(metric, read(device).and_then(|count| at_most(MAX_COUNT, count)));
             }
@@ -72,7 +74,7 @@ fn choose(device: &Device) -> Option<Vec<Recipe>> {
     Some(chosen)
 }
 
-/// For each metric, best first.
+/// The gauge and then the counters; for each metric, best first.
 fn candidates(device: &Device) -> Vec<Recipe> {
     let links =
         raw::field(device, (NVML_FI_DEV_NVLINK_LINK_COUNT, 0)).unwrap_or(0).clamp(0, MAX_LINKS) as u32;

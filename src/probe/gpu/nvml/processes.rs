@@ -1,18 +1,20 @@
 //! Who is using a GPU, and how much.
 
-use std::collections::BTreeMap;
-
 use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 
 use super::raw::{self, ProcessList};
 use super::{MAX_BYTES, at_most, permille};
+use crate::metrics::SortedMap;
 use crate::probe::gpu::GpuProcess;
 
 pub struct ProcessWatch {
     wide_records: bool,
     /// Unix microseconds of the newest utilisation sample counted.
     cursor: u64,
+    sample_room: u32,
+    /// Whether the MPS or the graphics list has held a process, as few boards' ever do.
+    has_other_kinds: bool,
 }
 
 /// The processes of one board or slice.
@@ -25,17 +27,28 @@ impl ProcessWatch {
     pub fn new(driver_version: Option<&str>) -> Self {
         let minor =
             driver_version.and_then(|version| version.strip_prefix("535.")?.split('.').next()?.parse().ok());
-        Self { wide_records: minor.is_some_and(|minor| (43..98).contains(&minor)), cursor: 0 }
+        Self {
+            wide_records: minor.is_some_and(|minor| (43..98).contains(&minor)),
+            cursor: 0,
+            sample_room: 0,
+            has_other_kinds: false,
+        }
     }
 
-    pub fn list(&self, device: &Device, uuid: &str) -> Option<Listed> {
+    /// Without `all_kinds`, only the compute list is asked for, unless the others have been in use.
+    pub fn list(&mut self, device: &Device, uuid: &str, all_kinds: bool) -> Option<Listed> {
         let list = |kind| raw::processes(device, kind, self.wide_records);
         let compute = list(ProcessList::Compute).ok()?;
-        let [mps, graphics] =
-            [ProcessList::Mps, ProcessList::Graphics].map(|kind| list(kind).unwrap_or_default());
+        let [mps, graphics] = [ProcessList::Mps, ProcessList::Graphics].map(|kind| {
+            (all_kinds || self.has_other_kinds).then(|| list(kind).ok()).flatten().unwrap_or_default()
+        });
+        self.has_other_kinds |= !(mps.is_empty() && graphics.is_empty());
         let mps_clients = mps.iter().map(|(pid, _)| *pid).collect();
         // A process that both computes and draws is in two lists, with the same memory.
-        let memory: BTreeMap<u32, u64> = [graphics, mps, compute].into_iter().flatten().collect();
+        let mut memory = compute;
+        memory.extend(mps.into_iter().chain(graphics));
+        memory.sort_by_key(|(pid, _)| *pid);
+        memory.dedup_by_key(|(pid, _)| *pid);
         let processes = memory.into_iter().filter(|(pid, _)| *pid != 0).map(|(pid, bytes)| GpuProcess {
             pid,
             gpu_uuid: uuid.to_owned(),
@@ -52,25 +65,29 @@ impl ProcessWatch {
             self.cursor = jiff::Timestamp::now().as_microsecond().max(0) as u64;
             return;
         }
-        let samples = match device.process_utilization_stats(self.cursor) {
+        let samples = match raw::process_samples(device, self.cursor, &mut self.sample_room) {
             Ok(samples) => Some(samples),
             Err(NvmlError::NotFound) => Some(Vec::new()),
             Err(_) => None,
         };
         let since = self.cursor;
-        let mut by_pid: BTreeMap<u32, Vec<i64>> = BTreeMap::new();
-        for sample in samples.iter().flatten().filter(|sample| sample.timestamp > since) {
-            self.cursor = self.cursor.max(sample.timestamp);
-            by_pid.entry(sample.pid).or_default().extend(permille(sample.sm_util));
+        // Each process's sum and count.
+        let mut by_pid = SortedMap::<u32, (i64, i64)>::default();
+        for sample in samples.iter().flatten().filter(|sample| sample.timeStamp > since) {
+            self.cursor = self.cursor.max(sample.timeStamp);
+            let (sum, count) = by_pid.or_default(sample.pid);
+            if let Some(value) = permille(sample.smUtil) {
+                (*sum, *count) = (*sum + value, *count + 1);
+            }
         }
         // Idle processes are left out, but so is everybody when there is nothing new.
-        let others_are_idle = !by_pid.is_empty() || board_utilization == Some(0);
+        let others_are_idle = !by_pid.entries().is_empty() || board_utilization == Some(0);
         // MPS books its clients' work on the server.
-        let server_is_busy = by_pid.keys().any(|pid| !listed.mps_clients.contains(pid));
+        let server_is_busy = by_pid.entries().iter().any(|(pid, _)| !listed.mps_clients.contains(pid));
         let is_alone = listed.processes.len() == 1;
         for process in &mut listed.processes {
-            process.utilization = match by_pid.get(&process.pid) {
-                Some(values) => values.iter().sum::<i64>().checked_div(values.len() as i64),
+            process.utilization = match by_pid.get(process.pid) {
+                Some((sum, count)) => sum.checked_div(*count),
                 None if server_is_busy && listed.mps_clients.contains(&process.pid) => None,
                 None if others_are_idle => Some(0),
                 None => board_utilization.filter(|_| is_alone),

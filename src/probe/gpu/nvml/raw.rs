@@ -8,7 +8,8 @@ use std::mem::{size_of, zeroed};
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::{
-    nvmlFieldValue_t, nvmlMemory_t, nvmlProcessInfo_v2_t, nvmlTemperature_t, nvmlValue_t,
+    nvmlFieldValue_t, nvmlMemory_t, nvmlProcessInfo_v2_t, nvmlProcessUtilizationSample_t, nvmlSample_t,
+    nvmlSamplingType_enum_NVML_GPU_UTILIZATION_SAMPLES, nvmlTemperature_t, nvmlValue_t,
 };
 
 /// A field's ID as the loaded driver numbers it, and its scope.
@@ -16,6 +17,7 @@ pub type FieldKey = (u32, u32);
 
 /// The scope that sums a field over all NVLinks.
 pub const ALL_LINKS: u32 = u32::MAX;
+const MAX_PROCESSES: u32 = 1 << 16;
 
 /// Reads many fields in one call. The wrapper cannot set a scope and cuts some types short.
 pub fn fields(device: &Device, keys: &[FieldKey]) -> Result<Vec<Result<i64, NvmlError>>, NvmlError> {
@@ -37,19 +39,71 @@ pub fn fields(device: &Device, keys: &[FieldKey]) -> Result<Vec<Result<i64, Nvml
 
 fn field_value(field: &nvmlFieldValue_t) -> Result<i64, NvmlError> {
     nvml_try(field.nvmlReturn)?;
+    number(field.valueType, field.value).ok_or(NvmlError::NoData)
+}
+
+fn number(value_type: u32, value: nvmlValue_t) -> Option<i64> {
     // SAFETY: all eight bytes of the union were initialised, and its members are plain numbers.
-    let value = unsafe {
-        match field.valueType {
-            0 => Some(field.value.dVal).filter(|value| value.is_finite()).map(|value| value as i64),
-            1 => Some(field.value.uiVal.into()),
-            2 | 3 => field.value.ullVal.try_into().ok(),
-            4 => Some(field.value.sllVal),
-            5 => Some(field.value.siVal.into()),
-            6 => Some(field.value.usVal.into()),
+    unsafe {
+        match value_type {
+            0 => Some(value.dVal).filter(|value| value.is_finite()).map(|value| value as i64),
+            1 => Some(value.uiVal.into()),
+            2 | 3 => value.ullVal.try_into().ok(),
+            4 => Some(value.sllVal),
+            5 => Some(value.siVal.into()),
+            6 => Some(value.usVal.into()),
             _ => None,
         }
-    };
-    value.ok_or(NvmlError::NoData)
+    }
+}
+
+/// Visits the utilisation buffer's entries from after a time, each with its own time. Times are
+/// Unix microseconds. The wrapper asks for the count first, which is a second slow call.
+pub fn utilization_samples(
+    device: &Device,
+    since: u64,
+    mut visit: impl FnMut(u64, Option<i64>),
+) -> Result<(), NvmlError> {
+    /// Drivers keep from 70 to 120.
+    const ROOM: usize = 160;
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetSamples.as_ref())?;
+    let mut samples = [nvmlSample_t { timeStamp: 0, sampleValue: nvmlValue_t { ullVal: 0 } }; ROOM];
+    let (kind, mut value_type, mut count) =
+        (nvmlSamplingType_enum_NVML_GPU_UTILIZATION_SAMPLES, 0, ROOM as u32);
+    // SAFETY: the count is the array's length.
+    nvml_try(unsafe {
+        call(device.handle(), kind, since, &mut value_type, &mut count, samples.as_mut_ptr())
+    })?;
+    let newer = samples.iter().take(count as usize).filter(|sample| sample.timeStamp > since);
+    newer.for_each(|sample| visit(sample.timeStamp, number(value_type, sample.sampleValue)));
+    Ok(())
+}
+
+/// The processes' utilisation samples since a time. `room` remembers how many the driver wants
+/// room for, which saves the wrapper's second slow call.
+pub fn process_samples(
+    device: &Device,
+    since: u64,
+    room: &mut u32,
+) -> Result<Vec<nvmlProcessUtilizationSample_t>, NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetProcessUtilization.as_ref())?;
+    loop {
+        // SAFETY: the struct is six integers.
+        let mut samples = vec![unsafe { zeroed::<nvmlProcessUtilizationSample_t>() }; *room as usize];
+        let buffer = if samples.is_empty() { std::ptr::null_mut() } else { samples.as_mut_ptr() };
+        let mut count = *room;
+        // SAFETY: the count is the array's length, and a null array asks for the count.
+        match nvml_try(unsafe { call(device.handle(), buffer, &mut count, since) }) {
+            Ok(()) if count <= *room => {
+                samples.truncate(count as usize);
+                return Ok(samples);
+            }
+            Ok(()) | Err(NvmlError::InsufficientSize(_)) if *room < MAX_PROCESSES => {
+                *room = count.max(room.saturating_mul(2)).clamp(1, MAX_PROCESSES);
+            }
+            outcome => return outcome.and(Err(NvmlError::InsufficientSize(None))),
+        }
+    }
 }
 
 pub fn field(device: &Device, key: FieldKey) -> Option<i64> {
@@ -65,7 +119,6 @@ pub enum ProcessList {
 
 /// Each process with its memory, which is `u64::MAX` where unknown.
 pub fn processes(device: &Device, list: ProcessList, wide_v3: bool) -> Result<Vec<(u32, u64)>, NvmlError> {
-    const MAX_PROCESSES: u32 = 1 << 16;
     let lib = device.nvml().lib();
     let (v3, v2) = match list {
         ProcessList::Compute => {
@@ -84,7 +137,7 @@ pub fn processes(device: &Device, list: ProcessList, wide_v3: bool) -> Result<Ve
         (_, v2) => (nvml_sym(v2.as_ref())?, 3),
     };
     const _: () = assert!(size_of::<nvmlProcessInfo_v2_t>() == 3 * size_of::<u64>());
-    let mut room = 32;
+    let mut room = 16;
     loop {
         let mut buffer = vec![0u64; 4 * room as usize];
         let mut count = room;

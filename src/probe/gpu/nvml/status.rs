@@ -16,7 +16,7 @@ use crate::probe::gpu::status::Properties;
 
 pub fn board(device: &Device) -> Properties {
     let mut counters = Values::default();
-    Counters::default().read(device, &mut counters);
+    Counters::default().read(device, &mut counters, true);
     let mut sheet = Sheet { device, counters, properties: Properties::default() };
     sheet.utilization();
     sheet.memory();

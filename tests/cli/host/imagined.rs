@@ -1,0 +1,51 @@
+//! Processes that exist only as files in a node's own `/proc`, for what is too large or too rare to arrange.
+
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+
+use super::processes::OWN_PROC;
+use crate::node::Node;
+
+/// A node with this `/proc`, and a driver that lists its processes.
+pub fn imagining_node(gpus: u32) -> Node {
+    let node = Node::with_gpus(gpus);
+    node.configure(OWN_PROC);
+    node.script("system ghosts 1");
+    node
+}
+
+#[derive(Clone, Copy)]
+pub struct Imagined<'a> {
+    pub pid: u32,
+    pub parent: u32,
+    pub name: &'a str,
+    /// Ticks since boot. The default is later than any run's start.
+    pub started: u64,
+    pub cpu_ticks: u64,
+    /// Entries that are separated by spaces.
+    pub environment: &'a str,
+}
+
+pub const PROCESS: Imagined =
+    Imagined { pid: 100, parent: 1, name: "app", started: 1 << 36, cpu_ticks: 0, environment: "" };
+
+impl Imagined<'_> {
+    /// Makes the process, with one resident page, or puts it in the place of another with its pid.
+    pub fn appear(self, node: &Node) {
+        let Self { pid, parent, name, started, cpu_ticks, environment } = self;
+        let dir = node.path(&format!("proc/{pid}"));
+        fs::create_dir_all(&dir).unwrap();
+        fs::write(dir.join("environ"), environment.replace(' ', "\0") + "\0").unwrap();
+        let (before, after) = (" 0".repeat(9), " 1".repeat(30));
+        let stat = format!("{pid} ({name}) S {parent}{before} {cpu_ticks} 0 0 0 20 0 1 0 {started}{after}");
+        // In place and at one length, because a reader may hold the file open.
+        let mut file =
+            OpenOptions::new().create(true).truncate(false).write(true).open(dir.join("stat")).unwrap();
+        file.write_all(format!("{stat:200}\n").as_bytes()).unwrap();
+    }
+}
+
+pub fn list_in(node: &Node, cgroup: &str, pids: impl IntoIterator<Item = u32>) {
+    let list: String = pids.into_iter().map(|pid| format!("{pid}\n")).collect();
+    node.write(&format!("cgroup/{cgroup}/cgroup.procs"), list);
+}
