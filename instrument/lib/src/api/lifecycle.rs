@@ -1,4 +1,4 @@
-//! Loading, new threads and the exit. Only PAPI's counters need to know of the first two.
+//! Loading, new threads and the exit.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicPtr;
@@ -20,6 +20,7 @@ static ON_LOAD: extern "C" fn() = on_load;
 static ON_EXIT: extern "C" fn() = on_exit;
 
 extern "C" fn on_load() {
+    guarded(system::install_handlers);
     guarded(|| uncancelled(counters::begin));
 }
 

@@ -42,14 +42,19 @@ pub fn recorder_if_any() -> Option<&'static Recorder> {
     unsafe { RECORDER.load(Acquire).as_ref() }
 }
 
+/// At loading, or at a call from another library's constructor if that comes first.
+pub fn install_handlers() {
+    if !HAS_HANDLERS.swap(true, Relaxed) {
+        // The hook belongs to this library's own copy of the standard library.
+        panic::set_hook(Box::new(|_| {}));
+        // SAFETY: the handler only stores pointers and calls mmap.
+        unsafe { libc::pthread_atfork(None, None, Some(forget_parent)) };
+    }
+}
+
 pub fn recorder() -> &'static Recorder {
     recorder_if_any().unwrap_or_else(|| {
-        if !HAS_HANDLERS.swap(true, Relaxed) {
-            // The hook belongs to this library's own copy of the standard library.
-            panic::set_hook(Box::new(|_| {}));
-            // SAFETY: the handler only stores pointers and calls mmap.
-            unsafe { libc::pthread_atfork(None, None, Some(forget_parent)) };
-        }
+        install_handlers();
         let new = Box::into_raw(Box::new(Recorder::new(IS_FORKED.load(Relaxed))));
         // SAFETY: both are recorders from a box. Only one that nobody else has seen is freed.
         unsafe {

@@ -8,7 +8,9 @@ mod file;
 use std::ffi::CStr;
 
 pub use allocator::is_short_of_memory;
-pub use current::{ThreadEnd, guarded, recorder, recorder_if_any, with_known_thread, with_thread};
+pub use current::{
+    ThreadEnd, guarded, install_handlers, recorder, recorder_if_any, with_known_thread, with_thread,
+};
 pub use descriptors::DescriptorWatch;
 pub use file::{Opened, OwnFile, bytes_of, map_memory};
 
