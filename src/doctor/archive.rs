@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::exam::Age;
 use super::finding::{fault, note, ok, reaching, warning};
-use super::node::mend_for;
+use super::store::mend_for;
 use super::{Exam, access};
 use crate::archive::{self, Archive, Mark, Place};
 use crate::cluster::Destination;

@@ -32,7 +32,11 @@ pub fn check(exam: &Exam) {
         }
         Err(_) => {
             let lacking = V1_CONTROLLERS.into_iter().filter(|name| !root.join(name).is_dir());
-            ("v1", lacking.collect(), files_named(&root.join("freezer"), |name| name.starts_with("slurm")))
+            (
+                "v1",
+                lacking.collect(),
+                files_named(&root.join("freezer"), |name| name == "slurm" || name.starts_with("slurm_")),
+            )
         }
     };
     let name = root.display();

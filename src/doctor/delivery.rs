@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::exam::Age;
 use super::finding::{fault, note, ok, reaching, warning};
-use super::node::mend_for;
+use super::store::mend_for;
 use super::{Exam, access};
 use crate::archive::Archive;
 use crate::archive::spool::{FOLDER_SECONDS, Spool};
@@ -60,7 +60,7 @@ fn check_spool(exam: &Exam, spool: &Spool) {
         );
     }
     // A collector stays this far behind on purpose.
-    let usual = exam.config.cluster.rescan + Duration::from_secs(FOLDER_SECONDS as u64);
+    let usual = exam.config.cluster.rescan.saturating_add(Duration::from_secs(FOLDER_SECONDS as u64));
     match spool.lowest_watermark() {
         Ok(Some((time, _))) if Age::of(time).0 <= usual.saturating_add(exam.limits.max_delay) => {}
         Ok(Some((time, file))) => warning(

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -14,6 +14,8 @@ use crate::config::Config;
 use crate::metrics::human;
 use crate::slurm::hook_env::HookEnv;
 use crate::slurm::{ConfError, SlurmConf};
+
+const SLURMD_PID_FILE: &str = "/var/run/slurmd.pid";
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -50,13 +52,24 @@ impl Exam {
         self.slurm_conf.as_ref()?.as_ref().ok()
     }
 
+    /// A dynamic node is not listed, but has a slurmd.
     pub(super) fn is_compute_node(&self) -> bool {
-        self.slurm().is_some_and(|slurm| slurm.node.is_some())
+        self.slurm().is_some_and(|slurm| {
+            let pid_file = slurm.value("SlurmdPidFile").unwrap_or(SLURMD_PID_FILE);
+            let pid_file = pid_file.replace("%n", &self.node).replace("%h", &self.node);
+            slurm.node.is_some() || !slurm.has_nodes || Path::new(&pid_file).exists()
+        })
     }
 
     /// Without a slurm.conf to say otherwise, another scheduler may call the hooks here.
     pub(super) fn may_run_jobs(&self) -> bool {
-        self.slurm().is_none_or(|slurm| slurm.node.is_some())
+        self.slurm().is_none() || self.is_compute_node()
+    }
+
+    /// How many GPUs jobs can get here, if slurm.conf tells.
+    pub(super) fn expected_gpus(&self) -> Option<u32> {
+        let listed = self.slurm()?.node.as_ref().map(|node| node.gpu_count());
+        listed.or((!self.is_compute_node()).then_some(0))
     }
 
     /// Whether the caller has the sampler's rights: it is root, or the state directory is its own.
@@ -84,7 +97,7 @@ impl Age {
         Self(Timestamp::now().duration_since(time).try_into().unwrap_or_default())
     }
 
-    pub fn of_file(path: &std::path::Path) -> Option<Self> {
+    pub fn of_file(path: &Path) -> Option<Self> {
         Some(Self(path.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default()))
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::finding::{fault, note, ok, reaching, warning};
 use super::{Exam, gres, isolation};
+use crate::config::GpuConfig;
 use crate::metrics::{self, Metric, human};
 use crate::probe::gpu::{Depth, GpuError, Inventory, Reading, Session, dcgm, nvml};
 use crate::sampler::RuntimeDir;
@@ -20,11 +21,10 @@ pub fn check(exam: &Exam) {
     }
     isolation::wait_for_stuck_checks(&exam.config.host.proc_root);
     reaching("the driver");
-    let expected = exam.slurm().and_then(|slurm| slurm.node.as_ref()).map_or(0, |node| node.gpu_count());
     let mut session = Session::new(nvml::opener(settings.nvml_library.clone(), settings.gpm));
     let version = match session.open(timeout / 2, true) {
         Ok(system) => system.driver_version.clone(),
-        Err(error) => return explain_failure(exam, &error, expected),
+        Err(error) => return explain_failure(exam, &error),
     };
     let readings = session.read(timeout / 4, |_| Depth::Metrics);
     let boards = session.boards();
@@ -45,7 +45,7 @@ pub fn check(exam: &Exam) {
         }
     }
     offers.iter().for_each(|(offer, indices)| offer.describe(&indices.join(","), settings.dcgm));
-    gres::check(exam, &boards, expected);
+    gres::check(exam, &boards);
     reaching("the driver");
     session.close(timeout / 8);
     if settings.dcgm && offers.keys().any(|offer| !offer.is_profiled) {
@@ -60,29 +60,25 @@ pub fn check(exam: &Exam) {
     }
 }
 
-fn explain_failure(exam: &Exam, error: &GpuError, expected: u32) {
-    let library = exam.config.gpu.nvml_library.display();
-    match error {
-        GpuError::Unresponsive => fault(error, RESET),
-        GpuError::Forbidden if !exam.is_admin() => note("the GPUs are not yours to check"),
-        _ if expected > 0 => fault(
-            format!(
-                "slurm.conf gives this node {}, but there is {}",
-                human::count(expected as usize, "GPU"),
-                trouble(error)
-            ),
-            format!(
-                "Get `nvidia-smi` to work. If it does, set `gpu.nvml_library` to the full path of {library}"
-            ),
+fn explain_failure(exam: &Exam, error: &GpuError) {
+    let library = &exam.config.gpu.nvml_library;
+    let mend = format!(
+        "Get `nvidia-smi` to work. If it does, set `gpu.nvml_library` to the full path of its {}",
+        GpuConfig::default().nvml_library.display()
+    );
+    match (error, exam.expected_gpus()) {
+        (GpuError::Unresponsive, _) => fault(error, RESET),
+        (GpuError::Forbidden, _) if !exam.is_admin() => note("the GPUs are not yours to check"),
+        (_, Some(count @ 1..)) => fault(
+            format!("{error}, though slurm.conf gives this node {}", human::count(count as usize, "GPU")),
+            mend,
         ),
-        GpuError::NoDriver(_) => note(format!("Slurm expects no GPU here, and there is {error}")),
+        (_, None) if *library != GpuConfig::default().nvml_library => {
+            fault(format!("{error}, though the configuration names one"), mend)
+        }
+        (GpuError::NoDriver(_), _) => note(format!("no GPU is expected here, and there is {error}")),
         _ => warning(error, "Get `nvidia-smi` to work, if this host has GPUs"),
     }
-}
-
-/// Completes "there is".
-fn trouble(error: &GpuError) -> String {
-    if let GpuError::NoDriver(_) = error { error.to_string() } else { format!("no working driver: {error}") }
 }
 
 /// What a board gives, which boards of one model have in common.

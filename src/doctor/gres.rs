@@ -9,9 +9,9 @@ use crate::summary::GpuIdentity;
 
 const MEND: &str = "Make gres.conf and the node's Gres= in slurm.conf agree with `gpuacct devices`";
 
-/// `expected` is the number of GPUs that slurm.conf gives the node.
-pub fn check(exam: &Exam, boards: &[&Result<Inventory, GpuError>], expected: u32) {
-    if expected == 0 {
+pub fn check(exam: &Exam, boards: &[&Result<Inventory, GpuError>]) {
+    let expected = exam.expected_gpus();
+    if expected == Some(0) || (expected.is_none() && boards.is_empty()) {
         if exam.is_compute_node() && !boards.is_empty() {
             let mend = "Add Gres=gpu:N to the node's line, and its GPUs to gres.conf";
             warning("slurm.conf gives this node no GPUs, so its jobs are recorded without any", mend);
@@ -27,6 +27,9 @@ pub fn check(exam: &Exam, boards: &[&Result<Inventory, GpuError>], expected: u32
     let gres = match GresConf::read(&path, &exam.slurm_path, &exam.node, cluster) {
         Ok(gres) => gres,
         Err(_) if exam.config.gpu.gres_conf.is_none() && !path.exists() => {
+            if !exam.is_compute_node() {
+                return;
+            }
             let mend = "Name the file that slurmd reads in `gpu.gres_conf`";
             warning(
                 format!("there is no {}, so GRES indices are taken in the driver's order", path.display()),
@@ -41,7 +44,10 @@ pub fn check(exam: &Exam, boards: &[&Result<Inventory, GpuError>], expected: u32
     let mig_minors =
         std::fs::read_to_string(exam.config.host.proc_root.join("driver/nvidia-caps/mig-minors"));
     let mut table: Vec<(u32, GpuIdentity)> = Vec::new();
-    for index in 0..expected.min(MAX_GPUS as u32) {
+    let devices =
+        boards.iter().map(|board| board.as_ref().map_or(1, |board| board.slices.len().max(1))).sum();
+    let count = expected.map(|count| count as usize).or(gres.listed()).unwrap_or(devices);
+    for index in 0..count.min(MAX_GPUS) as u32 {
         let claim = gres.claim(index, mig_minors.as_deref().unwrap_or_default());
         match claim.resolve(boards) {
             Ok(Some(gpu)) => match table.iter().find(|(_, earlier)| *earlier == gpu) {

@@ -22,7 +22,7 @@ pub fn check(exam: &Exam) {
             return warning(format!("there is no {path}, so the hooks were not checked"), mend);
         }
     };
-    if slurm.node.is_none() {
+    if !exam.is_compute_node() {
         note(format!("{path} has no node {}, so this is taken for a login node or a controller", exam.node));
     }
     for key in ["Prolog", "Epilog"] {

@@ -83,14 +83,13 @@ fn ask(
 }
 
 fn submit(exam: &Exam, options: &[String]) -> Result<String, SlurmError> {
-    let node = exam.slurm().and_then(|slurm| slurm.node.as_ref());
-    let has_gpus = node.map_or(exam.slurm().is_none_or(|slurm| slurm.lists("GresTypes", "gpu")), |node| {
-        node.gpu_count() > 0
-    });
+    let node = Some(&exam.node).filter(|_| exam.is_compute_node());
+    let on_any_node = || exam.slurm().is_none_or(|slurm| slurm.lists("GresTypes", "gpu"));
+    let has_gpus = node.and(exam.expected_gpus()).map_or_else(on_any_node, |count| count > 0);
     let names_gpus =
         options.iter().any(|option| ["--gres", "--gpus", "-G"].iter().any(|start| option.starts_with(start)));
     let said = ask(exam, "sbatch", |sbatch| {
-        sbatch.args(OPTIONS).args(node.map(|node| format!("--nodelist={}", node.name)));
+        sbatch.args(OPTIONS).args(node.map(|node| format!("--nodelist={node}")));
         sbatch
             .args((has_gpus && !names_gpus).then_some("--gres=gpu:1"))
             .args(options)

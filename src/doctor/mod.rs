@@ -13,9 +13,11 @@ mod gres;
 mod hooks;
 pub mod isolation;
 pub mod job;
-mod node;
+mod log;
 pub mod report;
+mod sampler;
 mod scripts;
+mod store;
 
 use std::path::Path;
 
@@ -94,13 +96,13 @@ pub fn examine(
         Check::Directories => directories::check(&exam),
         Check::Gpus => gpus::check(&exam),
         Check::Cgroups => cgroups::check(&exam),
-        Check::Sampler => node::check_sampler(&exam),
-        Check::Store => node::check_store(&exam),
+        Check::Sampler => sampler::check(&exam),
+        Check::Store => store::check(&exam),
         Check::Textfile => directories::check_textfile(&exam),
         Check::Delivery => delivery::check(&exam),
         Check::Archive => archive::check(&exam, &central_place(&exam.config)),
         Check::Announce => announce::check(&exam),
-        Check::Log => node::check_log(&exam),
+        Check::Log => log::check(&exam),
         Check::Job => job::check(&exam, trial),
     }
 }

@@ -91,6 +91,11 @@ impl GresConf {
         self.autodetect_here.unwrap_or(self.autodetect_everywhere)
     }
 
+    /// How many GPUs it lists, unless it leaves all of that to AutoDetect.
+    pub fn listed(&self) -> Option<usize> {
+        Some(self.gpus.len()).filter(|count| *count > 0)
+    }
+
     pub fn has_slices(&self) -> bool {
         self.gpus.iter().any(|gpu| gpu.files.len() > 1)
     }

@@ -11,7 +11,9 @@ pub struct SlurmConf {
     /// By lower-cased key, in the order of their lines.
     settings: HashMap<String, Vec<String>>,
     default_gres: String,
-    /// `None` on a host that is no compute node.
+    /// Whether it lists any node at all.
+    pub has_nodes: bool,
+    /// `None` on a host that it does not list.
     pub node: Option<Node>,
 }
 
@@ -45,7 +47,9 @@ impl SlurmConf {
     fn add_nodes(&mut self, names: &str, pairs: &HashMap<String, &str>, host: &str) -> Result<(), String> {
         let gres = pairs.get("gres").map_or(self.default_gres.clone(), |gres| gres.to_lowercase());
         let hosts = pairs.get("nodehostname").copied().unwrap_or_default();
-        if names.eq_ignore_ascii_case("default") {
+        let is_default = names.eq_ignore_ascii_case("default");
+        self.has_nodes |= !is_default;
+        if is_default {
             self.default_gres = gres;
         } else if hostlist::contains(names, host)? {
             self.node = Some(Node { name: host.to_owned(), gres });

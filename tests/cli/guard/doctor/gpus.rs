@@ -34,7 +34,7 @@ fn a_driver_that_is_missing_or_broken_and_a_lost_gpu_are_faults() {
     node.gpu(0, "all error 15");
     node.doctor("gpus").faults("GPU 0: the GPU is lost").has("ok", "GRES 0 is GPU 1");
     node.script("system init error 18");
-    node.doctor("gpus").faults("slurm.conf gives this node 2 GPUs, but there is no");
+    node.doctor("gpus").faults("though slurm.conf gives this node 2 GPUs");
     fs::remove_file(node.path("lib/libnvidia-ml.so.1")).unwrap();
     node.doctor("gpus").faults("set `gpu.nvml_library`");
 }

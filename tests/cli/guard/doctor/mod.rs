@@ -16,7 +16,8 @@ use serde_json::Value;
 use crate::node::Node;
 use crate::support::*;
 
-const SLURM_CONF: &str = "ClusterName=lab\nGresTypes=gpu\nProctrackType=proctrack/cgroup
+const SLURM_CONF: &str =
+    "ClusterName=lab\nSlurmdPidFile=slurmd-%n.pid\nGresTypes=gpu\nProctrackType=proctrack/cgroup
 NodeName=n[1-2] CPUs=8 Gres=gpu:a100:2\nInclude gpuacct.conf\n";
 const HOOK_LINES: &str = "Prolog=@/etc/gpuacct/prolog\nEpilog=@/etc/gpuacct/epilog\nPrologFlags=Alloc";
 /// Enough for a loaded machine, where nothing is meant to hang.
@@ -186,13 +187,25 @@ fn a_login_node_and_a_cpu_node_need_no_driver_and_a_login_node_no_scripts() {
     node.name = "cpu1";
     node.doctor_with(&PATIENT)
         .passes()
-        .has("note", "gpus: Slurm expects no GPU here")
+        .has("note", "gpus: no GPU is expected here")
         .has("ok", "hooks: Prolog=");
     node.name = "login1";
     ["etc/gpuacct", "cgroup"].iter().for_each(|dir| fs::remove_dir_all(node.path(dir)).unwrap());
     node.doctor_with(&PATIENT).passes().has("note", "taken for a login node");
-    fs::remove_dir_all(node.path("etc")).unwrap();
-    node.doctor_with(&PATIENT).only_warns("so the hooks were not checked");
+}
+
+#[test]
+fn a_node_that_slurm_conf_does_not_list_is_known_by_its_slurmd_and_its_gres_conf() {
+    let mut node = installed();
+    node.name = "dynamic1";
+    node.write("slurmd-dynamic1.pid", "1");
+    node.doctor("hooks,gpus,cgroups").passes().has("ok", "GRES 1 is GPU 0").has("ok", "cgroup v2");
+    fs::remove_file(node.path("etc/slurm.conf")).unwrap();
+    node.doctor("hooks,gpus").only_warns("so the hooks were not checked").has("ok", "GRES 1 is GPU 0");
+    node.write("etc/gres.conf", "Name=gpu File=/dev/nvidia[0-2]");
+    node.doctor("gpus").faults("no device for /dev/nvidia2");
+    node.configure("gpu.nvml_library = \"lib/absent.so\"");
+    node.doctor("gpus").faults("though the configuration names one");
 }
 
 #[test]

@@ -1,0 +1,40 @@
+//! What hooks and the sampler have complained of lately.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Exam;
+use super::exam::Age;
+use super::finding::{ok, reaching, warning};
+use crate::log;
+use crate::metrics::human;
+
+const RECENT: SignedDuration = SignedDuration::from_hours(24);
+const MESSAGES_SHOWN: usize = 5;
+
+/// Never a fault, because what is logged may long be over.
+pub fn check(exam: &Exam) {
+    let dir = &exam.config.state_dir;
+    reaching(dir.display());
+    if !exam.may_check("the log") {
+        return;
+    }
+    let mend = format!("See gpuacct.log in {}, and syslog under the tag gpuacct", dir.display());
+    match log::written_since(dir, Timestamp::now() - RECENT) {
+        Err(error) => warning(format!("cannot read the log: {error}"), mend),
+        Ok(lines) if lines.is_empty() => ok("hooks and the sampler have logged nothing in the last day"),
+        Ok(lines) => {
+            let mut newest: Vec<&(Timestamp, String)> = Vec::new();
+            for line in lines.iter().rev() {
+                if newest.len() < MESSAGES_SHOWN && newest.iter().all(|(_, shown)| *shown != line.1) {
+                    newest.push(line);
+                }
+            }
+            let shown: String =
+                newest.iter().map(|(time, text)| format!("\n{} ago, {text}", Age::of(*time))).collect();
+            warning(
+                format!("the last day has {}; the newest:{shown}", human::count(lines.len(), "logged error")),
+                mend,
+            );
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Whether a sampler runs when one is needed, and answers.
+
+use std::io::ErrorKind;
+use std::time::{Duration, Instant};
+
+use serde::de::IgnoredAny;
+
+use super::Exam;
+use super::exam::Age;
+use super::finding::{fault, note, ok, reaching, warning};
+use crate::config::Config;
+use crate::metrics::human;
+use crate::sampler::{self, Ring, RuntimeDir};
+use crate::store::{self, Store};
+
+const START: &str = "Run `systemctl enable --now gpuacct-sampler`, and see gpuacct.log for why none runs";
+
+pub fn check(exam: &Exam) {
+    let (config, runtime) = (&exam.config, RuntimeDir::new(&exam.config.runtime_dir));
+    if !exam.may_run_jobs() {
+        return note("only compute nodes need a sampler");
+    }
+    if Config::off_switch(config.path.as_deref()).exists() {
+        return note("no sampler runs while the hooks are switched off");
+    }
+    if !exam.may_check("the sampler") {
+        return;
+    }
+    let needs_unit = exam.slurm().is_some_and(|slurm| slurm.lists("PrologFlags", "RunInJob"));
+    let until = Instant::now() + exam.limits.timeout / 2;
+    let answer = loop {
+        reaching("the sampler");
+        let unattended = match sampler::ring(&runtime, Ring::Notice, until) {
+            Ok(answer) => break answer,
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
+                let mend = format!(
+                    "Kill the process in {}; another takes up its jobs",
+                    runtime.pid_file().display()
+                );
+                return fault("the sampler runs, but does not answer", mend);
+            }
+            Err(_) => runtime.notices().len() + open_runs(exam),
+        };
+        match unattended {
+            0 if needs_unit => {
+                return fault("no sampler runs, and under RunInJob a hook's would die with its job", START);
+            }
+            0 => return ok("no sampler runs, and no job needs one; the next prolog starts it"),
+            _ if Instant::now() > until => {
+                return fault("no sampler runs, though jobs are waiting for one", START);
+            }
+            // One may be starting, or have been restarted.
+            _ => std::thread::sleep(Duration::from_millis(200)),
+        }
+    };
+    if answer.stuck_driver_calls > 0 {
+        let calls = human::count(answer.stuck_driver_calls, "call");
+        fault(
+            format!("the sampler has {calls} stuck in the driver"),
+            "See `dmesg`; drain the node, and reset the GPUs or reboot",
+        );
+    } else {
+        ok("the sampler answers");
+    }
+    let ages = config.path.as_deref().and_then(Age::of_file).zip(Age::of_file(&runtime.pid_file()));
+    if ages.is_some_and(|(settings, sampler)| settings.0 + Duration::from_secs(1) < sampler.0) {
+        let mend =
+            format!("Send SIGTERM to the process in {}; its jobs carry on", runtime.pid_file().display());
+        warning("the configuration has changed since the sampler started", mend);
+    }
+}
+
+/// A store that cannot be read is the store check's business.
+fn open_runs(exam: &Exam) -> usize {
+    reaching(store::path(&exam.config.state_dir).display());
+    let store = Store::read(&exam.config.state_dir).ok().flatten();
+    store.and_then(|store| store.open_runs::<IgnoredAny>(drop).ok()).map_or(0, |runs| runs.len())
+}
