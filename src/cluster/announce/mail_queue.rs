@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use nix::unistd::Uid;
 
 use super::mail::Mail;
-use super::{BUDGET, GIVE_UP_AFTER, Shelf, age, shelf};
+use super::{GIVE_UP_AFTER, Shelf, age, shelf};
 use crate::archive::Query;
 use crate::config::Config;
 use crate::files;
@@ -50,13 +50,18 @@ pub(super) fn drain(dir: &Path, config: &Config, shelf: Option<&Shelf>, log: &Lo
     };
     paths.retain(|path| path.extension().is_some_and(|extension| extension == WAITING));
     paths.sort();
-    let began = Instant::now();
-    let send = |path: &&PathBuf| {
-        send_if_due(path, config, shelf, log)
-            .inspect_err(|error| log.warn(format!("{error:#}")))
-            .unwrap_or(false)
-    };
-    paths.iter().take_while(|_| began.elapsed() < BUDGET).filter(send).count()
+    let (began, mut sent) = (Instant::now(), 0);
+    for path in paths {
+        match send_if_due(&path, config, shelf, log) {
+            Ok(false) => continue,
+            Ok(true) => sent += 1,
+            Err(error) => log.warn(format!("{error:#}")),
+        }
+        if began.elapsed() > config.announce.budget {
+            break;
+        }
+    }
+    sent
 }
 
 /// The file goes only once its mail has: a crash may repeat a mail, but never loses one.

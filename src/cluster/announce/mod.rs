@@ -28,8 +28,6 @@ pub use shelf::Shelf;
 
 /// Older news is not worth telling, nor a failure worth trying again.
 const GIVE_UP_AFTER: Duration = Duration::from_hours(24);
-/// What a channel may take of one pass, so that a hung one stops neither the others nor collecting.
-const BUDGET: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,6 +35,9 @@ pub struct AnnounceConfig {
     pub collector: Option<String>,
     #[serde(with = "humantime_serde")]
     pub wait: Duration,
+    /// What a channel may take of one pass, so that a hung one stops neither the others nor collecting.
+    #[serde(with = "humantime_serde")]
+    pub budget: Duration,
     pub output_file: bool,
     pub admin_comment: bool,
     pub mail_queue: Option<PathBuf>,
@@ -49,6 +50,7 @@ impl Default for AnnounceConfig {
             collector: None,
             // Within MinJobAge's default of five minutes, after which scontrol forgets a job.
             wait: Duration::from_mins(3),
+            budget: Duration::from_mins(1),
             output_file: false,
             admin_comment: false,
             mail_queue: None,
@@ -130,7 +132,7 @@ impl Announcer<'_> {
         shelf.archive.settle_before(earliest)?;
         let mut delivered = 0;
         for id in shelf.archive.unannounced()? {
-            if channels.iter().all(|open| open.spent > BUDGET) {
+            if channels.iter().all(|open| open.spent > self.config.announce.budget) {
                 break;
             }
             for job in shelf.attempts(&id)?.into_iter().filter(|job| shelf.is_due(job)) {
@@ -167,7 +169,7 @@ impl Announcer<'_> {
         let is_owed = |open: &&mut Open| job.end >= open.since && !used.iter().any(|name| name == open.name);
         let (mut delivered, mut is_settled) = (0, true);
         for open in channels.iter_mut().filter(is_owed) {
-            if open.spent > BUDGET {
+            if open.spent > self.config.announce.budget {
                 is_settled = false;
                 continue;
             }

@@ -124,3 +124,49 @@ fn it_waits_for_the_database_to_know_the_job_and_to_answer() {
     site.collect();
     assert_eq!(conditions(&site), ["jobid=1 cluster=lab"]);
 }
+
+/// Two jobs whose comments are owed, because sacctmgr was down when they ended.
+fn site_with_arrears() -> Site {
+    let site = site("slurm 24.11.5", "1|1|COMPLETED|\n2|2|COMPLETED|");
+    site.set_down("sacctmgr", true);
+    site.run(1);
+    site.run(2);
+    site.set_down("sacctmgr", false);
+    site
+}
+
+#[test]
+fn jobs_beyond_the_budget_get_theirs_with_the_next_pass() {
+    let site = site_with_arrears();
+    site.login.configure("announce.budget = \"0s\"");
+    for count in [1, 2, 2] {
+        site.collect();
+        assert_eq!(stored(&site).len(), count);
+    }
+}
+
+#[test]
+fn a_job_that_ended_more_than_a_day_ago_is_given_up() {
+    let site = site_with_arrears();
+    let earlier = "UPDATE marks SET value = value - 48 * 3600000 WHERE name LIKE 'announcing %';
+        UPDATE records SET end_time = end_time - iif(job_id = '1', 25, 23) * 3600000";
+    rusqlite::Connection::open(site.login.path("state/archive.db")).unwrap().execute_batch(earlier).unwrap();
+    site.collect();
+    assert_eq!(conditions(&site), ["jobid=2 cluster=lab"]);
+}
+
+#[test]
+fn a_comment_that_slurm_would_cut_short_is_not_stored() {
+    let site = site("slurm 24.11.5", "1|1|COMPLETED|\n2|2|COMPLETED|");
+    // A name that does not compress stands in for some thousand nodes.
+    let noise = |length| -> String {
+        let states = std::iter::successors(Some(1u64), |state| {
+            Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1))
+        });
+        states.take(length).map(|state| char::from(b'a' + (state >> 60) as u8)).collect()
+    };
+    assert_eq!(site.run_on(0, 1, &[("SLURMD_NODENAME", &noise(80_000))]), "");
+    assert_has(&site.run_on(0, 2, &[("SLURMD_NODENAME", &noise(90_000))]), "more than Slurm's 65535 bytes");
+    assert_eq!(conditions(&site), ["jobid=1 cluster=lab"]);
+    assert!((60_000..=65_535).contains(&site.login.read("bin/sacctmgr.calls").len()));
+}

@@ -130,3 +130,31 @@ fn names_and_addresses_stay_data() {
     site.collect();
     assert_eq!(site.sent(), "[-s][-x $(true)\\nBcc: b][o'neil+hpc@a.example,bob] Ended\n");
 }
+
+#[test]
+fn a_mail_that_has_failed_for_a_day_is_set_aside() {
+    let site = Site::new(ON);
+    site.set_down("mail", true);
+    site.mail(1, "Began").out();
+    let file = fs::read_dir(site.login.path("queue")).unwrap().next().unwrap().unwrap().path();
+    for (hours, warning) in [(23, "mail stays queued"), (25, "set aside")] {
+        let mut mail: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+        mail["time"] = (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(hours)).to_string().into();
+        fs::write(&file, mail.to_string()).unwrap();
+        assert_has(&site.collect(), warning);
+    }
+    site.set_down("mail", false);
+    assert_eq!((site.collect(), site.sent()), (String::new(), String::new()));
+    assert!(file.with_extension("unsent").exists());
+}
+
+#[test]
+fn mails_beyond_the_budget_go_with_the_next_pass() {
+    let site = Site::new(&format!("{ON}\n{NO_WAIT}\nannounce.budget = \"0s\""));
+    site.mail(1, "Ended").out();
+    site.mail(2, "Ended").out();
+    for count in [1, 2, 2] {
+        site.collect();
+        assert_eq!(site.sent().lines().count(), count);
+    }
+}
