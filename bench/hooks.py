@@ -228,7 +228,8 @@ def crowd(make: MakeNode, jobs: int) -> None:
     for which in ["prolog", "epilog"]:
         began = time.perf_counter()
         hooks = []
-        for job in range(1, jobs + 1):
+        # Job 1 has a cgroup, with processes on every GPU.
+        for job in range(2, jobs + 2):
             variables = {"SLURM_JOB_ID": str(job), "SLURM_JOB_GPUS": str(job % GPUS)}
             hooks.append(
                 subprocess.Popen(

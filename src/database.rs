@@ -1,7 +1,7 @@
 //! Opening and migrating the SQLite files: what the store and the archive have in common.
 
 use std::fs::{self, OpenOptions};
-use std::io;
+use std::io::{self, BufWriter};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use zstd::zstd_safe::CParameter;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {fault}", path.display())]
@@ -192,14 +193,21 @@ pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
 
 /// Compressed JSON: the form of records and checkpoints in both databases.
 pub fn pack(value: &impl Serialize) -> Result<Vec<u8>, Fault> {
-    compress(&serde_json::to_vec(value)?)
+    compressed(|out| Ok(serde_json::to_writer(out, value)?))
 }
 
-/// With a checksum, because SQLite has none: a flipped bit must not become a figure.
-pub fn compress(bytes: &[u8]) -> Result<Vec<u8>, Fault> {
-    let mut compressor = zstd::bulk::Compressor::new(1)?;
-    compressor.include_checksum(true)?;
-    Ok(compressor.compress(bytes)?)
+/// Compresses while it is written, in little memory: a checkpoint's JSON can be a megabyte.
+/// There is a checksum, because SQLite has none, and a flipped bit must not become a figure.
+pub fn compressed(
+    write: impl FnOnce(&mut BufWriter<zstd::Encoder<Vec<u8>>>) -> Result<(), Fault>,
+) -> Result<Vec<u8>, Fault> {
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1)?;
+    for setting in [CParameter::WindowLog(15), CParameter::HashLog(12), CParameter::ChecksumFlag(true)] {
+        encoder.set_parameter(setting)?;
+    }
+    let mut out = BufWriter::new(encoder);
+    write(&mut out)?;
+    Ok(out.into_inner().map_err(io::Error::from)?.finish()?)
 }
 
 pub fn decompress(packed: &[u8]) -> Result<Vec<u8>, Fault> {

@@ -55,8 +55,10 @@ fn draft_for(path: &Path, contents: &[u8], mode: u32) -> io::Result<tempfile::Na
     let dir = path.parent().unwrap_or(Path::new("."));
     create_dirs(dir)?;
     // The draft's name matches nothing that node_exporter, dcgm-exporter or the sampler reads.
-    let mut draft = tempfile::Builder::new().prefix(".gpuacct-").suffix(".tmp").tempfile_in(dir)?;
-    draft.write_all(contents)?;
+    // It must stay out of errors too, or the log could not tell that they repeat.
+    let draft = tempfile::Builder::new().prefix(".gpuacct-").suffix(".tmp").tempfile_in(dir);
+    let draft = draft.map_err(|error| io::Error::from(error.kind()))?;
+    draft.as_file().write_all(contents)?;
     draft.as_file().set_permissions(Permissions::from_mode(mode))?;
     Ok(draft)
 }

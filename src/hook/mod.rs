@@ -53,7 +53,9 @@ pub fn wait_for_worker(role: &'static str) {
             let left_ms = stamp.boot_ms + deadline_ms - MARGIN_MS - clock::boot_ms();
             match messages.recv_timeout(Duration::from_millis(left_ms.max(0) as u64)) {
                 Ok(Message::DeadlineMs(configured)) => deadline_ms = configured,
-                Ok(Message::Trouble(text)) => drop(writeln!(io::stderr(), "gpuacct {role}: {text}")),
+                Ok(Message::Trouble(text)) => {
+                    drop(io::stderr().write_all(format!("gpuacct {role}: {text}\n").as_bytes()))
+                }
                 Ok(Message::Done) => return,
                 Err(RecvTimeoutError::Timeout) => {
                     return log.warn(format!(

@@ -125,7 +125,7 @@ impl CommandRun {
     }
 
     pub fn read(&mut self) {
-        self.recorder.round();
+        self.recorder.routine_round();
         let next_in = Some(self.due_in());
         let Some(keeper) = &mut self.keeper else {
             return;

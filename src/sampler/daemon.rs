@@ -218,8 +218,10 @@ impl Daemon<'_> {
         let is_released = self.office.runtime.is_driver_released();
         self.recorder.is_released &= is_released;
         self.recorder.is_released |= is_released && self.recorder.session.boards().is_empty();
-        if self.recorder.due_in().is_some_and(|pause| refresh || pause.is_zero()) {
-            self.recorder.round();
+        match self.recorder.due_in() {
+            Some(pause) if refresh || (is_released && pause.is_zero()) => self.recorder.round(),
+            Some(Duration::ZERO) => self.recorder.routine_round(),
+            _ => {}
         }
         self.recorder.is_released = is_released;
     }

@@ -89,7 +89,7 @@ impl Keeper {
             has_news: false,
             log: log.clone(),
             store: Reopened::new(crate::store::path(&home.state_dir), move || {
-                Store::create(&store_dir, BUSY_TIMEOUT)
+                Store::create(&store_dir, BUSY_TIMEOUT)?.spare_memory()
             }),
             archive: Reopened::new(crate::archive::path(&home.state_dir), move || {
                 Archive::create(&archive_dir, &access, BUSY_TIMEOUT)

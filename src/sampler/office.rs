@@ -63,7 +63,8 @@ impl Office {
         std::thread::Builder::new()
             .name("signals".into())
             .spawn(move || signals.forever().try_for_each(|_| stop.send(Wake::Stop)))?;
-        // On a full disk, jobs can be recorded without these.
+        // On a full disk, jobs can be recorded without these, but a dead sampler's pid must not stay.
+        let _ = fs::remove_file(runtime.pid_file());
         let pid = format!("{}\n", std::process::id());
         if let Err(error) =
             runtime.remember(config).and(files::replace(&runtime.pid_file(), pid.as_bytes(), 0o644))

@@ -1,5 +1,6 @@
 //! What node_exporter's textfile holds: running jobs, recently finished ones, and a heartbeat.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -19,8 +20,9 @@ pub struct Pulse {
 struct Entry {
     /// A reused job ID replaces the older job, whose series would be the same.
     key: (String, String, u32),
-    /// Empty for a finished job that found no room.
-    samples: Vec<Sample>,
+    /// The job's own exposition, rendered once. Empty for a finished job that found no room.
+    text: String,
+    series: usize,
     /// `None` while the job runs.
     expires: Option<Instant>,
 }
@@ -43,23 +45,21 @@ impl Textfile {
         if let Some(place) = place {
             self.entries.remove(place);
         }
-        let mut entry = Entry { key, samples: Vec::new(), expires: None };
-        let samples = || {
-            prometheus::job_samples(
-                &Job::from_records(vec![record.clone()]),
-                &self.config.labels,
-                self.config.ranks,
-            )
+        let mut entry = Entry { key, text: String::new(), series: 0, expires: None };
+        let fill = |entry: &mut Entry| {
+            let job = Job::from_records(vec![record.clone()]);
+            let samples = prometheus::job_samples(&job, &self.config.labels, self.config.ranks);
+            (entry.series, entry.text) = (samples.len(), exposition(samples));
         };
         if record.status == Status::Running {
-            entry.samples = samples();
+            fill(&mut entry);
             let first_finished = self.entries.partition_point(|entry| entry.expires.is_none());
             self.entries.insert(place.unwrap_or(first_finished).min(first_finished), entry);
         } else if !record.gpus.is_empty() {
             // Those already shown keep their place, so that each is there for its whole time.
             let finished = self.entries.iter().filter(|entry| entry.expires.is_some());
-            if finished.map(|entry| entry.samples.len()).sum::<usize>() < self.config.max_series {
-                entry.samples = samples();
+            if finished.map(|entry| entry.series).sum::<usize>() < self.config.max_series {
+                fill(&mut entry);
             }
             entry.expires = Some(Instant::now() + self.config.keep_finished.saturating_sub(shown_for));
             self.entries.push(entry);
@@ -111,21 +111,45 @@ impl Textfile {
             ]
         };
         let mut room = self.config.max_series.saturating_sub(own(0).len());
-        let (mut exposition, mut left_out) = (Exposition::default(), 0);
+        let (mut texts, mut left_out) = (Vec::new(), 0);
         for entry in &self.entries {
-            match room.checked_sub(entry.samples.len()).filter(|_| !entry.samples.is_empty()) {
+            match room.checked_sub(entry.series).filter(|_| entry.series > 0) {
                 Some(rest) => {
                     room = rest;
-                    exposition.extend(entry.samples.iter().cloned());
+                    texts.push(entry.text.as_str());
                 }
                 None => left_out += 1,
             }
         }
-        exposition.extend(
-            own(left_out)
-                .into_iter()
-                .filter_map(|(name, help, value)| Some(Sample::new(name, help, "", value?))),
-        );
-        exposition.render(true)
+        let own = own(left_out)
+            .into_iter()
+            .filter_map(|(name, help, value)| Some(Sample::new(name, help, "", value?)));
+        joined(texts.into_iter().chain([exposition(own).as_str()]))
     }
+}
+
+fn exposition(samples: impl IntoIterator<Item = Sample>) -> String {
+    let mut exposition = Exposition::default();
+    exposition.extend(samples);
+    let mut text = exposition.render(true);
+    text.shrink_to_fit();
+    text
+}
+
+/// One exposition of several that have no series in common: a name's series must stand together,
+/// under one pair of comments. A label holds no raw line break, so it cannot pass for a comment.
+fn joined<'a>(texts: impl Iterator<Item = &'a str>) -> String {
+    let mut families: BTreeMap<&str, (&str, Vec<&str>)> = BTreeMap::new();
+    for family in texts.flat_map(|text| text.trim_start_matches("# HELP ").trim_end().split("\n# HELP ")) {
+        if let [help, kind, series] = family.splitn(3, '\n').collect::<Vec<_>>()[..] {
+            families.entry(kind).or_insert((help, Vec::new())).1.push(series);
+        }
+    }
+    let mut text = String::new();
+    for (kind, (help, mut series)) in families {
+        series.sort_unstable();
+        text.push_str("# HELP ");
+        text.extend([help, kind].into_iter().chain(series).flat_map(|lines| [lines, "\n"]));
+    }
+    text
 }

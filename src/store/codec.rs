@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::packing::Packed;
-use crate::database::{Fault, compress, decompress};
+use crate::database::{Fault, compressed, decompress};
 use crate::metrics::MetricId;
 use crate::summary::{Frame, Subject};
 
@@ -108,7 +108,7 @@ fn unseal(chunk: Sealed) -> Option<Vec<Frame>> {
 }
 
 fn to_bytes(value: &impl Serialize) -> Result<Vec<u8>, Fault> {
-    compress(&postcard::to_stdvec(value).map_err(|error| Fault::Damaged(error.to_string()))?)
+    compressed(|out| postcard::to_io(value, out).map(drop).map_err(|error| Fault::Damaged(error.to_string())))
 }
 
 fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {

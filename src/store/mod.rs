@@ -55,6 +55,12 @@ impl Store {
         Database::create(&path(state_dir), MIGRATIONS, busy_timeout).map(Self)
     }
 
+    /// Has all of this process's databases cache only a few pages. A recorder seldom reads one twice.
+    pub fn spare_memory(self) -> Result<Self, DatabaseError> {
+        self.0.query(|db| Ok(db.pragma_update(None, "soft_heap_limit", 400_000)?))?;
+        Ok(self)
+    }
+
     pub fn read(state_dir: &Path) -> Result<Option<Self>, DatabaseError> {
         Ok(Database::read(&path(state_dir), MIGRATIONS)?.map(Self))
     }

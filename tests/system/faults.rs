@@ -1,6 +1,7 @@
 //! Whatever is wrong with gpuacct or the driver, jobs run and no node drains.
 
 use std::fs;
+use std::process::Command;
 
 use crate::lab::{Lab, NODES};
 use crate::support::*;
@@ -49,4 +50,19 @@ fn no_node_drains() {
         assert_eq!(figure(&lab.report(node, healthy), "gpu_energy_joules", "total"), joules);
     }
     lab.assert_no_node_drained();
+}
+
+/// The command-line tests imitate these faults; here the kernel makes them.
+#[test]
+fn a_disk_that_is_really_full_or_read_only_loses_no_job() {
+    let dir = tempfile::tempdir().unwrap();
+    standin::install("nvml", None, &dir.path().join("libnvidia-ml.so.1"));
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/programs/failing-disk");
+    let output = Command::new("unshare").args(["--mount", script, GPUACCT]).current_dir(&dir).exits(0);
+    for cause in ["No space left on device", "disk is full", "Read-only file system"] {
+        assert_has(&text(&output.stderr), cause);
+    }
+    let jobs = csv_rows(&text(&output.stdout));
+    let figures: Vec<_> = jobs.iter().map(|job| [&job["job_id"], &job["gpu_energy_joules"]]).collect();
+    assert_eq!(figures, [["1", "10"], ["2", "20"], ["3", "30"], ["4", "40"], ["5", "50"]]);
 }

@@ -6,7 +6,7 @@ use super::rig::{ENERGY, Rig, notes, unseen};
 use super::shim::{Disk, Shim};
 use crate::support::{Run, assert_has, csv_rows, eventually};
 
-const FAILURES: [(Disk, &str); 2] = [(Disk::Full, "No space left"), (Disk::ReadOnly, "Read-only")];
+const FAILURES: [(Disk, &str); 2] = [(Disk::Full, "No space left"), (Disk::ReadOnly, "read-only file")];
 
 fn rig() -> (Rig, Shim) {
     let mut rig = Rig::with_gpus(1);
@@ -49,6 +49,11 @@ fn jobs_outlast_a_disk_that_holds_the_runtime_directory_too() {
         rig.spend(0, 70);
         assert_has(&rig.end(1), cause);
         assert_has(&rig.run_job(2, 100), cause);
+        let logged = rig.syslog();
+        let complaints = logged
+            .lines()
+            .filter(|line| line.contains("sampler: cannot write to") && line.contains("unsaved"));
+        assert_eq!(complaints.count(), 1, "{logged}");
         shim.disk("", Disk::Sound);
         eventually("the records", || (rig.report(1)["status"] == "complete").then_some(()));
         rig.assert_books(&[70.0, 30.0]);

@@ -45,7 +45,9 @@ __attribute__((constructor)) static void attach(void) {
 
 static struct timespec shifted(const struct timespec *time, int64_t by_ns) {
     __int128 ns = (__int128)time->tv_sec * SECOND + time->tv_nsec + by_ns;
-    return ns < 0 ? (struct timespec){0} : (struct timespec){ns / SECOND, ns % SECOND};
+    if (ns < 0)
+        ns = 0;
+    return (struct timespec){ns / SECOND, ns % SECOND};
 }
 
 static int64_t offset_of(clockid_t clock) {
