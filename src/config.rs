@@ -15,6 +15,9 @@ use crate::summary::Tariff;
 use crate::summary::findings::Advice;
 
 const DEFAULT_PATH: &str = "/etc/gpuacct.toml";
+/// Far above any real file. Hooks read it too, so a wrong one must be refused quickly.
+const MAX_BYTES: usize = 256 << 10;
+const MAX_UNKNOWN_KEYS: usize = 20;
 pub const DEFAULT_HOOK_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -267,13 +270,19 @@ impl Config {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_BYTES {
+            return Err("it is larger than 256 KiB".into());
+        }
         let explain = |error: toml::de::Error| error.to_string().trim_end().to_owned();
         let mut config: Self = toml::from_str(text).map_err(explain)?;
         let given: toml::Table = toml::from_str(text).map_err(explain)?;
+        if given.to_string().contains(char::REPLACEMENT_CHARACTER) {
+            return Err("a value is not in UTF-8; save the file as UTF-8".into());
+        }
         let known = key_paths(&serde_json::json!(Self::default()), "");
         for key in key_paths(&serde_json::json!(given), "") {
             let is_empty_section = known.iter().any(|known| known.starts_with(&format!("{key}.")));
-            if !known.contains(&key) && !is_empty_section {
+            if !known.contains(&key) && !is_empty_section && config.unknown_keys.len() < MAX_UNKNOWN_KEYS {
                 config
                     .unknown_keys
                     .push(format!("unknown key `{key}`; the nearest is `{}`", nearest(&key, &known)));
@@ -289,6 +298,8 @@ impl Config {
             ("interval", self.interval, moment, hour),
             ("hook_deadline", self.hook_deadline, 10 * moment, hour),
             ("cluster.provisional_every", self.cluster.provisional_every, moment, 720 * hour),
+            ("cluster.rescan", self.cluster.rescan, Duration::ZERO, 87_600 * hour),
+            ("announce.wait", self.announce.wait, Duration::ZERO, 24 * hour),
             ("epilog_grace", self.epilog_grace, moment, 720 * hour),
             ("prometheus.keep_finished", self.prometheus.keep_finished, Duration::ZERO, 720 * hour),
         ] {

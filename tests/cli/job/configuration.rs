@@ -59,3 +59,16 @@ fn wrong_usage_exits_2_and_an_unknown_job_1() {
     assert_has(&node.gpuacct(&["404"]).complaint(), "no job 404 is recorded in");
     assert_has(&node.gpuacct(&["report"]).complaint(), "no job of yours");
 }
+
+#[test]
+fn a_file_in_latin_1_or_of_absurd_size_is_refused() {
+    let node = Node::with_gpus(0);
+    let complaint = |contents: &[u8]| {
+        node.write("gpuacct.toml", contents);
+        node.gpuacct(&["list"]).complaint()
+    };
+    assert_has(&complaint(b"reports.dir = \"caf\xe9\""), "not in UTF-8");
+    let keys = |count: usize| (0..count).map(|number| format!("key{number} = 1\n")).collect::<String>();
+    assert_eq!(complaint(keys(1000).as_bytes()).matches("unknown key").count(), 20);
+    assert_has(&complaint(keys(30_000).as_bytes()), "larger than 256 KiB");
+}
