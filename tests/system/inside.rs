@@ -206,7 +206,12 @@ fn a_job_can_neither_write_in_anothers_directory_nor_have_its_files_read() {
     let job = lab.submit("alice", &on_n1, "until [ -e stop ]; do sleep 0.2; done");
     let dir = format!("/run/gpuacct/ranks/{job}");
     slowly("the job's directory", || {
-        lab.command("n1", "alice", &["touch", &format!("{dir}/own")]).status().ok()?.success().then_some(())
+        lab.command("n1", "alice", &["touch", &format!("{dir}/own")])
+            .output()
+            .ok()?
+            .status
+            .success()
+            .then_some(())
     });
     assert_has(
         &lab.command("n1", "bob", &["touch", &format!("{dir}/forged.rank")]).complaint(),

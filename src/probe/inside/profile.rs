@@ -116,7 +116,7 @@ fn regions(file: &RankFile, until_ns: u64) -> Vec<Region> {
         region.calls = region.calls.saturating_add(timer.calls);
         region.inclusive_seconds += seconds(timer.inclusive_ns);
         region.exclusive_seconds += seconds(timer.exclusive_ns);
-        region.bytes = region.bytes.or((kind == RegionKind::Mpi).then_some(timer.bytes));
+        region.bytes = Some(region.bytes.unwrap_or(0).saturating_add(timer.bytes)).filter(|bytes| *bytes > 0);
     }
     regions.into_iter().map(|(name, region)| Region { name, ..region }).collect()
 }

@@ -67,7 +67,7 @@ pub struct Region {
     pub calls: u64,
     pub inclusive_seconds: f64,
     pub exclusive_seconds: f64,
-    /// For an MPI function.
+    /// What an MPI function moved, or the program said that it did.
     pub bytes: Option<u64>,
     pub gpu: Option<GpuUse>,
 }
