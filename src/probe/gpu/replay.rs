@@ -9,6 +9,9 @@ use crate::clock;
 use crate::metrics::{self, Values};
 use crate::summary::{RunGpu, Subject};
 
+/// A replay holds its log in memory. This is nearly three days of eight GPUs, read every second.
+const MAX_ROWS: usize = 2_000_000;
+
 pub struct Recording {
     /// Each GPU with its rows and their times.
     gpus: Vec<(RunGpu, Vec<(i64, Values)>)>,
@@ -19,7 +22,15 @@ pub struct Recording {
 impl Recording {
     pub fn load(log: &mut SmiLog) -> Result<Self, LogError> {
         let mut rows: Vec<Vec<(i64, Values)>> = Vec::new();
+        let mut count = 0;
         while let Some(frame) = log.next_frame()? {
+            count += frame.rows.len();
+            if count > MAX_ROWS {
+                let problem = format!(
+                    "it has more than {MAX_ROWS} rows, too many to replay; `gpuacct import` takes any number"
+                );
+                return Err(log.error(problem));
+            }
             rows.resize_with(log.gpus().len(), Vec::new);
             for (subject, mut values) in frame.rows {
                 if let Subject::Gpu(position) = subject {

@@ -11,6 +11,7 @@ mod host;
 mod inside;
 mod limits;
 mod peers;
+mod programs;
 mod stall;
 mod straggler;
 mod throttling;

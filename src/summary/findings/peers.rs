@@ -1,6 +1,7 @@
 //! GPUs side by side over time.
 
 use super::Gpu;
+use crate::metrics::Metric;
 use crate::summary::Series;
 
 /// The job's span, cut as finely as the coarsest of some timelines.
@@ -19,15 +20,18 @@ impl Grid {
         Self { cells: cells.collect() }
     }
 
-    /// Every GPU's mean in one cell, if they all have one.
-    pub fn across<'a>(
-        cell: (f64, f64),
-        gpus: &[Gpu<'a>],
-        timeline: impl Fn(&Gpu<'a>) -> Option<&'a Series>,
-    ) -> Option<Spread> {
-        let values: Vec<f64> =
-            gpus.iter().map(|gpu| timeline(gpu)?.mean_between(cell.0, cell.1)).collect::<Option<_>>()?;
-        Spread::new(values)
+    /// For each cell, every GPU's mean in it, if they all have one.
+    pub fn across(&self, gpus: &[Gpu], metric: &Metric) -> Vec<Option<Spread>> {
+        let mut cells = vec![Vec::with_capacity(gpus.len()); self.cells.len()];
+        for timeline in gpus.iter().filter_map(|gpu| gpu.figures().timeline(metric)) {
+            for (values, (from, to)) in cells.iter_mut().zip(&self.cells) {
+                values.extend(timeline.mean_between(*from, *to));
+            }
+        }
+        cells
+            .into_iter()
+            .map(|values| Spread::new(values).filter(|all| all.values.len() == gpus.len()))
+            .collect()
     }
 }
 
@@ -40,7 +44,7 @@ pub struct Spread {
 impl Spread {
     pub fn new(values: Vec<f64>) -> Option<Self> {
         let mut sorted = values.clone();
-        sorted.sort_by(f64::total_cmp);
+        sorted.sort_unstable_by(f64::total_cmp);
         (values.len() >= 2).then_some(Self { values, sorted })
     }
 

@@ -5,6 +5,8 @@
 //! idle. Without SM activity, it shows as the one that is busier, or as the one whose clock
 //! is low while all are busy.
 
+use std::collections::{HashMap, HashSet};
+
 use super::peers::{Grid, Mean, onset};
 use super::throttling::counted;
 use super::{Case, Code, Finding, Gpu, Owner, Severity};
@@ -45,7 +47,7 @@ fn groups<'a>(case: &Case<'a>) -> Vec<Group<'a>> {
     let mut groups: Vec<Group> = launches
         .filter(|ranks| ranks[0].identity().rank.is_some())
         .filter_map(|ranks| {
-            let used: std::collections::HashSet<_> = ranks
+            let used: HashSet<_> = ranks
                 .iter()
                 .flat_map(|rank| rank.identity().gpus.iter().map(|uuid| (&rank.node, uuid)))
                 .collect();
@@ -63,7 +65,8 @@ fn groups<'a>(case: &Case<'a>) -> Vec<Group<'a>> {
         .collect();
     // Separate processes on a GPU each are separate programs, which wait for nobody.
     if case.job.ranks.iter().filter(|rank| !rank.identity().gpus.is_empty()).count() <= 1 {
-        groups = vec![Group { gpus: eligible, span: case.job.span() }];
+        groups =
+            case.programs(eligible).into_iter().map(|gpus| Group { gpus, span: case.job.span() }).collect();
     }
     groups.retain(|group| group.gpus.len() >= 2);
     groups
@@ -78,12 +81,13 @@ fn leads(
     let (advice, gpus) = (case.advice, &group.gpus[..]);
     let is_one_model = gpus.iter().all(|gpu| gpu.identity().model == gpus[0].identity().model);
     let mut leads = vec![Lead::default(); gpus.len()];
-    for cell in Grid::new(group.span, gpus.iter().filter_map(|gpu| gpu.figures().timeline(signal))).cells {
-        let across = |metric| Grid::across(cell, gpus, |gpu| gpu.gpu.figures().timeline(metric));
-        let Some(work) = across(signal) else {
+    let grid = Grid::new(group.span, gpus.iter().filter_map(|gpu| gpu.figures().timeline(signal)));
+    let spreads = grid.across(gpus, signal).into_iter().zip(grid.across(gpus, metrics::SM_CLOCK));
+    for (&cell, (work, clocks)) in grid.cells.iter().zip(spreads) {
+        let Some(work) = work else {
             continue;
         };
-        let (clocks, seconds) = (across(metrics::SM_CLOCK).filter(|_| is_one_model), cell.1 - cell.0);
+        let (clocks, seconds) = (clocks.filter(|_| is_one_model), cell.1 - cell.0);
         let mean_work = work.mean();
         for (place, lead) in leads.iter_mut().enumerate() {
             let (own, peers) = work.own_and_peers(place);
@@ -146,7 +150,10 @@ impl Lead {
 
 /// A throttled straggler's loss is written into the throttling's own finding among `faults`.
 pub fn find(case: &Case, faults: &mut [Finding]) -> Option<Finding> {
-    let fault_of = |gpu: &Gpu| faults.iter().position(|fault| fault.gpus.contains(&gpu.position));
+    let blamed =
+        faults.iter().enumerate().rev().flat_map(|(at, fault)| fault.gpus.iter().map(move |gpu| (*gpu, at)));
+    let blamed: HashMap<usize, usize> = blamed.collect();
+    let fault_of = |gpu: &Gpu| blamed.get(&gpu.position).copied();
     let candidates = groups(case).into_iter().filter_map(|group| {
         let has_sm =
             group.gpus.iter().all(|gpu| case.covered(gpu.figures().get(metrics::SM_ACTIVE)).is_some());
@@ -250,5 +257,10 @@ fn explain(case: &Case, gpu: &Gpu, lead: &Lead, signal: &Metric, peers: usize, i
     let clocks = clocks.map(|(own, peers)| {
         format!(" It ran at {} against {}.", human::megahertz(own), human::megahertz(peers))
     });
-    format!("{when} the other {others} probably waited for {who}{sign}.{}", clocks.unwrap_or_default())
+    // A fault of the GPU is one whoever waited for it.
+    let caveat = if is_effect { "" } else { case.one_program_caveat() };
+    format!(
+        "{when} the other {others} probably waited for {who}{sign}.{}{caveat}",
+        clocks.unwrap_or_default()
+    )
 }

@@ -2,7 +2,6 @@
 
 mod configuration;
 mod formats;
-mod import;
 mod lifecycle;
 mod list;
 mod run;

@@ -12,6 +12,15 @@ pub struct Scale {
     pub whole: bool,
 }
 
+impl Scale {
+    /// Whether a heading's note is a unit in which the numbers would be misread.
+    pub fn is_other_unit(self, note: &str) -> bool {
+        const UNITS: [&str; 13] =
+            ["b", "bytes", "kb", "kib", "gb", "gib", "mw", "kw", "hz", "khz", "ghz", "f", "k"];
+        !self.unit.is_empty() && UNITS.iter().any(|unit| note.eq_ignore_ascii_case(unit))
+    }
+}
+
 const PERCENT: Scale = Scale { unit: "%", factor: 10.0, limit: 100.0, whole: true };
 const MIB: Scale = Scale { unit: "MiB", factor: 1_048_576.0, limit: 6e7, whole: true };
 const WATTS: Scale = Scale { unit: "W", factor: 1000.0, limit: 5000.0, whole: false };
@@ -19,6 +28,9 @@ const CELSIUS: Scale = Scale { unit: "C", factor: 1.0, limit: 200.0, whole: true
 const MEGAHERTZ: Scale = Scale { unit: "MHz", factor: 1.0, limit: 5e4, whole: true };
 const MICROSECONDS: Scale = Scale { unit: "us", factor: 1e-3, limit: 1e16, whole: true };
 const COUNT: Scale = Scale { unit: "", factor: 1.0, limit: 1e15, whole: true };
+
+/// Each with its heading.
+pub type Columns = Vec<(String, Column)>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Column {
@@ -133,6 +145,9 @@ pub fn suspected_typo(name: &str) -> Option<&'static str> {
         "power.draw",
         "temperature.gpu",
     ];
-    let near = READ.into_iter().find(|known| strsim::damerau_levenshtein(name.trim(), known) <= 2);
+    let bare = name.split(['[', '(']).next().unwrap_or_default().trim();
+    let is_near =
+        |known: &&str| bare.len().abs_diff(known.len()) <= 2 && strsim::damerau_levenshtein(bare, known) <= 2;
+    let near = READ.into_iter().find(is_near);
     near.filter(|_| Column::named(name) == Column::Ignored)
 }

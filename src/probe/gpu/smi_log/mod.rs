@@ -4,8 +4,12 @@
 //! spelling of its dates, its pace and its number of GPUs.
 
 mod columns;
+mod layout;
 mod numbers;
+mod row;
 mod rows;
+#[cfg(test)]
+mod tests;
 mod times;
 
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -16,7 +20,8 @@ use jiff::Timestamp;
 
 use crate::metrics;
 use crate::summary::{Frame, Note, NoteCode, RunGpu, Subject};
-use rows::{Row, Rows};
+use row::Row;
+use rows::Rows;
 use times::Calendar;
 
 const PREVIEW_ROWS: usize = 2000;
@@ -47,6 +52,9 @@ pub struct LogOptions {
     /// How many GPUs take turns in a log that has no index, UUID or bus ID
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_GPUS as i64))]
     pub gpu_count: Option<u32>,
+    /// Only the GPUs with these indexes, where the others ran something else
+    #[arg(long, value_delimiter = ',', value_name = "INDEXES")]
+    pub only_gpus: Vec<u32>,
 }
 
 pub struct SmiLog {
@@ -59,6 +67,8 @@ pub struct SmiLog {
     /// How many GPUs take turns, where rows do not name theirs.
     turns: usize,
     rows_read: usize,
+    /// Empty for all.
+    only_gpus: Vec<u32>,
     /// Each GPU's position, by what names it in the log.
     keys: HashMap<String, usize>,
     gpus: Vec<RunGpu>,
@@ -91,6 +101,7 @@ impl SmiLog {
                 .or(first.gpu_count)
                 .map_or(1, |count| (count as usize).clamp(1, MAX_GPUS)),
             rows_read: 0,
+            only_gpus: options.only_gpus.clone(),
             keys: HashMap::new(),
             gpus: Vec::new(),
             span: None,
@@ -105,10 +116,13 @@ impl SmiLog {
     }
 
     fn learn_pace(&mut self, preview: &[Row], options: &LogOptions) -> Result<(), String> {
-        let stamps: Option<Vec<_>> =
-            preview.iter().map(|row| Some((row.line, row.timestamp.as_deref()?))).collect();
-        let stamps =
-            stamps.ok_or("it has no timestamp column; give the time between readings with --log-interval")?;
+        let stamps: Vec<_> =
+            preview.iter().map_while(|row| Some((row.line, row.timestamp.as_deref()?))).collect();
+        if stamps.is_empty() {
+            return Err(
+                "it has no timestamp column; give the time between readings with --log-interval".into()
+            );
+        }
         let calendar = Calendar::detect(&stamps, options.time_format.as_deref())?;
         let times: Vec<i64> = stamps
             .iter()
@@ -146,7 +160,11 @@ impl SmiLog {
 
     /// One row of each GPU, timed from the first row of the log.
     pub fn next_frame(&mut self) -> Result<Option<Frame>, LogError> {
-        self.gather().map_err(|problem| LogError { path: self.path.clone(), problem })
+        self.gather().map_err(|problem| self.error(problem))
+    }
+
+    pub fn error(&self, problem: String) -> LogError {
+        LogError { path: self.path.clone(), problem }
     }
 
     fn gather(&mut self) -> Result<Option<Frame>, String> {
@@ -171,12 +189,33 @@ impl SmiLog {
         Ok(Some(Frame { at_ms, rows: rows.collect() }))
     }
 
+    /// The next row of a wanted GPU, and what tells that from the others.
+    fn next_wanted(&mut self) -> Result<Option<(String, Row)>, String> {
+        while let Some(mut row) =
+            self.preview.pop_front().map_or_else(|| self.rows.next_row(), |row| Ok(Some(row)))?
+        {
+            let turn = self.rows_read % self.turns;
+            self.rows_read += 1;
+            let index = &mut row.gpu.identity.index;
+            if row.key.is_none() {
+                *index = Some(turn as u32);
+            }
+            let unnumbered = || format!("line {}: --only-gpus needs the field index", row.line);
+            if self.only_gpus.is_empty() || self.only_gpus.contains(&index.ok_or_else(unnumbered)?) {
+                return Ok(Some((row.key.take().unwrap_or_else(|| turn.to_string()), row)));
+            }
+        }
+        let is_in_log = |index: &&u32| self.gpus.iter().any(|gpu| gpu.identity.index == Some(**index));
+        self.only_gpus
+            .iter()
+            .find(|index| !is_in_log(index))
+            .map_or(Ok(None), |index| Err(format!("it has no GPU {index}")))
+    }
+
     fn next_row(&mut self) -> Result<Option<(u32, i64, Row)>, String> {
-        let Some(row) = self.preview.pop_front().map_or_else(|| self.rows.next_row(), |row| Ok(Some(row)))?
-        else {
+        let Some((key, row)) = self.next_wanted()? else {
             return Ok(None);
         };
-        let key = row.key.clone().unwrap_or_else(|| (self.rows_read % self.turns).to_string());
         let gpu = match self.keys.get(&key).copied() {
             Some(gpu) => gpu,
             None if self.keys.len() == MAX_GPUS => {
@@ -190,8 +229,15 @@ impl SmiLog {
                 self.gpus.len() - 1
             }
         };
+        if let (Some(was), Some(is)) = (&self.gpus[gpu].identity.uuid, &row.gpu.identity.uuid)
+            && was != is
+        {
+            return Err(format!(
+                "line {}: {is:?} has the index of {was:?}; give each node's log by itself",
+                row.line
+            ));
+        }
         let unix_ms = self.time_of(&row, gpu)?;
-        self.rows_read += 1;
         let first_ms = self.span.map_or(unix_ms, |(first_ms, _)| first_ms);
         self.span = Some((first_ms, unix_ms));
         Ok(Some((gpu as u32, unix_ms - first_ms, row)))
@@ -199,10 +245,14 @@ impl SmiLog {
 
     fn time_of(&self, row: &Row, gpu: usize) -> Result<i64, String> {
         let latest_ms = self.span.map(|(_, latest_ms)| latest_ms);
-        let (Some(calendar), Some(text)) = (&self.calendar, &row.timestamp) else {
+        let Some(calendar) = &self.calendar else {
             let step_ms = if gpu == 0 { self.interval_ms } else { 0 };
             return Ok(latest_ms.map_or(Timestamp::now().as_millisecond(), |latest_ms| latest_ms + step_ms));
         };
+        let text = row
+            .timestamp
+            .as_ref()
+            .ok_or_else(|| format!("line {}: unlike the rows before, it has no timestamp", row.line))?;
         let unix_ms =
             calendar.unix_ms(row.line, text, latest_ms.map(|latest_ms| latest_ms - CLOCK_JITTER_MS))?;
         match latest_ms {

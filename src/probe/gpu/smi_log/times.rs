@@ -1,14 +1,17 @@
 //! A log's timestamps: their spelling, and what their rhythm says.
 
+use jiff::civil::{DateTime, date};
 use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 
 /// Two-digit years come first, because `%Y` would take "26" for the year 26.
-const DATES: [&str; 17] = [
+const DATES: [&str; 18] = [
     "%d/%m/%y",
     "%m/%d/%y",
     "%d.%m.%y",
     "%d-%m-%y",
+    "%m-%d-%y",
     "%d-%b-%y",
     "%Y/%m/%d",
     "%Y-%m-%d",
@@ -35,6 +38,11 @@ const TIMES: [&str; 7] = [
 /// No GPU kept logs before this year.
 const FIRST_YEAR: i16 = 2000;
 
+/// The format of a bare number: seconds since 1970, or a spreadsheet's days since 1899-12-30.
+const NUMBER: &str = "%s";
+/// As days this is in 2173, and as seconds in 1970, so no log's time could be either.
+const MOST_DAYS: f64 = 100_000.0;
+
 pub struct Calendar {
     format: String,
     /// nvidia-smi writes local time, and no zone.
@@ -53,14 +61,23 @@ impl Calendar {
         }
         let (line, text) = stamps[0];
         let formats = DATES.iter().flat_map(|date| TIMES.iter().map(move |time| format!("{date}{time}")));
-        let mut fitting: Vec<Self> =
-            formats.map(calendar).filter(|calendar| calendar.read(text, None).is_some()).collect();
+        let mut fitting: Vec<Self> = formats
+            .chain([NUMBER.to_owned()])
+            .map(calendar)
+            .filter(|calendar| calendar.read(text, None).is_some())
+            .collect();
         let fits_all = |calendar: &Self| stamps.iter().all(|(_, text)| calendar.read(text, None).is_some());
         if fitting.iter().any(fits_all) {
             fitting.retain(fits_all);
         }
         let mut fitting = fitting.into_iter();
         let first = fitting.next().ok_or_else(|| {
+            if text.contains(':') && text.chars().all(|c| c.is_ascii_digit() || ":.,".contains(c)) {
+                return format!(
+                    "line {line}: {text:?} has no date, as when a spreadsheet saves only what it shows; use the \
+                     original log, or give the time between readings with --log-interval"
+                );
+            }
             format!("line {line}: {text:?} is not a date and time that gpuacct knows; give its form with --time-format")
         })?;
         let differs =
@@ -81,14 +98,30 @@ impl Calendar {
     }
 
     fn read(&self, text: &str, earliest_ms: Option<i64>) -> Option<i64> {
+        if self.format == NUMBER {
+            let number: f64 = text.replace(',', ".").parse().ok()?;
+            if number >= MOST_DAYS {
+                let time = Timestamp::from_millisecond((number * 1e3).round() as i64).ok()?;
+                return (TimeZone::UTC.to_datetime(time).year() >= FIRST_YEAR).then(|| time.as_millisecond());
+            }
+            let since = SignedDuration::from_millis((number * 86_400_000.0).round() as i64);
+            return self.local_ms(date(1899, 12, 30).at(0, 0, 0, 0).checked_add(since).ok()?, earliest_ms);
+        }
         let mut text = text.strip_suffix('Z').map_or(text.to_owned(), |utc| format!("{utc}+00:00"));
         if let Some(comma) = text.rfind(',').filter(|comma| text[..*comma].contains(':')) {
             text.replace_range(comma..=comma, ".");
         }
         let parts = strtime::parse(&self.format, text).ok()?;
-        let local = parts.to_datetime().ok().filter(|time| time.year() >= FIRST_YEAR)?;
-        if parts.offset().is_some() {
+        let local = parts.to_datetime().ok()?;
+        if parts.offset().is_some() && local.year() >= FIRST_YEAR {
             return Some(parts.to_timestamp().ok()?.as_millisecond());
+        }
+        self.local_ms(local, earliest_ms)
+    }
+
+    fn local_ms(&self, local: DateTime, earliest_ms: Option<i64>) -> Option<i64> {
+        if local.year() < FIRST_YEAR {
+            return None;
         }
         let candidates = self.zone.to_ambiguous_timestamp(local);
         let usual = candidates.compatible().ok()?.as_millisecond();
@@ -123,5 +156,35 @@ pub fn turns(times: &[i64]) -> Option<usize> {
         // A pause of several seconds cannot come from a fast poll that lost its fractions.
         Some(count) if steps[0] == 0 && steps[count - 1] > 1000 => Some(count),
         _ => (repeats * 10 <= steps.len()).then_some(1),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_time_in_any_spelling_is_read_rightly_or_called_ambiguous(
+            minute in 17_000_000..33_000_000i64, date in select(&DATES[..]), time in select(&TIMES[..]),
+        ) {
+            let moment = Timestamp::from_second(60 * minute).unwrap().to_zoned_datetime(TimeZone::system());
+            let text = moment.strftime(&format!("{date}{time}")).to_string();
+            match Calendar::detect(&[(1, &text)], None) {
+                Ok(calendar) => prop_assert_eq!(calendar.unix_ms(1, &text, Some(60_000 * minute)), Ok(60_000 * minute), "{}", text),
+                Err(problem) => prop_assert!(moment.day() <= 12 && problem.contains("either way round"), "{problem}"),
+            }
+        }
+
+        #[test]
+        fn bursts_tell_how_many_gpus_take_turns(gpus in 1..=16i64, apart_ms in 0..20i64, interval_ms in 1000..60_000i64) {
+            let times: Vec<i64> = (0..5 * gpus).map(|row| 7 + row / gpus * interval_ms + row % gpus * apart_ms).collect();
+            prop_assert_eq!(turns(&times), Some(gpus as usize));
+        }
     }
 }
