@@ -1,8 +1,11 @@
 //! A metric's result over a run, with where it came from and how much it covers.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::LazyLock;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::histogram::Histogram;
 use super::timeline::Series;
@@ -75,17 +78,31 @@ impl Figure {
     }
 }
 
-/// Figures by metric name. An unavailable metric is absent.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Figures(BTreeMap<String, Figure>);
+/// Figures by metric. An unavailable metric is absent. In JSON it is a map by name.
+///
+/// A large job has half a million figures, so they are not kept under their names.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Figures {
+    /// In order of name, with the figure of each at the same place.
+    metrics: Vec<&'static Metric>,
+    figures: Vec<Figure>,
+    /// Those of a later release.
+    unknown: BTreeMap<String, Figure>,
+}
 
 impl Figures {
     pub fn get(&self, metric: &Metric) -> Option<&Figure> {
-        self.0.get(metric.name)
+        Some(&self.figures[self.metrics.iter().position(|own| *own == metric)?])
     }
 
-    pub fn insert(&mut self, metric: &Metric, figure: Figure) {
-        self.0.insert(metric.name.to_owned(), figure);
+    pub fn insert(&mut self, metric: &'static Metric, figure: Figure) {
+        match self.metrics.binary_search_by_key(&metric.name, |own| own.name) {
+            Ok(place) => self.figures[place] = figure,
+            Err(place) => {
+                self.metrics.insert(place, metric);
+                self.figures.insert(place, figure);
+            }
+        }
     }
 
     pub fn total(&self, metric: &Metric) -> Option<f64> {
@@ -105,11 +122,56 @@ impl Figures {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.figures.is_empty() && self.unknown.is_empty()
     }
 
     pub fn each_mut(&mut self) -> impl Iterator<Item = &mut Figure> {
-        self.0.values_mut()
+        self.figures.iter_mut().chain(self.unknown.values_mut())
+    }
+
+    /// For a timeline that can only say "never".
+    pub(super) fn drop_timeline_if_zero(&mut self, metric: &Metric) {
+        let own = self.metrics.iter().zip(&mut self.figures).find(|(own, _)| **own == metric);
+        if let Some((_, figure)) = own.filter(|(_, figure)| figure.total == Some(0.0)) {
+            figure.timeline = None;
+        }
+    }
+}
+
+impl Serialize for Figures {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let known = self.metrics.iter().map(|metric| metric.name).zip(&self.figures);
+        serializer.collect_map(known.chain(self.unknown.iter().map(|(name, figure)| (name.as_str(), figure))))
+    }
+}
+
+impl<'de> Deserialize<'de> for Figures {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(FiguresVisitor)
+    }
+}
+
+struct FiguresVisitor;
+
+impl<'de> Visitor<'de> for FiguresVisitor {
+    type Value = Figures;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("figures by the names of their metrics")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Figures, A::Error> {
+        static BY_NAME: LazyLock<BTreeMap<&str, &Metric>> =
+            LazyLock::new(|| Metric::reported().map(|metric| (metric.name, metric)).collect());
+        let mut figures = Figures::default();
+        while let Some((name, figure)) = map.next_entry::<String, Figure>()? {
+            match BY_NAME.get(name.as_str()) {
+                Some(metric) => figures.insert(metric, figure),
+                None => drop(figures.unknown.insert(name, figure)),
+            }
+        }
+        figures.figures.shrink_to_fit();
+        Ok(figures)
     }
 }
 

@@ -105,11 +105,10 @@ impl Record {
             let nominal = slice.map_or(1.0, |slice| slice.fraction);
             let mut gpu = gpu.clone();
             gpu.events.retain(|event| event.time <= run.time_at(end_ms));
-            GpuRecord {
-                gpu,
-                share: summary.held_share(position).unwrap_or(nominal),
-                metrics: summary.figures(Subject::Gpu(position), 0, end_ms, live),
-            }
+            let mut figures = summary.figures(Subject::Gpu(position), 0, end_ms, live);
+            // On a sound GPU these would be half of all the numbers in the record.
+            metrics::SLOWDOWNS.iter().for_each(|reason| figures.drop_timeline_if_zero(reason));
+            GpuRecord { gpu, share: summary.held_share(position).unwrap_or(nominal), metrics: figures }
         });
         let ranks = (0..).zip(&run.ranks).filter_map(|(position, rank)| {
             let to_ms = rank.ended_ms.unwrap_or(end_ms).min(end_ms);
