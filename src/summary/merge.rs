@@ -111,3 +111,52 @@ fn continues(earlier: &Job, later: &Job) -> bool {
             (earlier, later) => earlier.is_some() && later.is_some(),
         }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::summary::{JobInfo, Run, Summary};
+
+    /// Runs under a few names and close in time, so that they meet in every way.
+    fn records() -> impl Strategy<Value = Vec<Record>> {
+        let job = ("[ab]", "[12]", 0..2u32, proptest::option::of(0..2u32));
+        vec((job, "n[123]", 0..6i64, 0..300_000i64, any::<bool>()), 1..14).prop_map(|runs| {
+            let record = |(id, ((cluster, job_id, attempt, uid), node, start, length_ms, is_late)): (
+                usize,
+                (_, _, i64, _, _),
+            )| {
+                let job = JobInfo { cluster, job_id, attempt, uid, ..JobInfo::default() };
+                let start = Timestamp::from_second(100 * start).unwrap();
+                let mut run = Run { id: id.to_string(), job, node, start, cpus: uid, ..Run::default() };
+                if is_late {
+                    run.note(NoteCode::NoBaseline, "");
+                }
+                Record::finished(&run, &Summary::new(0, 1000), length_ms)
+            };
+            runs.into_iter().enumerate().map(record).collect()
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn whatever_their_order_and_repeats_each_run_is_in_one_attempt_of_its_owner(
+            (records, shuffled) in records().prop_flat_map(|records| {
+                (Just(records.clone()), Just([records.clone(), records].concat()).prop_shuffle())
+            }),
+        ) {
+            let jobs = merge(shuffled);
+            prop_assert_eq!(jobs.iter().flatten().map(|job| job.nodes.len()).sum::<usize>(), records.len());
+            for job in jobs.iter().flatten() {
+                prop_assert!(job.nodes.is_sorted_by(|a, b| a.name < b.name));
+                // Each run carries its owner in `cpus`, which the merge leaves alone.
+                prop_assert!(job.nodes.iter().all(|node| node.cpus.is_none() || node.cpus == job.info.uid));
+            }
+            prop_assert_eq!(jobs, merge(records));
+        }
+    }
+}

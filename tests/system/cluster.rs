@@ -2,13 +2,14 @@
 //! with nothing installed.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, Setup, slowly};
 use crate::server::Server;
+use crate::site::records;
 use crate::support::*;
 
 const TWO_BY_TWO: [&str; 5] = ["-N2", "--ntasks-per-node=2", "--gres=gpu:2", "--time=7", "--job-name=pair"];
@@ -146,4 +147,27 @@ fn srun_gpuacct_run_needs_nothing_from_the_admin() {
     );
     assert_eq!(lab.read(&format!("home/alice/slurm-{job}.out")).matches(&format!("Job {job}")).count(), 2);
     assert!(!lab.path("n1/var/lib/gpuacct").exists());
+}
+
+#[test]
+fn a_users_file_in_the_spool_is_named_and_left_and_does_not_hide_the_nodes() {
+    let node = crate::node::Node::with_gpus(0);
+    node.configure("cluster.slurm_bin_dir = \"slurm\"");
+    let folder = jiff::Timestamp::now().strftime("finished/%Y-%m-%d/%H%M").to_string();
+    let deliver = |job: u32, owner: u32| {
+        let name = format!("{folder}/{job}");
+        records::spool(&node, &name, &[records::record(job, "n1", (0.0, 1.0), [])]);
+        chown(node.path(&format!("spool/{name}.json.zst")), Some(owner), None).unwrap();
+    };
+    [(1, 0), (2, 61001), (3, 61002)].into_iter().for_each(|(job, owner)| deliver(job, owner));
+    chown(node.path("spool"), Some(61001), None).unwrap();
+    let output = node.gpuacct(&["collect"]).exits(0);
+    assert_has(&text(&output.stderr), "3.json.zst: it belongs to uid 61002");
+    assert_has(
+        &text(&output.stdout),
+        "Collected 2 finished records and 0 running; sacct knew 0 jobs; refused 1 foreign file",
+    );
+    node.gpuacct(&["3"]).exits(1);
+    deliver(3, 0);
+    assert_has(&node.gpuacct(&["collect"]).out(), "Collected 1 finished record ");
 }

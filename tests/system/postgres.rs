@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use crate::server::Server;
 use crate::site::Site;
+use crate::site::records::record;
 use crate::support::{Run, assert_has, eventually, figure, text};
 
 /// Nodes deliver with the insert-only role.
@@ -100,4 +101,30 @@ fn tables_of_a_newer_release_are_refused() {
     for command in ["collect", "list"] {
         assert_has(&site.login.gpuacct(&[command]).complaint(), "format version 9 is from a newer gpuacct");
     }
+}
+
+#[test]
+fn a_user_who_has_been_granted_too_much_still_cannot_add_a_record() {
+    let ((server, _scratch), _site) = &site();
+    server.sql("CREATE ROLE mallory LOGIN; GRANT INSERT ON deliveries TO PUBLIC; CREATE ROLE n1 LOGIN IN ROLE gpuacct_node");
+    let sql = "INSERT INTO deliveries VALUES ('r', 1, 'complete', 'hooks', 'lab', '1', NULL, NULL, NULL, 'n1', 0, 'alice', 0, 0, 1, '')";
+    let insert_as = |role| server.psql("gpuacct").args(["-U", role, "-c", sql]).output().unwrap();
+    assert_has(&text(&insert_as("mallory").stderr), "mallory may not deliver records");
+    assert_eq!(server.sql("SELECT count(*) FROM records"), "0\n");
+    assert!(insert_as("n1").status.success());
+}
+
+#[test]
+fn a_record_that_is_newer_or_anothers_is_named_and_only_the_newer_outlasts_pruning() {
+    let ((server, _scratch), site) = &site();
+    site.plant(&[1, 2, 3].map(|job| record(job, "n1", (0.0, 1.0), [])));
+    server.sql("UPDATE records SET version = 2 WHERE job_id = '1'; UPDATE records SET job_id = '4' WHERE job_id = '2'");
+    assert_has(
+        &site.login.gpuacct(&["1"]).complaint(),
+        "job 1 on n1: format version 2 is from a newer gpuacct",
+    );
+    assert_has(&site.login.gpuacct(&["4"]).complaint(), "it is that of job 2");
+    site.login.configure("retention.archive = \"0s\"");
+    site.login.gpuacct(&["prune"]).out();
+    assert_eq!(server.sql("SELECT job_id FROM records"), "1\n");
 }

@@ -10,7 +10,7 @@ use super::{
 use crate::metrics::human;
 use crate::output::prometheus::{self, Exposition, Sample};
 use crate::output::table::{self, Column, WIDTH};
-use crate::output::{DataFormat, plain};
+use crate::output::{DataFormat, json_text, plain};
 use crate::summary::fleet::health::{Card, Health, Verdict};
 use crate::summary::fleet::{ERRORS, Slowdown};
 
@@ -23,7 +23,7 @@ pub fn render(health: &Health, format: DataFormat, full: bool, colour: bool) -> 
     match format {
         DataFormat::Text => text(health, full, colour),
         DataFormat::Csv => csv(health),
-        DataFormat::Json => format!("{:#}\n", json(health)),
+        DataFormat::Json => json_text(&json(health)),
         DataFormat::Prometheus => series(health),
     }
 }

@@ -12,7 +12,7 @@ use super::{
 use crate::metrics::human;
 use crate::output::prometheus::{self, Exposition, Sample};
 use crate::output::table::{self, Align, Column, DASH, Table, WIDTH};
-use crate::output::{Format, plain};
+use crate::output::{Format, json_text, plain};
 use crate::summary::fleet::usage::{JobUse, Key, Totals, Usage};
 
 /// A name in machine formats, its meaning, and its value.
@@ -40,7 +40,7 @@ pub fn render(usage: &Usage, selection: &str, format: Format, colour: bool) -> S
         Format::Text => text(usage, selection, colour),
         Format::Html => html(usage, selection),
         Format::Csv => csv(usage),
-        Format::Json => format!("{:#}\n", json(usage)),
+        Format::Json => json_text(&json(usage)),
         Format::Prometheus => series(usage),
     }
 }

@@ -177,3 +177,31 @@ impl FromStr for SortKey {
         Ok(Self { field, descending: text.starts_with('-') })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_field_is_found_in_any_case_and_keeps_to_its_width(
+            field in select(Vec::from_iter(Field::every())), width in -40..40i16, text in ".{0,30}",
+        ) {
+            let read: Field = format!("{}%{width}", field.name.to_uppercase()).parse().unwrap();
+            prop_assert_eq!(&read.name, &field.name);
+            let is_cut = width != 0 && (read.overflow != Overflow::Spill || text.len() <= width.unsigned_abs().into());
+            prop_assert_eq!(read.fit(&text).len(), if is_cut { width.unsigned_abs().into() } else { text.len() });
+        }
+
+        #[test]
+        fn any_text_is_a_list_of_fields_or_an_error(text in "([a-zA-Z]{0,3}|[%,+-]|[0-9]{1,6}|.){0,6}") {
+            prop_assert!(Field::list(&text).map_or(true, |fields| !fields.is_empty()));
+            prop_assert!(text.parse::<SortKey>().map_or(true, |key| key.descending == text.starts_with('-')));
+        }
+    }
+}

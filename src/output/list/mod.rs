@@ -13,7 +13,7 @@ pub use row::Row;
 pub use value::{Style, Unit};
 
 use super::table::DASH;
-use super::{JOB_KEYS, Per, csv, plain};
+use super::{JOB_KEYS, Per, csv, json_line, plain};
 use crate::summary::Job;
 use value::{Key, Value};
 
@@ -94,7 +94,7 @@ impl Listing {
             })),
             Layout::Json => {
                 let data = values.filter_map(|(field, value)| Some((field.name.clone(), value?.datum())));
-                serde_json::Value::from_iter(data.filter(|(_, datum)| !datum.is_null())).to_string()
+                json_line(&data.filter(|(_, datum)| !datum.is_null()).collect())
             }
         }
     }
@@ -117,7 +117,7 @@ fn line(cells: impl Iterator<Item = String>, delimiter: &str, is_closed: bool) -
 fn whole_json(job: &Job, per: Per) -> Vec<String> {
     let whole = super::json(job.clone(), false);
     let parts = match per {
-        Per::Job => return vec![whole.to_string()],
+        Per::Job => return vec![json_line(&whole)],
         Per::Node => &whole["nodes"],
         Per::Gpu => &whole["gpus"],
         Per::Rank => &whole["ranks"],
@@ -126,7 +126,7 @@ fn whole_json(job: &Job, per: Per) -> Vec<String> {
         let shared = JOB_KEYS.into_iter().filter_map(|key| Some((key, whole.get(key)?)));
         // `name` is the job's, and GPUs and ranks call their node `node` too.
         let own = part.iter().map(|(key, value)| (if key == "name" { "node" } else { key.as_str() }, value));
-        serde_json::Value::from_iter(shared.chain(own).map(|(key, value)| (key, value.clone()))).to_string()
+        json_line(&shared.chain(own).map(|(key, value)| (key, value.clone())).collect())
     };
     parts.as_array().into_iter().flatten().filter_map(serde_json::Value::as_object).map(row).collect()
 }

@@ -201,3 +201,22 @@ fn gpu_count(count: f64) -> String {
         None => format!("{count:.2}"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_size_survives_its_wording(quarters in 1..100_000u32, letter in "[KMGTPkmgtp]", other in ".{0,4}") {
+            let unit: Unit = letter.parse().unwrap();
+            let bytes = f64::from(quarters) / 4.0 * unit.1;
+            prop_assert_eq!(scaled(&unit.show(bytes)), Some(bytes));
+            prop_assert!(scaled(&other).is_none() || other.to_uppercase().ends_with(|c| UNITS.contains(c)));
+        }
+    }
+}

@@ -1,6 +1,11 @@
 //! Two compute nodes and a login node that share a destination, and the tests that every
 //! kind of destination and archive must pass alike.
 
+#[path = "queries.rs"]
+pub mod queries;
+#[path = "records.rs"]
+pub mod records;
+
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
@@ -76,10 +81,16 @@ impl Site {
             );
             script += &format!("case ,$jobs, in *,{},*) {row};; esac\n", attempt["JobIDRaw"]);
         }
-        self.login.write("slurm/sacct", script);
-        std::fs::set_permissions(self.login.path("slurm/sacct"), PermissionsExt::from_mode(0o755)).unwrap();
+        self.install("sacct", &script);
+    }
+
+    /// Makes a script one of Slurm's commands, and empties `slurm/calls`.
+    pub fn install(&self, name: &str, script: &str) {
+        let program = self.login.path("slurm").join(name);
+        self.login.write(&format!("slurm/{name}"), script);
+        std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();
         // A child that another test forked meanwhile may still hold the file open for writing.
-        eventually("sacct run", || std::process::Command::new(self.login.path("slurm/sacct")).output().ok());
+        eventually("the script run", || std::process::Command::new(&program).output().ok());
         self.login.write("slurm/calls", "");
     }
 
@@ -96,15 +107,20 @@ fn now() -> i64 {
 #[macro_export]
 macro_rules! cluster_suite {
     ($site:expr) => {
-        $crate::cluster_suite!($site;
+        $crate::cluster_suite!($site; queries;
+            a_period_finds_what_ran_or_waited_in_it, many_jobs_come_in_order_and_add_up, health_finds_the_hot_card,
+            users_text_stays_text, a_job_cannot_pass_as_a_task_of_anothers_array,
+            a_record_cannot_replace_or_join_anothers, a_job_is_announced_once);
+        $crate::cluster_suite!($site; self;
             two_nodes_make_one_report, a_running_job_is_seen_and_then_replaced, attempts_and_clusters_stay_apart,
             sacct_adds_what_hooks_never_learn, an_unknown_job_is_explained, pruning_takes_whole_old_jobs);
     };
-    ($site:expr; $($test:ident),*) => {
+    ($site:expr; $module:ident; $($test:ident),*) => {
         $(#[test]
         fn $test() {
             let (_keep, site) = $site;
-            $crate::site::$test(&site);
+            use $crate::site::{$module as suite};
+            suite::$test(&site);
         })*
     };
 }

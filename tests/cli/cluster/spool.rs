@@ -1,12 +1,16 @@
 //! The spool with SQLite: the common suite, and what only files can suffer.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::stat::Mode;
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::site::Site;
+use super::site::records::{HOUR, With, record, spool};
 use crate::node::Node;
 use crate::support::{Run, assert_has, eventually, figure, items, on_terminal, text};
 
@@ -103,19 +107,32 @@ fn a_damaged_record_is_set_aside_and_named() {
 }
 
 #[test]
-fn a_newer_releases_record_is_left_and_tried_again_and_new_fields_are_passed_over() {
-    let (shared, site) = site();
-    site.run_job(8, &[]);
-    let file = files(&shared.path().join("spool/finished")).remove(0);
-    let json = text(&zstd::decode_all(&fs::read(&file).unwrap()[..]).unwrap());
-    let rewrite = |new: &str| {
-        fs::write(&file, zstd::encode_all(json.replace("\"version\":1", new).as_bytes(), 1).unwrap()).unwrap()
-    };
-    rewrite("\"version\":2");
-    assert_has(&site.login.gpuacct(&["collect"]).complaint(), "format version 2 is from a newer gpuacct");
-    rewrite("\"version\":1,\"novelty\":[1]");
-    assert_has(&site.collect(), "Collected 1 finished record");
-    assert_eq!(site.login.report(8)["status"], "complete");
+fn a_file_of_running_jobs_is_read_again_only_once_it_has_changed() {
+    let node = Node::with_gpus(0);
+    node.configure("cluster.slurm_bin_dir = \"slurm\"");
+    for hours in [1, 2] {
+        let so_far =
+            record(1, "n1", (0.0, hours.into()), []).with(json!({"status": "running", "revision": hours}));
+        spool(&node, "running/lab,n1", &[so_far]);
+        assert_has(&node.gpuacct(&["collect"]).out(), "and 1 running");
+        assert_has(&node.gpuacct(&["collect"]).out(), "and 0 running");
+        assert_eq!(node.report(1)["elapsed_seconds"], HOUR * f64::from(hours));
+    }
+}
+
+#[test]
+fn links_and_pipes_in_the_spool_are_neither_read_nor_pruned_through() {
+    let node = Node::with_gpus(0);
+    node.configure("cluster.slurm_bin_dir = \"slurm\"\nretention.spool = \"0s\"");
+    spool(&node, "elsewhere/0000/1", &[record(1, "n1", (0.0, 1.0), [])]);
+    spool(&node, "finished/2026-03-10/0000/2", &[record(2, "n1", (0.0, 1.0), [])]);
+    let path = |relative| node.path("spool").join(relative);
+    symlink(path("elsewhere"), path("finished/2026-03-09")).unwrap();
+    symlink(path("elsewhere/0000/1.json.zst"), path("finished/2026-03-10/0000/1.json.zst")).unwrap();
+    nix::unistd::mkfifo(&path("finished/2026-03-10/0000/3.json.zst"), Mode::S_IRWXU).unwrap();
+    assert_has(&node.gpuacct(&["collect"]).out(), "Collected 1 finished record ");
+    node.gpuacct(&["prune"]).out();
+    assert!(path("elsewhere/0000/1.json.zst").exists() && !path("finished/2026-03-10").exists());
 }
 
 #[test]

@@ -208,7 +208,7 @@ fn install_sacct(node: &Node, rows: &[String]) {
     let script = r#"#!/bin/sh
 echo "$@" >>slurm/asked
 for word; do case $word in --delimiter=*) delimiter=${word#*=};; esac; done
-/bin/sed "s/|/$delimiter/g" slurm/rows
+exec /bin/sed "s/|/$delimiter/g" slurm/rows
 "#;
     node.write("slurm/script", script);
     // A file that this process had open for writing may be busy while another test forks.
@@ -276,4 +276,17 @@ fn what_the_hooks_record_adds_up_to_its_reports() {
     let parts = of("used_gpu_seconds") + of("idle_gpu_seconds") + of("unmeasured_gpu_seconds");
     assert_near(parts, of("allocated_gpu_seconds"), 1e-5);
     assert_near(of("gpu_utilization_ratio"), 0.5, 0.01);
+}
+
+#[test]
+fn a_hung_slurmdbd_is_given_up_on_at_the_first_question() {
+    let node = archive([record(1, "n1", (0.0, 1.0), [gpu("n1", 0)])]);
+    install_sacct(&node, &[]);
+    // The stand-in's sed now waits for ever for a writer.
+    std::fs::remove_file(node.path("slurm/rows")).unwrap();
+    nix::unistd::mkfifo(&node.path("slurm/rows"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let output = command(&node, "usage -a").exits(0);
+    assert_has(&text(&output.stderr), "did not answer; leaving out how much Slurm allocated");
+    assert_has(&text(&output.stdout), "Total");
+    assert!(!node.read("slurm/asked").contains("--starttime"));
 }
