@@ -2,6 +2,7 @@
 
 mod configuration;
 mod formats;
+mod import;
 mod lifecycle;
 mod list;
 mod run;

@@ -24,11 +24,11 @@ fn body(change: impl Fn([String; 5]) -> String) -> String {
     rows().into_iter().map(|row| change(row) + "\n").collect()
 }
 
-fn clean() -> String {
+pub fn clean() -> String {
     format!("{HEADER}\n{}", body(|row| row.join(", ")))
 }
 
-fn import(node: &Node, log: impl AsRef<[u8]>, options: &[&str]) -> Value {
+pub fn import(node: &Node, log: impl AsRef<[u8]>, options: &[&str]) -> Value {
     node.write("log.csv", log);
     node.gpuacct(&["import", "log.csv", "--format", "json"]).args(options).json()[0].take()
 }
@@ -291,16 +291,4 @@ fn the_hour_that_comes_twice_is_counted_twice() {
         (&job["elapsed_seconds"], figure(&job, "gpu_energy_joules", "total")),
         (&8400.0.into(), 840_000.0)
     );
-}
-
-#[test]
-fn only_a_saved_import_is_kept_and_saving_twice_keeps_one() {
-    let node = Node::with_gpus(0);
-    let job = import(&node, clean(), &[]);
-    assert_eq!(node.gpuacct(&["list", "-n"]).out(), "");
-    let id = job["job_id"].as_str().unwrap();
-    for _ in 0..2 {
-        assert_has(&text(&node.gpuacct(&["import", "log.csv", "--save"]).exits(0).stderr), id);
-    }
-    assert_eq!(items(&node.gpuacct(&[id, "--all", "--format", "json"]).json()), [job]);
 }
