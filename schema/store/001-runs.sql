@@ -8,7 +8,7 @@ CREATE TABLE runs (
     hooked   INTEGER NOT NULL,
     -- Unix seconds of the latest write; retention counts from here.
     touched  INTEGER NOT NULL,
-    -- NULL while the run is open.
+    -- Later frames are not the run's own. NULL while the run is open.
     end_ms   INTEGER
 ) STRICT;
 CREATE INDEX runs_by_job ON runs (job_id);

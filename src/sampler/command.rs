@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::courier::Courier;
 use super::crew::{CREW_POLL, Crew, Follower};
+use super::home::Home;
 use super::inside::Inside;
-use super::keeper::{Home, Keeper};
+use super::keeper::Keeper;
 use super::live::{Ending, LiveRun, Plan};
 use super::publisher::is_outdated;
 use super::recorder::Recorder;

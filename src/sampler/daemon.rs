@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use super::courier::Courier;
 use super::doorbell::{self, Answer, Caller, Ring};
 use super::executable::{Change, Executable};
+use super::home::Home;
 use super::inbox::Inbox;
-use super::keeper::{Home, Keeper};
+use super::keeper::Keeper;
 use super::lifecycle::Lifecycle;
 use super::live::{LiveRun, patience};
 use super::office::{Lifetime, Office};
@@ -140,7 +141,9 @@ impl Daemon<'_> {
             } else if is_safe && self.office.has_lost_its_supervisor() {
                 return Ok(self.shut_down(Exit::Unsupervised));
             } else if is_safe && change == Change::Replaced {
-                return Ok(self.shut_down(Exit::Upgraded));
+                let exit = self.shut_down(Exit::Upgraded);
+                // The new program would know nothing of a signal that has come meanwhile.
+                return Ok(if self.office.wait(Duration::ZERO).1 { Exit::Interrupted } else { exit });
             }
             pause = self.pause(change == Change::UnderWay || (is_on_demand && !has_been_rung));
         }

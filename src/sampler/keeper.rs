@@ -4,22 +4,22 @@
 //! What could not be written is sheltered, and tried again.
 
 use std::borrow::Cow;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
 use super::backlog::Backlog;
+use super::home::Home;
 use super::live::{Ending, LiveRun, Plan, Saving};
+use super::refold::refold;
 use super::reopened::Reopened;
 use super::shelter::{Progress, Shelter, Sheltered};
 use crate::archive::{Archive, Mark};
-use crate::cluster::Destination;
-use crate::config::{ArchiveConfig, Config, RetentionConfig};
+use crate::config::RetentionConfig;
 use crate::database::DatabaseError;
 use crate::log::Log;
-use crate::store::{Chunks, Store, StoredRun, Update};
-use crate::summary::{Frame, Origin, Record, Run, Status, Summary};
+use crate::store::{Store, StoredRun, Update};
+use crate::summary::{Frame, Origin, Record, Run, Status};
 
 /// The most that a killed sampler loses, besides the time to restart it, unless `interval` is longer.
 const MAX_UNSAVED: Duration = Duration::from_secs(8);
@@ -47,24 +47,6 @@ struct Closing {
     end_ms: i64,
     frames: Vec<Frame>,
     is_sheltered: bool,
-}
-
-/// Where a recorder keeps its data.
-pub struct Home {
-    pub state_dir: PathBuf,
-    pub access: ArchiveConfig,
-    /// Where its records go from there.
-    pub destination: Option<Destination>,
-}
-
-impl Home {
-    pub fn of_site(config: &Config) -> Self {
-        Self {
-            state_dir: config.state_dir.clone(),
-            access: config.archive.clone(),
-            destination: Destination::of(config),
-        }
-    }
 }
 
 pub struct Keeper {
@@ -275,7 +257,9 @@ impl Keeper {
             live.saving.frames.iter().for_each(|frame| live.summary.add(frame));
         }
         let record = Record::finished(&live.run, &live.summary, end_ms);
-        self.close(live, end_ms, record.clone());
+        // An end snapshot comes after any reading that was taken while its epilog was on the way.
+        let reach_ms = live.summary.last_ms().unwrap_or(0).max(end_ms);
+        self.close(live, reach_ms, record.clone());
         Ok(record)
     }
 
@@ -399,32 +383,4 @@ fn seals(saving: &Saving, generation: u32) -> bool {
     let frames = saving.staged + saving.frames.len();
     let rows = frames * saving.frames.last().map_or(0, |frame| frame.rows.len());
     frames >= FRAMES_A_CHUNK || rows >= ROWS_A_CHUNK || lost_its_store || saving.needs_checkpoint
-}
-
-/// The fold of the stored frames up to a time, and how many of them came after the checkpoint.
-/// What is damaged is named and left out.
-fn refold(
-    store: &Store,
-    live: &LiveRun,
-    until_ms: i64,
-    log: &Log,
-) -> Result<(Summary, usize), DatabaseError> {
-    let forgive = |error: DatabaseError| {
-        if !error.is_damaged_entry() {
-            return Err(error);
-        }
-        log.warn(format!("job {}: {error}", live.run.job.job_id));
-        Ok(())
-    };
-    let checkpoint = store.checkpoint(&live.run.id).or_else(|error| forgive(error).map(|()| None))?;
-    let checkpoint = checkpoint.filter(|summary| summary.last_ms() <= Some(until_ms));
-    let chunks = if checkpoint.is_some() { Chunks::Staged } else { Chunks::All };
-    let (mut summary, mut count) = (checkpoint.unwrap_or_else(|| live.empty_summary()), 0);
-    let folded = store.frames(&live.run.id, chunks, |frame| {
-        if frame.at_ms <= until_ms {
-            summary.add(&frame);
-            count += 1;
-        }
-    });
-    folded.or_else(forgive).map(|()| (summary, count))
 }

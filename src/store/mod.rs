@@ -127,7 +127,8 @@ impl Store {
         chunks: Chunks,
         mut visit: impl FnMut(Frame),
     ) -> Result<(), DatabaseError> {
-        self.0.query(|db| each_frame(db, run_id, chunks, &mut visit))
+        // One transaction, or chunks that are being sealed could be missed in both forms.
+        self.0.query(|db| each_frame(&*db.unchecked_transaction()?, run_id, chunks, &mut visit))
     }
 
     /// The records that are not yet known to be in the archive.
