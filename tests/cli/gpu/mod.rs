@@ -1,6 +1,7 @@
 //! Everything that a GPU can tell.
 
 mod dcgm;
+mod deferred;
 mod devices;
 mod drivers;
 mod energy;
