@@ -2,6 +2,7 @@
 
 mod doctor;
 mod modes;
+mod text;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
