@@ -57,7 +57,7 @@ fn period(text: &str) -> Result<Duration, String> {
 pub fn run(args: &Args, config_path: Option<&Path>) -> Result<ExitCode> {
     if let Some(check) = isolation::assigned_check() {
         let limits = Limits { timeout: args.timeout, max_delay: args.max_delay };
-        let trial = Trial { options: &args.sbatch, wait: args.wait, find: &newest_attempt };
+        let trial = Trial { options: &args.sbatch, wait: args.wait, find: newest_attempt };
         isolation::work(|| doctor::examine(check, config_path, limits, site::central_place, &trial));
         return Ok(ExitCode::SUCCESS);
     }

@@ -30,13 +30,15 @@ const POLL_EVERY: Duration = Duration::from_secs(1);
 const REPORT_WITHIN: Duration = Duration::from_mins(2);
 const CLOCKS_DIFFER_BY: SignedDuration = SignedDuration::from_mins(2);
 
+/// Gives the newest attempt with a raw ID that this host's archives have.
+type Find = fn(&Config, &str) -> Result<Option<Job>, String>;
+
 pub struct Trial<'a> {
     /// The caller's, for sbatch.
     pub options: &'a [String],
     /// For the job and its report together.
     pub wait: Duration,
-    /// The newest attempt with a raw ID that this host's archives have.
-    pub find: &'a dyn Fn(&Config, &str) -> Result<Option<Job>, String>,
+    pub find: Find,
 }
 
 pub(super) fn check(exam: &Exam, trial: &Trial) {

@@ -23,7 +23,7 @@ const SEPARATORS: [char; 7] = [';', '&', '|', '(', ')', '`', '\n'];
 const LEAD_INS: [&str; 11] =
     ["if", "then", "elif", "else", "do", "!", "{", "exec", "export", "readonly", "local"];
 /// Commands that only talk about a path.
-const HARMLESS: [&str; 8] = ["echo", "printf", "logger", "test", "[", "[[", "command", "rm"];
+const HARMLESS: [&str; 9] = ["echo", "printf", "log", "logger", "test", "[", "[[", "command", "rm"];
 /// These run a file that is not executable.
 const INTERPRETERS: [&str; 4] = [".", "source", "sh", "bash"];
 
