@@ -57,6 +57,9 @@ impl Style {
         let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         let colour =
             to.is_terminal && !is_dumb && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        if self.format == Format::Json {
+            return to.writer.write_all(output::json_report(&mut jobs, self.full).as_bytes());
+        }
         let report = |per| {
             let detail = Detail { per, full: self.full, colour, labels: &config.prometheus.labels };
             output::report(&jobs, self.format, &detail)
@@ -69,6 +72,8 @@ impl Style {
             (Rows::Gpu, _) => report(Per::Gpu),
             (Rows::Rank, _) => report(Per::Rank),
         };
+        // Every caller is about to exit, which frees a large job far faster.
+        std::mem::forget(jobs);
         to.writer.write_all(text.as_bytes())
     }
 }

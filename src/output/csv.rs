@@ -115,7 +115,7 @@ pub fn header(per: Per) -> String {
     line(named.chain(figures))
 }
 
-pub fn rows(job: &Job, per: Per) -> String {
+pub fn rows(job: &Job, per: Per) -> Vec<String> {
     let info = &job.info;
     let shared = [
         text(&info.cluster),
@@ -131,8 +131,10 @@ pub fn rows(job: &Job, per: Per) -> String {
         job.status.name().to_owned(),
     ];
     let row = |(own, figures): (Vec<String>, &Figures)| {
-        let cells = metrics_of(per)
-            .flat_map(|metric| statistics(metric).map(|(_, cell)| optional(figures.get(metric).map(cell))));
+        let cells = metrics_of(per).flat_map(|metric| {
+            let figure = figures.get(metric);
+            statistics(metric).map(move |(_, cell)| figure.map(cell).unwrap_or_default())
+        });
         line(shared.iter().cloned().chain(own).chain(cells))
     };
     own_cells(job, per).into_iter().map(row).collect()
@@ -169,7 +171,7 @@ fn own_cells(job: &Job, per: Per) -> Vec<(Vec<String>, &Figures)> {
                     node.start.to_string(),
                     node.end.to_string(),
                     number(Some(node.elapsed_seconds)),
-                    job.gpus.iter().filter(|gpu| gpu.node == node.name).count().to_string(),
+                    job.gpus_of(&node.name).len().to_string(),
                     optional(node.cpus),
                     optional(node.memory_limit_bytes),
                     node.shared.to_string(),

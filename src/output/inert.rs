@@ -19,16 +19,19 @@ pub fn plain(text: &str) -> String {
 }
 
 /// Indented JSON and a line break. JSON itself demands escapes only below the blank.
-pub fn json_text(value: &serde_json::Value) -> String {
-    inert_json(&format!("{value:#}\n"))
+pub fn json_text(value: &impl serde::Serialize) -> String {
+    inert_json(serde_json::to_string_pretty(value).expect("all keys are text or numbers") + "\n")
 }
 
 /// The same on one line, without its end.
 pub fn json_line(value: &serde_json::Value) -> String {
-    inert_json(&value.to_string())
+    inert_json(value.to_string())
 }
 
-fn inert_json(json: &str) -> String {
+fn inert_json(json: String) -> String {
+    if json.is_ascii() && !json.contains('\x7f') {
+        return json;
+    }
     let mut safe = String::new();
     for c in json.chars() {
         if c > '~' && is_active(c) {
@@ -54,7 +57,7 @@ mod tests {
             let safe = plain(&text);
             prop_assert!(!safe.contains(is_active));
             prop_assert_eq!(&plain(&safe), &safe);
-            let json = json_text(&text.as_str().into());
+            let json = json_text(&text);
             prop_assert!(!json.trim_end_matches('\n').contains(is_active));
             prop_assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
         }

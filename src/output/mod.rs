@@ -89,9 +89,9 @@ pub fn report(jobs: &[Job], format: Format, detail: &Detail) -> String {
         Format::Text => coloured_if(detail.colour, text::report(jobs, detail.full)),
         Format::Html => html::report(jobs, detail.full),
         Format::Csv => std::iter::once(csv::header(detail.per))
-            .chain(jobs.iter().map(|job| csv::rows(job, detail.per)))
+            .chain(jobs.iter().flat_map(|job| csv::rows(job, detail.per)))
             .collect(),
-        Format::Json => json_text(&jobs.iter().map(|job| json(job.clone(), detail.full)).collect()),
+        Format::Json => json_report(&mut jobs.to_vec(), detail.full),
         Format::Prometheus => {
             let mut exposition = Exposition::default();
             jobs.iter()
@@ -101,13 +101,23 @@ pub fn report(jobs: &[Job], format: Format, detail: &Detail) -> String {
     }
 }
 
-/// Histograms are only there for merging.
+/// The same as [`report`] gives, for a caller who can spare a large job the copy.
+pub fn json_report(jobs: &mut [Job], with_timelines: bool) -> String {
+    jobs.iter_mut().for_each(|job| trim(job, with_timelines));
+    json_text(&jobs)
+}
+
 pub fn json(mut job: Job, with_timelines: bool) -> serde_json::Value {
+    trim(&mut job, with_timelines);
+    serde_json::json!(job)
+}
+
+/// Histograms are only there for merging.
+fn trim(job: &mut Job, with_timelines: bool) {
     for figure in job.figures_mut() {
         figure.histogram = None;
         figure.timeline.take_if(|_| !with_timelines);
     }
-    serde_json::json!(job)
 }
 
 fn paint(style: anstyle::Style, text: &str) -> String {

@@ -106,7 +106,7 @@ pub fn job_samples(job: &Job, chosen: &[JobLabel], with_ranks: bool) -> Vec<Samp
     let mut samples = Vec::new();
     for node in &job.nodes {
         let of_node = labels(&of_job, [("node", Some(node.name.as_str()))]);
-        let gpus: Vec<_> = job.gpus.iter().filter(|gpu| gpu.node == node.name).collect();
+        let gpus = job.gpus_of(&node.name);
         let facts = [
             (
                 "job_running",

@@ -142,25 +142,37 @@ impl Series {
             step *= 2;
         }
         let start = from.div_euclid(step) * step;
-        let (mut mean, mut max) = (Vec::new(), Vec::new());
-        for begin in (start..to).step_by(step as usize) {
-            let (begin, end) = (begin as f64, (begin + step) as f64);
-            let (mut sum, mut weights, mut peak) = (0.0, 0.0, 0.0);
-            for (series, weight) in parts {
-                let Some(value) = series.mean_between(begin, end) else {
+        let begins = (start..to).step_by(step as usize);
+        let mut cells = vec![(0.0, 0.0, 0.0); begins.clone().count()];
+        for (series, weight) in parts {
+            // Nearly all parts have these very buckets, and a large job has thousands of parts.
+            let is_aligned = series.step == step && series.start % step == 0;
+            let skipped = ((series.start - start) / step) as usize;
+            for (index, (begin, (sum, weights, peak))) in
+                begins.clone().zip(&mut cells).skip(skipped).enumerate()
+            {
+                let (value, highest) = if is_aligned {
+                    let own = |column: &[Option<f32>]| column.get(index).copied().flatten().map(f64::from);
+                    (own(&series.mean), own(&series.max))
+                } else {
+                    let (begin, end) = (begin as f64, (begin + step) as f64);
+                    (series.mean_between(begin, end), series.max_between(begin, end))
+                };
+                let Some(value) = value else {
                     continue;
                 };
-                let highest = series.max_between(begin, end).unwrap_or(value);
+                let highest = highest.unwrap_or(value);
                 if add_up {
-                    (sum, weights, peak) = (sum + value, 1.0, peak + highest);
+                    (*sum, *weights, *peak) = (*sum + value, 1.0, *peak + highest);
                 } else {
-                    (sum, weights) = (sum + value * weight, weights + weight);
-                    peak = highest.max(peak);
+                    (*sum, *weights, *peak) = (*sum + value * weight, *weights + weight, highest.max(*peak));
                 }
             }
-            mean.push((weights > 0.0).then(|| (sum / weights) as f32));
-            max.push((weights > 0.0).then_some(peak as f32));
         }
+        let joint = |(sum, weights, peak): (f64, f64, f64)| {
+            (weights > 0.0).then(|| ((sum / weights) as f32, peak as f32)).unzip()
+        };
+        let (mean, max) = cells.into_iter().map(joint).unzip();
         Some(Series { start, step, mean, max })
     }
 }

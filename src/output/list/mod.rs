@@ -58,11 +58,7 @@ impl Listing {
     /// The text of each of the job's rows.
     fn rows(&self, job: &Job) -> Vec<String> {
         match self.layout {
-            Layout::Csv if self.fields.is_empty() => {
-                let text = csv::rows(job, self.per);
-                let reader = ::csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes());
-                reader.into_records().flatten().map(|cells| csv::line(&cells)).collect()
-            }
+            Layout::Csv if self.fields.is_empty() => csv::rows(job, self.per),
             Layout::Json if self.fields.is_empty() => whole_json(job, self.per),
             _ => Row::all(job, self.per).map(|row| self.row(&row)).collect(),
         }

@@ -95,7 +95,10 @@ pub fn of(job: &Job, full: bool) -> Vec<Table> {
         launches.sort_by_key(|(_, ranks)| ranks[0].record.start);
     }
     for (launch, ranks) in launches {
-        let is_flagged = |rank: &JobRank| flagged.iter().any(|position| rank.uses(&job.gpus[*position]));
+        let is_flagged = |rank: &JobRank| {
+            job.gpu_positions(&rank.node)
+                .any(|position| flagged.contains(&position) && rank.uses(&job.gpus[position]))
+        };
         let has_spread =
             !launch.reductions.is_empty() && ranks.len() > 1 && (full || ranks.len() > SCREENFUL);
         if has_spread {
@@ -244,7 +247,7 @@ fn rank_columns(job: &Job, ranks: &[&JobRank]) -> Vec<Column> {
     };
     let gpus = |rank: &JobRank| {
         let label = |uuid: &String| {
-            job.gpus.iter().find(|gpu| gpu.node == rank.node && gpu.identity().uuid.as_ref() == Some(uuid))
+            job.gpus_of(&rank.node).iter().find(|gpu| gpu.identity().uuid.as_ref() == Some(uuid))
         };
         let mut labels: Vec<_> = rank
             .identity()
