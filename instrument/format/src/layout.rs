@@ -73,6 +73,8 @@ pub mod rank {
         pub const INCLUSIVE: usize = 3;
         pub const EXCLUSIVE: usize = 4;
         pub const BYTES: usize = 5;
+        /// Its frames on the thread's stack.
+        pub const OPEN: usize = 6;
         pub const WORDS: usize = 8;
     }
 
@@ -149,23 +151,40 @@ pub mod trace {
         pub const ENTRIES: usize = 5;
     }
 
-    /// An entry whose low byte is zero. Its length in bytes is in the high half, and the text follows.
+    /// The size of the entry that begins with this word.
+    pub const fn entry_words(tag: u64) -> usize {
+        if tag as u8 == 0 { 1 + ((tag >> 32) as usize).div_ceil(super::WORD_BYTES) } else { event::WORDS }
+    }
+
+    /// An entry whose low byte is zero. It gives a number to the text that follows it, until a later entry of
+    /// the chunk takes that number.
     pub mod text {
-        pub const fn tag(bytes: usize) -> u64 {
-            (bytes as u64) << 32
+        pub const NUMBER_BITS: usize = 12;
+
+        /// The number in the low bits.
+        pub const fn number(bits: u64) -> usize {
+            bits as usize % (1 << NUMBER_BITS)
+        }
+
+        pub const fn tag(number: usize, bytes: usize) -> u64 {
+            (number as u64) << 8 | (bytes as u64) << 32
         }
     }
 
-    /// Any other entry. Its texts are given by the positions of their entries in the chunk, or by zero.
+    /// Any other entry.
     pub mod event {
-        /// The event's kind in the low byte, its timer's kind or zero in the next, the thread in the high half.
         pub const TAG: usize = 0;
         pub const START: usize = 1;
         /// Zero while the event lasts.
         pub const END: usize = 2;
-        /// Six half words, low half first: field, component, grid, date, action, and the signed put index.
-        pub const DETAILS: usize = 3;
+        /// The numbers of its texts, or zeroes, from the low bits up: field, component, grid, date and action.
+        pub const NUMBERS: usize = 3;
         pub const TEXTS: usize = 5;
-        pub const WORDS: usize = 6;
+        pub const WORDS: usize = 4;
+
+        /// `timer_kind` may be zero, and `put_index` negative. Linux's thread IDs have 22 bits.
+        pub const fn tag(kind: u64, timer_kind: u64, tid: u32, put_index: i32) -> u64 {
+            kind | timer_kind << 4 | ((tid << 8) as u64) | (put_index as u64) << 32
+        }
     }
 }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::layout::rank::{self as records, group, statistic, tally, thread, timer};
-use crate::layout::trace::{chunk, text};
+use crate::layout::trace::{chunk, event, text};
 use crate::layout::{self, NONE, header};
 use crate::rank::{Value, flags};
 use crate::{Error, rank, trace};
@@ -46,8 +46,9 @@ fn rank_file() -> Vec<u64> {
 
 /// A buffer with a finished put and an open get, and a copy of it with the given sequence number.
 fn trace_file(copied: u64) -> Vec<u64> {
-    let entries = vec![text::tag(3), word("sst"), 8, 10, 20, 5, 0, 2 << 32, 6, 30, 0, 5, 0, NONE << 32];
-    let head = |kind, sequence| vec![kind, 19, 19, 0, sequence];
+    let (put, get) = (event::tag(8, 0, 70, 2), event::tag(6, 0, 70, -1));
+    let entries = vec![text::tag(9, 3), word("sst"), put, 10, 20, 9, get, 30, 0, 9];
+    let head = |kind, sequence| vec![kind, 15, 15, 0, sequence];
     file(layout::trace::MAGIC, &[head(chunk::BUFFER, 1), entries.clone(), head(chunk::COPY, copied), entries])
 }
 

@@ -1,6 +1,6 @@
 //! Reads a trace file: one process's events, whether or not it flushed or finished them.
 
-use crate::layout::trace::{self as limits, chunk, event};
+use crate::layout::trace::{self as limits, chunk, event, text};
 pub use crate::layout::trace::{DEFAULT_DIR, EXTENSION};
 use crate::layout::{MAX_NAME_BYTES, WORD_BYTES};
 use crate::source::{Word, Words, read_words};
@@ -37,6 +37,7 @@ pub fn read<S: Source + ?Sized>(source: &S) -> Result<(Process, Events<'_, S>), 
         damage: None,
         entries: Vec::new(),
         at: 0,
+        texts: vec![0; 1 << text::NUMBER_BITS],
         wants_finished: false,
         wants_open: false,
     };
@@ -53,6 +54,8 @@ pub struct Events<'a, S: ?Sized> {
     damage: Option<Error>,
     entries: Vec<Word>,
     at: usize,
+    /// By number, the position in `entries` of the text that has it.
+    texts: Vec<usize>,
     wants_finished: bool,
     wants_open: bool,
 }
@@ -113,15 +116,16 @@ impl<S: Source + ?Sized> Events<'_, S> {
     }
 
     fn next_in_chunk(&mut self) -> Option<Event> {
-        while let Some(entry) = self.entries.get(self.at..).filter(|entry| entry.len() >= event::WORDS) {
+        while let Some(entry) = self.entries.get(self.at..).filter(|rest| rest.len() >= event::WORDS) {
             let tag = entry.number(event::TAG);
+            let at = self.at;
+            self.at += limits::entry_words(tag);
             if tag as u8 == 0 {
-                self.at += 1 + ((tag >> 32) as usize).div_ceil(WORD_BYTES);
+                self.texts[text::number(tag >> 8)] = at;
                 continue;
             }
-            self.at += event::WORDS;
             let is_wanted = if entry.number(event::END) == 0 { self.wants_open } else { self.wants_finished };
-            if let Some(event) = is_wanted.then(|| decode(&self.entries, entry)).flatten() {
+            if let Some(event) = is_wanted.then(|| decode(&self.entries, &self.texts, entry)).flatten() {
                 return Some(event);
             }
         }
@@ -129,23 +133,24 @@ impl<S: Source + ?Sized> Events<'_, S> {
     }
 }
 
-fn decode(entries: &[Word], entry: &[Word]) -> Option<Event> {
-    let detail = |index: usize| (entry.number(event::DETAILS + index / 2) >> (index % 2 * 32)) as u32;
-    let text = |index| match detail(index) as usize {
+fn decode(entries: &[Word], texts: &[usize], entry: &[Word]) -> Option<Event> {
+    let text = |index: usize| match texts
+        [text::number(entry.number(event::NUMBERS) >> (index * text::NUMBER_BITS))]
+    {
         0 => String::new(),
         at => entries.text(at + 1, MAX_NAME_BYTES.min((entries.number(at) >> 32) as usize)),
     };
     let (tag, start_ns) = (entry.number(event::TAG), entry.number(event::START));
     Some(Event {
-        kind: EventKind::from_number(tag & 0xff)?,
-        timer: TimerKind::from_number(tag >> 8 & 0xff),
+        kind: EventKind::from_number(tag & 0xf)?,
+        timer: TimerKind::from_number(tag >> 4 & 0xf),
         field: text(0),
         component: text(1),
         grid: text(2),
         date: text(3),
         action: text(4),
-        put_index: u32::try_from(detail(event::TEXTS) as i32).ok(),
-        tid: (tag >> 32) as u32,
+        put_index: u32::try_from((tag >> 32) as i32).ok(),
+        tid: tag as u32 >> 8,
         start_ns,
         end_ns: Some(entry.number(event::END)).filter(|end| *end != 0).map(|end| end.max(start_ns)),
     })

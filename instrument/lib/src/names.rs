@@ -3,6 +3,7 @@
 //! Programs keep handles across a fork, so the table from handle to name is static and needs no lock.
 
 use std::collections::HashMap;
+use std::ffi::CString;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,7 +26,7 @@ pub struct TimerId(pub u32);
 
 pub struct Name {
     pub kind: TimerKind,
-    pub text: Box<[u8]>,
+    pub text: CString,
 }
 
 impl TimerId {
@@ -50,7 +51,7 @@ impl Index {
         }
         let count = COUNT.load(Relaxed);
         for id in (self.seen + 1..=count).map(|id| TimerId(id as u32)) {
-            self.ids.extend(id.name().map(|name| ((name.kind, &*name.text), id)));
+            self.ids.extend(id.name().map(|name| ((name.kind, name.text.as_bytes()), id)));
         }
         self.seen = count;
         if let Some(id) = self.ids.get(&(kind, text)) {
@@ -58,8 +59,9 @@ impl Index {
         }
         let is_framework = matches!(kind, TimerKind::Nvtx | TimerKind::Kokkos);
         let place = NAMES.get(count).filter(|_| !is_framework || count < MAX_BEFORE_FRAMEWORK)?;
+        let text = CString::new(text).ok()?;
         COUNT.store(count + 1, Relaxed);
-        place.get_or_init(|| Box::leak(Box::new(Name { kind, text: text.into() })));
+        place.get_or_init(|| Box::leak(Box::new(Name { kind, text })));
         Some(TimerId(count as u32 + 1))
     }
 }

@@ -32,7 +32,8 @@ pub fn start(thread: &mut Thread, timer: TimerId) -> u64 {
         thread.file.header.count_dropped(DROPPED_CALLS);
         return 0;
     };
-    slot.notice(thread.file).inspect(|notice| notice.show(EventKind::Region, &name.text, thread.tid, start));
+    slot.notice(thread.file)
+        .inspect(|notice| notice.show(EventKind::Region, name.text.as_bytes(), thread.tid, start));
     handle
 }
 

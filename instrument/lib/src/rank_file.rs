@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpuacct_format::EventKind;
 use gpuacct_format::layout::rank::{
@@ -49,7 +50,7 @@ struct Contents {
 
 /// A place that shows an event for as long as it is open.
 #[derive(Clone, Copy)]
-pub struct Notice(Mapped);
+pub struct Notice(&'static [AtomicU64; open_event::WORDS]);
 
 impl RankFile {
     pub fn create(dir: &Path, is_forked: bool) -> io::Result<Self> {
@@ -122,7 +123,7 @@ impl RankFile {
         let contents = &mut *lock(&self.contents);
         if !contents.named.contains(&id) {
             let name = id.name()?;
-            self.append(contents, timer::KIND, &[id.0.into(), name.kind as u64], &name.text, 0)?;
+            self.append(contents, timer::KIND, &[id.0.into(), name.kind as u64], name.text.as_bytes(), 0)?;
             contents.named.insert(id);
         }
         self.append(contents, tally::KIND, &[id.0.into()], b"", tally::WORDS)?.first_chunk()
@@ -131,7 +132,7 @@ impl RankFile {
     pub fn add_notice(&self) -> Option<Notice> {
         let contents = &mut *lock(&self.contents);
         (contents.open_events < layout::MAX_OPEN_EVENTS).then(|| contents.open_events += 1)?;
-        self.append(contents, open_event::KIND, &[], b"", open_event::WORDS).map(Notice)
+        self.append(contents, open_event::KIND, &[], b"", open_event::WORDS)?.first_chunk().map(Notice)
     }
 
     /// Returns the places of the values, all missing, for as many statistics as there is room for.
@@ -175,9 +176,17 @@ impl RankFile {
 }
 
 impl Notice {
-    #[inline]
     pub fn show(self, kind: EventKind, field: &[u8], tid: u32, start: u64) {
         self.0.set_text(open_event::FIELD, field);
+        self.show_words(kind, &[], tid, start);
+    }
+
+    /// For a field that is in words already, with its NUL.
+    #[inline(always)]
+    pub fn show_words(self, kind: EventKind, field: &[AtomicU64], tid: u32, start: u64) {
+        for (place, word) in self.0[open_event::FIELD..].iter().zip(field) {
+            place.store(word.load(Relaxed), Relaxed);
+        }
         self.0.set(open_event::TID, tid.into());
         self.0.set(open_event::START, start);
         self.0.set(open_event::EVENT_KIND, kind as u64);

@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, OnceLock};
 
+use gpuacct_format::TimerKind;
 use gpuacct_format::layout::header::{DROPPED_NAMES, DROPPED_THREADS};
-use gpuacct_format::{EventKind, TimerKind};
 
 use crate::counters::Counters;
 use crate::launcher::Place;
@@ -70,11 +70,6 @@ impl Recorder {
     /// The mapping that keeps the rank file's lock.
     pub fn locked_mapping(&self) -> Option<Mapped> {
         self.file_if_any().map(RankFile::mapping)
-    }
-
-    #[inline]
-    pub fn traces(&self, kind: EventKind) -> bool {
-        self.settings.trace.includes(kind) && self.tracer.is_on()
     }
 
     /// Naming a timer is not yet something to record.

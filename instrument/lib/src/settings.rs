@@ -127,13 +127,14 @@ impl Settings {
 }
 
 impl TraceSettings {
-    #[inline]
-    pub fn includes(&self, kind: EventKind) -> bool {
+    /// A bit for each kind of event that is traced, by its number.
+    pub fn kinds(&self) -> u32 {
         use EventKind::*;
-        match kind {
+        let includes = |kind: &EventKind| match kind {
             Init | DefineComponent | SyncDefinitions | EndDefinitions | Finalize => self.has_setup,
             Get | AsyncGet | Put | Update | Wait => self.level >= Level::Coupling,
             Region => self.level >= Level::Regions,
-        }
+        };
+        (0..32).filter_map(EventKind::from_number).filter(includes).map(|kind| 1 << kind as u32).sum()
     }
 }

@@ -26,12 +26,12 @@ impl<T> Default for Slots<T> {
 }
 
 impl<T> Slots<T> {
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&self) -> bool {
         !self.free.is_empty() || (self.slots.len() < MAX_OPEN_EVENTS && !system::is_short_of_memory())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, value: T) -> Option<(u64, &mut Slot<T>)> {
         let index = self.free.pop().or_else(|| self.grow())?;
         let slot = &mut self.slots[usize::from(index)];
@@ -47,7 +47,7 @@ impl<T> Slots<T> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, handle: u64) -> Option<T> {
         let slot = self.slots.get_mut(usize::from(handle as u16))?;
         let value = slot.value.take_if(|_| slot.generation == (handle >> 16) as u32)?;
@@ -63,7 +63,7 @@ impl<T> Slots<T> {
 
 impl<T> Slot<T> {
     /// The slot's place in the rank file. Removing the value clears it.
-    #[inline]
+    #[inline(always)]
     pub fn notice(&mut self, file: &RankFile) -> Option<Notice> {
         if self.notice.is_none() {
             self.notice = file.add_notice();

@@ -12,9 +12,9 @@ use gpuacct_format::{EventKind, TimerKind};
 use crate::names::TimerId;
 use crate::rank_file::RankFile;
 use crate::recorder::Recorder;
-use crate::system;
+use crate::system::{self, Text};
 use crate::trace::{Details, EventId, Pen};
-use crate::words::{Words, cache_place, shortened};
+use crate::words::{CACHE_PLACES, Words, cache_place, shortened};
 
 /// A program that pushes and never pops must not fill the memory.
 const MAX_PUSHED: usize = 4096;
@@ -33,16 +33,16 @@ pub struct Thread {
     tallies: Vec<Option<Tally>>,
     /// It never grows beyond its first capacity.
     stack: Vec<Frame>,
+    /// Some tally may have untimed calls.
+    has_untimed: bool,
     /// What NVTX and Kokkos will pop without naming it, each with the scope that it was pushed in.
     pushed: Vec<(usize, TimerId)>,
-    recent_names: [TimerId; 256],
+    recent_names: [TimerId; CACHE_PLACES],
 }
 
 #[derive(Clone, Copy)]
 struct Tally {
     words: TallyWords,
-    /// Its frames on the stack.
-    open: u32,
     /// Its open calls that the stack had no room for.
     untimed: u32,
 }
@@ -66,8 +66,9 @@ impl Thread {
             record: file.add_thread()?,
             tallies: Vec::new(),
             stack: Vec::with_capacity(MAX_DEPTH),
+            has_untimed: false,
             pushed: Vec::new(),
-            recent_names: [TimerId::default(); 256],
+            recent_names: [TimerId::default(); CACHE_PLACES],
         })
     }
 
@@ -90,8 +91,8 @@ impl Thread {
     #[inline]
     pub fn timer(&mut self, kind: TimerKind, name: &[u8]) -> TimerId {
         let name = shortened(name);
-        let recent = &mut self.recent_names[cache_place(name)];
-        if !recent.name().is_some_and(|known| known.kind == kind && *known.text == *name) {
+        let recent = &mut self.recent_names[cache_place(ends(name))];
+        if !recent.name().is_some_and(|known| known.kind == kind && known.text.as_bytes() == name) {
             *recent = self.recorder.timer(kind, name);
         }
         *recent
@@ -115,7 +116,7 @@ impl Thread {
             return self.file.header.count_dropped(DROPPED_CALLS);
         };
         self.tallies.resize(self.tallies.len().max(timer.0 as usize + 1), None);
-        self.tallies[timer.0 as usize] = Some(Tally { words, open: 0, untimed: 0 });
+        self.tallies[timer.0 as usize] = Some(Tally { words, untimed: 0 });
     }
 
     /// Adds to one of a timer's totals, outside the nesting. `field` is a position in its tally.
@@ -148,13 +149,14 @@ impl Thread {
         words.add(tally::CALLS, 1);
         if depth >= MAX_DEPTH {
             tally.untimed = tally.untimed.saturating_add(1);
+            self.has_untimed = true;
             // A timer that only recurses into itself loses no time.
             if self.stack.last().is_some_and(|innermost| innermost.timer != timer) {
                 self.file.header.count_dropped(DROPPED_CALLS);
             }
             return;
         }
-        tally.open += 1;
+        words.add(tally::OPEN, 1);
         let now = system::now();
         self.settle(now);
         self.show_frame(depth, timer, now);
@@ -168,36 +170,59 @@ impl Thread {
     /// Ignores a timer that is not open on this thread.
     #[inline(always)]
     pub fn stop(&mut self, timer: TimerId) {
-        let Some(Some(tally)) = self.tallies.get_mut(timer.0 as usize) else { return };
-        if tally.untimed > 0 {
-            tally.untimed -= 1;
-            return;
+        if self.has_untimed || self.stack.last().is_none_or(|innermost| innermost.timer != timer) {
+            return self.stop_irregular(timer);
         }
-        let Some(depth) = self.stack.iter().rposition(|frame| frame.timer == timer) else { return };
-        tally.open -= 1;
-        let is_outermost = tally.open == 0;
         let now = system::now();
         self.settle(now);
-        let frame = self.stack[depth];
-        if depth + 1 == self.stack.len() {
-            self.stack.pop();
-        } else {
-            self.remove_outer(depth);
+        if let Some(frame) = self.stack.pop() {
+            self.close(frame, now);
         }
+    }
+
+    #[cold]
+    fn stop_irregular(&mut self, timer: TimerId) {
+        if let Some(Some(tally @ Tally { untimed: 1.., .. })) = self.tallies.get_mut(timer.0 as usize) {
+            tally.untimed -= 1;
+        } else if let Some(depth) = self.stack.iter().rposition(|frame| frame.timer == timer) {
+            let now = system::now();
+            self.settle(now);
+            let frame = self.stack.remove(depth);
+            for (depth, frame) in self.stack.iter().enumerate().skip(depth) {
+                self.show_frame(depth, frame.timer, frame.start);
+            }
+            self.has_untimed &=
+                !self.stack.is_empty() || self.tallies.iter().flatten().any(|tally| tally.untimed > 0);
+            self.close(frame, now);
+        }
+    }
+
+    /// For a frame that has just left the stack.
+    #[inline(always)]
+    fn close(&mut self, frame: Frame, now: u64) {
         self.record.set(record::DEPTH, self.stack.len() as u64);
-        if is_outermost {
+        let open = frame.tally.value(tally::OPEN).wrapping_sub(1);
+        frame.tally.set(tally::OPEN, open);
+        if open == 0 {
             frame.tally.add(tally::INCLUSIVE, now.wrapping_sub(frame.start));
         }
         if frame.event != EventId::default() {
-            self.pen.stop(frame.event, now);
+            self.end_traced_region(frame.event, now);
         }
         self.refresh_if_due(now);
+    }
+
+    #[inline(never)]
+    fn end_traced_region(&self, event: EventId, now: u64) {
+        self.pen.stop(event, now);
     }
 
     /// Looks only among the open timers, so that a mistyped name is not registered.
     pub fn stop_named(&mut self, name: &[u8]) {
         let is_it = |timer: &TimerId| {
-            timer.name().is_some_and(|known| known.kind == TimerKind::User && *known.text == *shortened(name))
+            timer.name().is_some_and(|known| {
+                known.kind == TimerKind::User && known.text.as_bytes() == shortened(name)
+            })
         };
         let on_stack = self.stack.iter().rev().map(|frame| frame.timer).find(is_it);
         let untimed = || {
@@ -211,19 +236,12 @@ impl Thread {
         }
     }
 
-    #[cold]
-    fn remove_outer(&mut self, depth: usize) {
-        self.stack.remove(depth);
-        for (depth, frame) in self.stack.iter().enumerate().skip(depth) {
-            self.show_frame(depth, frame.timer, frame.start);
-        }
-    }
-
     #[inline(never)]
     pub fn trace_region(&mut self, timer: TimerId, now: u64) -> EventId {
-        let Some(name) = timer.name() else { return EventId::default() };
-        let details =
-            Details { texts: [&name.text, b"", b"", b"", b""], put_index: -1, timer: Some(name.kind) };
+        let name = timer.name().filter(|_| self.recorder.tracer.traces(EventKind::Region));
+        let Some(name) = name else { return EventId::default() };
+        let texts = &[Text::new(&name.text), Text::EMPTY, Text::EMPTY, Text::EMPTY, Text::EMPTY];
+        let details = Details { texts, put_index: -1, timer: Some(name.kind) };
         self.pen.start(EventKind::Region, &details, self.tid, now)
     }
 
@@ -255,5 +273,14 @@ impl Thread {
 
     fn level(&self, scope: usize) -> usize {
         self.pushed.iter().filter(|(own, _)| *own == scope).count()
+    }
+}
+
+/// Enough of a name to tell most names apart.
+#[inline]
+fn ends(name: &[u8]) -> u64 {
+    match (name.first_chunk(), name.last_chunk()) {
+        (Some(first), Some(last)) => u64::from_le_bytes(*first) ^ u64::from_le_bytes(*last).rotate_right(29),
+        _ => name.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)),
     }
 }

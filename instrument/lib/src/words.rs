@@ -58,15 +58,10 @@ pub fn shortened(name: &[u8]) -> &[u8] {
     &name[..(MAX_NAME_BYTES - 3..=MAX_NAME_BYTES).rev().find(starts_character).unwrap_or(MAX_NAME_BYTES)]
 }
 
-/// One of 256 places in a cache, from the ends of a name. A collision costs only a miss.
-#[inline]
-pub fn cache_place(name: &[u8]) -> usize {
-    let ends = match (name.first_chunk::<8>(), name.last_chunk::<8>(), name) {
-        (Some(first), Some(last), _) => {
-            u64::from_le_bytes(*first) ^ u64::from_le_bytes(*last).rotate_right(29)
-        }
-        (.., [first, .., last]) => u64::from_le_bytes([0, *first, name[name.len() / 2], *last, 0, 0, 0, 0]),
-        _ => u64::from(name.first().copied().unwrap_or_default()) << 8,
-    };
-    ((ends ^ name.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize
+pub const CACHE_PLACES: usize = 256;
+
+/// A collision costs only a miss.
+#[inline(always)]
+pub fn cache_place(key: u64) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - CACHE_PLACES.ilog2())) as usize
 }

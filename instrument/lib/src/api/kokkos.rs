@@ -2,9 +2,8 @@
 
 use gpuacct_format::TimerKind;
 
-use super::Text;
 use crate::names::TimerId;
-use crate::system::{guarded, recorder, with_known_thread, with_thread};
+use crate::system::{Text, guarded, recorder, with_known_thread, with_thread};
 
 /// No NVTX domain has this handle.
 const SCOPE: usize = usize::MAX;

@@ -10,10 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use gpuacct_format::TimerKind;
 use gpuacct_format::layout::MAX_NAME_BYTES;
 
-use super::Text;
 use crate::names::TimerId;
 use crate::ranges;
-use crate::system::{guarded, recorder, with_known_thread, with_thread};
+use crate::system::{Text, guarded, recorder, with_known_thread, with_thread};
 use crate::thread::Thread;
 use crate::words::shortened;
 
@@ -80,7 +79,8 @@ fn timer(thread: &mut Thread, domain: usize, message: &[u8]) -> TimerId {
 fn timer_of(thread: &mut Thread, domain: usize, attributes: Option<&Attributes>) -> TimerId {
     let whole = attributes.filter(|attributes| usize::from(attributes.size) >= size_of::<Attributes>());
     match whole.map(|attributes| (attributes.message_type, attributes.message)) {
-        Some((ASCII, text)) => timer(thread, domain, Text(text.cast()).bytes()),
+        // SAFETY: the caller promises a message of the type that it names.
+        Some((ASCII, text)) => timer(thread, domain, unsafe { Text::from_ptr(text.cast()) }.bytes()),
         Some((UNICODE, text)) => timer(thread, domain, &WideText(text.cast()).to_bytes()),
         Some((REGISTERED, handle)) => TimerId(handle.addr() as u32),
         _ => timer(thread, domain, b""),

@@ -4,10 +4,9 @@ use std::ffi::{CString, c_char, c_int};
 
 use gpuacct_papi::{Error, EventSet};
 
-use super::Text;
 use crate::lock;
 use crate::papi_users::PapiUsers;
-use crate::system::{guarded, recorder, uncancelled};
+use crate::system::{Text, guarded, recorder, uncancelled};
 
 /// Keeps an error for `gpuacct_papi_error`, and returns `on_error` for it.
 fn with_papi(on_error: c_int, work: impl FnOnce(&mut PapiUsers) -> Result<c_int, Error>) -> c_int {

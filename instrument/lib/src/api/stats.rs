@@ -4,9 +4,8 @@ use std::ffi::{CString, c_char, c_int, c_void};
 
 use gpuacct_format::layout::rank::MAX_STATISTICS;
 
-use super::Text;
 use crate::stats::{Group, is_selected};
-use crate::system::{self, guarded, recorder, with_thread};
+use crate::system::{self, Text, guarded, recorder, with_thread};
 use crate::thread::Thread;
 
 const VERSION: c_int = 1;
@@ -25,11 +24,11 @@ struct Request {
 
 /// `gpuacct_stats_group_t`
 #[repr(C)]
-struct GivenGroup {
+struct GivenGroup<'a> {
     version: c_int,
     count: c_int,
-    heading: Text,
-    names: *const Text,
+    heading: Text<'a>,
+    names: *const Text<'a>,
     flags: *const u16,
     callback: Option<unsafe extern "C" fn(&mut Request)>,
     context: usize,

@@ -5,10 +5,9 @@ use std::ffi::c_int;
 use gpuacct_format::TimerKind;
 use gpuacct_format::layout::rank::tally;
 
-use super::Text;
 use crate::launcher::Place;
 use crate::names::TimerId;
-use crate::system::{self, guarded, recorder, with_known_thread, with_thread};
+use crate::system::{self, Text, guarded, recorder, with_known_thread, with_thread};
 use crate::table;
 
 #[unsafe(no_mangle)]

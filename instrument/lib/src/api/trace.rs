@@ -5,35 +5,34 @@ use std::ffi::{CStr, c_char, c_int};
 use gpuacct_format::EventKind;
 use gpuacct_format::layout::trace::event::TEXTS;
 
-use super::Text;
-use crate::system::{self, guarded, recorder, with_thread};
+use crate::system::{self, Text, guarded, recorder, with_thread};
 use crate::trace::{Details, EventId};
 
 /// `gpuacct_details_t`
 #[repr(C)]
-struct GivenDetails {
-    texts: [Text; TEXTS],
+struct GivenDetails<'a> {
+    texts: [Text<'a>; TEXTS],
     put_index: c_int,
 }
 
-#[inline]
-fn details(kind: EventKind, given: Option<&GivenDetails>) -> Details<'_> {
+#[inline(always)]
+fn details<'a>(kind: EventKind, given: Option<&'a GivenDetails>) -> Details<'a> {
     // C leaves a member that is not named at zero, which only a put can mean.
     let index = |given: &GivenDetails| {
         if given.put_index == 0 && kind != EventKind::Put { -1 } else { given.put_index }
     };
     Details {
-        texts: given.map_or([b""; TEXTS], |given| given.texts.each_ref().map(Text::bytes)),
+        texts: given.map_or(&[Text::EMPTY; TEXTS], |given| &given.texts),
         put_index: given.map_or(-1, index),
         timer: None,
     }
 }
 
 /// Asked before the thread is touched, so that a program which traces nothing leaves no file.
-#[inline]
+#[inline(always)]
 fn traced(kind: c_int) -> Option<EventKind> {
     let recorder = system::recorder_if_any().or_else(|| guarded(|| Some(recorder())))?;
-    EventKind::from_number(kind as u64).filter(|kind| recorder.traces(*kind))
+    EventKind::from_number(kind as u64).filter(|kind| recorder.tracer.traces(*kind))
 }
 
 #[unsafe(no_mangle)]
@@ -74,7 +73,7 @@ extern "C" fn gpuacct_trace_level() -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn gpuacct_trace_path() -> *const c_char {
-    let is_tracing = [EventKind::Init, EventKind::Get].iter().any(|kind| traced(*kind as c_int).is_some());
+    let is_tracing = guarded(|| recorder().tracer.is_on());
     is_tracing
         .then(|| with_thread(|thread| thread.pen.path()))
         .flatten()

@@ -4,7 +4,7 @@
 //! the parent's recorder, and makes its own when it first needs one.
 
 use std::cell::Cell;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr::{self, null_mut};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
@@ -21,16 +21,36 @@ static THREAD_END: ThreadEnd = ThreadEnd::new(end_thread);
 /// The thread is inside the library already, as in a signal handler or a callback, or cannot record.
 const UNAVAILABLE: *mut Thread = ptr::without_provenance_mut(1);
 
-thread_local! {
+struct Local {
     /// Null until the thread first records.
-    static THREAD: Cell<*mut Thread> = const { Cell::new(null_mut()) };
+    thread: Cell<*mut Thread>,
+    /// Set along with `thread`, to spare each timer call one into libc.
+    errno: Cell<*mut c_int>,
+}
+
+thread_local! {
+    static LOCAL: Local = const { Local { thread: Cell::new(null_mut()), errno: Cell::new(null_mut()) } };
+}
+
+fn errno() -> *mut c_int {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::__errno_location() }
 }
 
 /// Keeps panics and changes of `errno` from the program.
 #[inline(always)]
 pub fn guarded<T: Default>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: it is the calling thread's errno.
-    let (errno, before) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
+    // SAFETY: it is this thread's.
+    unsafe { guarding(errno(), work) }
+}
+
+/// # Safety
+///
+/// `errno` must be the calling thread's.
+#[inline(always)]
+unsafe fn guarding<T: Default>(errno: *mut c_int, work: impl FnOnce() -> T) -> T {
+    // SAFETY: the caller promises it.
+    let before = unsafe { *errno };
     let result = panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_default();
     // SAFETY: as above.
     unsafe { *errno = before };
@@ -75,7 +95,7 @@ extern "C" fn forget_parent() {
     }
     RECORDER.store(null_mut(), Relaxed);
     IS_FORKED.store(true, Relaxed);
-    THREAD.set(null_mut());
+    LOCAL.with(|local| local.thread.set(null_mut()));
 }
 
 /// Does nothing, and returns the default, when the thread cannot record.
@@ -92,9 +112,9 @@ pub fn with_known_thread<T: Default>(work: impl FnOnce(&mut Thread) -> T) -> T {
 
 #[inline(always)]
 fn enter<T: Default>(may_begin: bool, work: impl FnOnce(&mut Thread) -> T) -> T {
-    let slot = THREAD.with(ptr::from_ref);
-    // SAFETY: the slot has no destructor, and lasts as long as this thread.
-    let slot = unsafe { &*slot };
+    // SAFETY: it has no destructor, and lasts as long as this thread.
+    let local = unsafe { &*LOCAL.with(ptr::from_ref) };
+    let slot = &local.thread;
     let mut thread = slot.get();
     if thread == UNAVAILABLE || (thread.is_null() && !may_begin) {
         return T::default();
@@ -104,9 +124,10 @@ fn enter<T: Default>(may_begin: bool, work: impl FnOnce(&mut Thread) -> T) -> T 
     if thread.is_null() {
         let Some(new) = guarded(begin_thread) else { return T::default() };
         thread = Box::into_raw(new);
+        local.errno.set(errno());
     }
-    // SAFETY: it is this thread's own, and the slot keeps nested calls away from it.
-    let result = guarded(|| work(unsafe { &mut *thread }));
+    // SAFETY: both are this thread's own, and the slot keeps nested calls away from the state.
+    let result = unsafe { guarding(local.errno.get(), || work(&mut *thread)) };
     compiler_fence(Ordering::SeqCst);
     // After a fork from within a callback, the state is the parent's.
     if slot.get() == UNAVAILABLE {
@@ -123,7 +144,7 @@ fn begin_thread() -> Option<Box<Thread>> {
 }
 
 extern "C" fn end_thread(_: *mut c_void) {
-    let thread = THREAD.replace(UNAVAILABLE);
+    let thread = LOCAL.with(|local| local.thread.replace(UNAVAILABLE));
     if !thread.is_null() && thread != UNAVAILABLE {
         // SAFETY: it came from a box, and the slot no longer has it.
         guarded(|| recorder().end_thread(unsafe { Box::from_raw(thread) }));

@@ -4,6 +4,8 @@ mod allocator;
 mod current;
 mod descriptors;
 mod file;
+mod latch;
+mod text;
 
 use std::ffi::CStr;
 
@@ -13,6 +15,8 @@ pub use current::{
 };
 pub use descriptors::DescriptorWatch;
 pub use file::{Opened, OwnFile, bytes_of, map_memory};
+pub use latch::Latch;
+pub use text::Text;
 
 #[inline]
 fn read_clock(clock: libc::clockid_t) -> u64 {

@@ -1,34 +1,41 @@
 //! One thread's events. An event is written when it starts, and gets its end in place.
 
+use std::ffi::{CStr, CString};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use gpuacct_format::EventKind;
-use gpuacct_format::layout::trace::{chunk, event, text};
+use gpuacct_format::layout::trace::{chunk, entry_words, event, text};
 use gpuacct_format::layout::{MAX_NAME_BYTES, WORD_BYTES};
 
 use super::Details;
 use super::file::TraceFile;
 use crate::slots::Slots;
-use crate::system::{self, bytes_of};
-use crate::words::{Mapped, Words, cache_place, shortened};
+use crate::system::{self, Text, bytes_of};
+use crate::words::{CACHE_PLACES, Mapped, Words, cache_place, shortened};
 
 /// The most that one event can take, if all its texts are new.
-const LARGEST_EVENT: usize = event::WORDS + event::TEXTS * (1 + MAX_NAME_BYTES.div_ceil(WORD_BYTES));
+const LARGEST_EVENT: usize = event::WORDS + event::TEXTS * (1 + (MAX_NAME_BYTES + 1).div_ceil(WORD_BYTES));
 /// A buffer has this much room for texts with each event, and some more to begin with.
-const TEXT_WORDS_PER_EVENT: usize = 2;
+const TEXT_WORDS_PER_EVENT: usize = 4;
 const FIRST_TEXT_WORDS: usize = 512;
+/// Each of an event's texts has numbers of its own, and zero is for none.
+const NUMBERS: usize = 1 + event::TEXTS * CACHE_PLACES;
 
 pub struct Buffer {
     file: &'static TraceFile,
     words: Mapped,
     used: usize,
-    events: usize,
-    /// Of `events`, those that a flush would take away.
+    /// How many more events fit.
+    room: usize,
+    /// The events that a flush would take away.
     finished: usize,
     /// A flush has failed, and only the program may ask for another.
     is_stuck: bool,
     /// The positions of the unfinished events; zero for one that a flush could not put back.
     open: Slots<usize>,
-    /// The positions of texts that may be wanted again.
-    recent_texts: [u32; 256],
+    /// By number, the position of the text that has it, or zero.
+    texts: [u32; NUMBERS],
 }
 
 impl Buffer {
@@ -38,30 +45,32 @@ impl Buffer {
             file,
             words: file.add_buffer(number, chunk::ENTRIES + for_events + FIRST_TEXT_WORDS + LARGEST_EVENT)?,
             used: chunk::ENTRIES,
-            events: 0,
+            room: file.settings.capacity,
             finished: 0,
             is_stuck: false,
             open: Slots::default(),
-            recent_texts: [0; 256],
+            texts: [0; NUMBERS],
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start(&mut self, kind: EventKind, details: &Details, tid: u32, now: u64) -> Option<u64> {
         if !(self.open.has_room() && self.make_room()) {
             self.file.count_dropped();
             return None;
         }
-        let at = self.write(tag(kind, details, tid), &details.texts, details.put_index, now, 0);
+        let (at, field) = self.write(tag(kind, details, tid), details.texts, now, 0);
         let (handle, slot) = self.open.insert(at)?;
         // The rank file shows a timer already.
-        if details.timer.is_none() {
-            slot.notice(self.file.rank_file).inspect(|notice| notice.show(kind, details.texts[0], tid, now));
+        if details.timer.is_none()
+            && let Some(notice) = slot.notice(self.file.rank_file)
+        {
+            notice.show_words(kind, text_at(self.words, field), tid, now);
         }
         Some(handle)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn stop(&mut self, handle: u64, now: u64) {
         if let Some(at @ 1..) = self.open.remove(handle) {
             self.words.set(at + event::END, now);
@@ -73,66 +82,65 @@ impl Buffer {
         if !self.make_room() {
             return self.file.count_dropped();
         }
-        self.write(tag(kind, details, tid), &details.texts, details.put_index, start, end.max(start).max(1));
+        self.write(tag(kind, details, tid), details.texts, start, end.max(start).max(1));
         self.finished += 1;
     }
 
-    #[inline]
+    /// The last word stays zero, and so ends any text.
+    #[inline(always)]
     fn has_room(&self) -> bool {
-        self.events < self.file.settings.capacity && self.used + LARGEST_EVENT <= self.words.len()
+        self.room > 0 && self.used + LARGEST_EVENT < self.words.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn make_room(&mut self) -> bool {
         self.has_room()
             || (self.file.settings.flushes_when_full && !self.is_stuck && self.flush() && self.has_room())
     }
 
-    /// Returns the event's position.
-    #[inline]
-    fn write(
-        &mut self,
-        tag: u64,
-        texts: &[&[u8]; event::TEXTS],
-        put_index: i32,
-        start: u64,
-        end: u64,
-    ) -> usize {
-        let mut halves = [u64::from(put_index as u32); event::TEXTS + 1];
-        for (half, text) in halves.iter_mut().zip(texts) {
-            *half = if text.is_empty() { 0 } else { self.place_text(shortened(text)).into() };
-        }
-        let [field, component, grid, date, action, put_index] = halves;
-        let entry = [tag, start, end, field | component << 32, grid | date << 32, action | put_index << 32];
+    /// Returns the positions of the event and of its field.
+    #[inline(always)]
+    fn write(&mut self, tag: u64, texts: &[Text; event::TEXTS], start: u64, end: u64) -> (usize, u32) {
+        // Spelt out, because the compiler would not unroll a loop.
+        let field = self.number(0, texts[0]);
+        let numbers = field
+            | self.number(1, texts[1]) << text::NUMBER_BITS
+            | self.number(2, texts[2]) << (2 * text::NUMBER_BITS)
+            | self.number(3, texts[3]) << (3 * text::NUMBER_BITS)
+            | self.number(4, texts[4]) << (4 * text::NUMBER_BITS);
+        let entry = [tag, start, end, numbers as u64];
         let at = self.used;
+        self.words[at..at + event::WORDS]
+            .iter()
+            .zip(entry)
+            .for_each(|(place, word)| place.store(word, Relaxed));
         self.used += event::WORDS;
-        let place = &self.words[at..self.used];
-        entry.into_iter().enumerate().for_each(|(at, word)| place.set(at, word));
         self.words.set(chunk::USED, self.used as u64);
-        self.events += 1;
-        at
+        self.room -= 1;
+        (at, self.texts[field])
     }
 
-    #[inline]
-    fn text_at(&self, at: usize) -> &[u8] {
-        if at == 0 {
-            b""
-        } else {
-            &bytes_of(self, &self.words[at + 1..])[..(self.words.value(at) >> 32) as usize]
+    /// Writes the text unless it has a number already.
+    #[inline(always)]
+    fn number(&mut self, which: usize, text: Text) -> usize {
+        let Some(hint) = text.hint() else { return 0 };
+        let number = 1 + which * CACHE_PLACES + cache_place(hint);
+        let at = self.texts[number] as usize;
+        if at == 0 || !text.is_at(&self.words[at + 1..]) {
+            self.add_text(number, text);
         }
+        number
     }
 
-    #[inline]
-    fn place_text(&mut self, text: &[u8]) -> u32 {
-        let place = cache_place(text);
-        if self.text_at(self.recent_texts[place] as usize) != text {
-            let entry = &self.words[self.used..][..1 + text.len().div_ceil(WORD_BYTES)];
-            entry.set(0, text::tag(text.len()));
-            entry.set_text(1, text);
-            self.recent_texts[place] = self.used as u32;
-            self.used += entry.len();
-        }
-        self.recent_texts[place]
+    #[cold]
+    fn add_text(&mut self, number: usize, text: Text) {
+        let text = shortened(text.bytes());
+        let tag = text::tag(number, text.len() + 1);
+        let entry = &self.words[self.used..][..entry_words(tag)];
+        entry.set(0, tag);
+        entry.set_text(1, text);
+        self.texts[number] = self.used as u32;
+        self.used += entry.len();
     }
 
     /// Whether it succeeded. If not, the buffer keeps its events.
@@ -151,29 +159,45 @@ impl Buffer {
         !self.is_stuck
     }
 
+    /// The texts of the event at `until`, whose numbers may have passed to others since. `texts` holds the
+    /// numbers as they were at `from`, and both move on.
+    fn replay(&mut self, from: &mut usize, until: usize) -> [CString; event::TEXTS] {
+        while *from < until {
+            let tag = self.words.value(*from);
+            if tag as u8 == 0 {
+                self.texts[text::number(tag >> 8)] = *from as u32;
+            }
+            *from += entry_words(tag);
+        }
+        let numbers = self.words.value(until + event::NUMBERS);
+        std::array::from_fn(|which| {
+            let at = self.texts[text::number(numbers >> (which * text::NUMBER_BITS))];
+            CStr::from_bytes_until_nul(bytes_of(self, text_at(self.words, at))).unwrap_or_default().into()
+        })
+    }
+
     fn keep_only_open(&mut self) {
         let mut open = std::mem::take(&mut self.open);
-        let read = |at: usize| {
-            let half =
-                |index: usize| (self.words.value(at + event::DETAILS + index / 2) >> (index % 2 * 32)) as u32;
-            let texts: [_; event::TEXTS] =
-                std::array::from_fn(|index| self.text_at(half(index) as usize).to_vec());
+        let mut positions: Vec<_> = open.values_mut().filter(|at| **at != 0).collect();
+        positions.sort_unstable();
+        let mut from = chunk::ENTRIES;
+        let read = |at: &&mut usize| {
             (
-                self.words.value(at + event::TAG),
-                texts,
-                half(event::TEXTS) as i32,
-                self.words.value(at + event::START),
+                self.words.value(**at + event::TAG),
+                self.words.value(**at + event::START),
+                self.replay(&mut from, **at),
             )
         };
-        let kept: Vec<_> = open.values_mut().filter(|at| **at != 0).map(|at| (read(*at), at)).collect();
-        (self.used, self.events, self.finished, self.recent_texts) = (chunk::ENTRIES, 0, 0, [0; 256]);
+        let kept: Vec<_> = positions.iter().map(read).collect();
+        (self.used, self.room, self.finished) = (chunk::ENTRIES, self.file.settings.capacity, 0);
+        self.texts.fill(0);
         self.words.set(chunk::USED, self.used as u64);
         self.words.add(chunk::SEQUENCE, 1);
-        for ((tag, texts, put_index, start), at) in kept {
+        for (at, (tag, start, texts)) in positions.into_iter().zip(kept) {
+            *at = 0;
             if self.has_room() {
-                *at = self.write(tag, &texts.each_ref().map(Vec::as_slice), put_index, start, 0);
+                (*at, _) = self.write(tag, &texts.each_ref().map(|text| Text::new(text)), start, 0);
             } else {
-                *at = 0;
                 self.file.count_dropped();
             }
         }
@@ -181,7 +205,15 @@ impl Buffer {
     }
 }
 
-#[inline]
+/// With its NUL, and in whole words.
+#[inline(always)]
+fn text_at(words: Mapped, at: u32) -> Mapped {
+    static NO_TEXT: [AtomicU64; 1] = [AtomicU64::new(0)];
+    let at = at as usize;
+    if at == 0 { &NO_TEXT } else { &words[at + 1..at + entry_words(words.value(at))] }
+}
+
+#[inline(always)]
 fn tag(kind: EventKind, details: &Details, tid: u32) -> u64 {
-    kind as u64 | details.timer.map_or(0, |timer| timer as u64) << 8 | u64::from(tid) << 32
+    event::tag(kind as u64, details.timer.map_or(0, |timer| timer as u64), tid, details.put_index)
 }

@@ -5,7 +5,7 @@ mod buffer;
 mod file;
 
 use std::ffi::CStr;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
@@ -19,6 +19,7 @@ use crate::rank_file::RankFile;
 use crate::recorder::Recorder;
 use crate::settings::{Level, TraceSettings};
 use crate::slots::HANDLE_BITS;
+use crate::system::{Latch, Text};
 use buffer::Buffer;
 use file::TraceFile;
 
@@ -29,46 +30,56 @@ pub struct EventId(u64);
 
 pub struct Details<'a> {
     /// Field, component, grid, date and action.
-    pub texts: [&'a [u8]; TEXTS],
+    pub texts: &'a [Text<'a>; TEXTS],
     pub put_index: i32,
     pub timer: Option<TimerKind>,
 }
 
 /// A buffer's lock is contended only by a flush, or by stopping another thread's event.
-type Shared = &'static Mutex<Buffer>;
+type Shared = &'static Latch<Buffer>;
 
 pub struct Tracer {
-    /// The stride includes this rank.
-    is_chosen: AtomicBool,
+    /// As in `TraceSettings::kinds`; zero if the stride leaves this rank out, or there can be no file.
+    kinds: AtomicU32,
     file: OnceLock<Option<TraceFile>>,
     buffers: Mutex<Vec<Shared>>,
 }
 
 impl Tracer {
     pub fn new(settings: &TraceSettings) -> Self {
-        let tracer = Self { is_chosen: true.into(), file: OnceLock::new(), buffers: Mutex::default() };
+        let tracer = Self { kinds: 0.into(), file: OnceLock::new(), buffers: Mutex::default() };
         tracer.choose(settings, launcher::place());
         tracer
     }
 
     pub fn choose(&self, settings: &TraceSettings, place: Option<Place>) {
-        self.is_chosen.store(place.is_none_or(|place| place.rank % settings.stride == 0), Relaxed);
+        let is_chosen = place.is_none_or(|place| place.rank % settings.stride == 0);
+        let has_failed = matches!(self.file.get(), Some(None));
+        self.kinds.store(if is_chosen && !has_failed { settings.kinds() } else { 0 }, Relaxed);
     }
 
-    /// Whether this rank is chosen, and has not failed to make its file.
-    #[inline]
     pub fn is_on(&self) -> bool {
-        self.is_chosen.load(Relaxed) && !matches!(self.file.get(), Some(None))
+        self.kinds.load(Relaxed) != 0
+    }
+
+    #[inline(always)]
+    pub fn traces(&self, kind: EventKind) -> bool {
+        self.kinds.load(Relaxed) >> kind as u32 & 1 != 0
     }
 
     pub fn header(&self) -> Option<Header> {
         Some(self.file.get()?.as_ref()?.header)
     }
 
+    #[cold]
+    fn buffer(&self, number: u64) -> Option<Shared> {
+        lock(&self.buffers).get(number as usize).copied()
+    }
+
     /// Whether everything could be written.
     pub fn flush(&self) -> bool {
         let buffers = lock(&self.buffers).clone();
-        buffers.iter().filter(|buffer| !lock(buffer).flush()).count() == 0
+        buffers.iter().filter(|buffer| !buffer.take().value().flush()).count() == 0
     }
 }
 
@@ -92,7 +103,12 @@ impl Pen {
     }
 
     fn file(&self) -> Option<&'static TraceFile> {
-        self.recorder.tracer.file.get_or_init(|| TraceFile::create(self.recorder, self.rank_file)).as_ref()
+        let tracer = &self.recorder.tracer;
+        let file = tracer.file.get_or_init(|| TraceFile::create(self.recorder, self.rank_file)).as_ref();
+        if file.is_none() {
+            tracer.kinds.store(0, Relaxed);
+        }
+        file
     }
 
     /// Makes the file if there is none.
@@ -101,7 +117,7 @@ impl Pen {
     }
 
     /// Makes the buffer, so that the time this takes is no part of the first event.
-    #[inline]
+    #[inline(always)]
     pub fn prepare(&mut self) {
         if self.buffer.is_none() {
             self.buffer = Some(self.add_buffer());
@@ -113,17 +129,14 @@ impl Pen {
         let file = self.file()?;
         let mut buffers = lock(&self.recorder.tracer.buffers);
         let number = buffers.len() as u64;
-        let buffer = Box::leak(Box::new(Mutex::new(Buffer::new(file, number)?)));
+        let buffer = Box::leak(Box::new(Latch::new(Buffer::new(file, number)?)));
         buffers.push(buffer);
         Some((number, buffer))
     }
 
     /// Counts the event as dropped if there is no buffer for it.
-    #[inline]
-    fn buffer_for(&mut self, kind: EventKind) -> Option<(u64, Shared)> {
-        if !self.recorder.traces(kind) {
-            return None;
-        }
+    #[inline(always)]
+    fn buffer(&mut self) -> Option<(u64, Shared)> {
         self.prepare();
         self.buffer?.or_else(|| {
             self.file()?.count_dropped();
@@ -131,26 +144,33 @@ impl Pen {
         })
     }
 
-    #[inline]
+    /// The caller has found that this kind is traced.
+    #[inline(always)]
     pub fn start(&mut self, kind: EventKind, details: &Details, tid: u32, now: u64) -> EventId {
-        let Some((number, buffer)) = self.buffer_for(kind) else { return EventId::default() };
+        let Some((number, buffer)) = self.buffer() else { return EventId::default() };
         EventId(
-            lock(buffer).start(kind, details, tid, now).map_or(0, |handle| number << HANDLE_BITS | handle),
+            buffer
+                .take()
+                .value()
+                .start(kind, details, tid, now)
+                .map_or(0, |handle| number << HANDLE_BITS | handle),
         )
     }
 
     pub fn record(&mut self, kind: EventKind, details: &Details, tid: u32, start: u64, end: u64) {
-        self.buffer_for(kind).inspect(|(_, buffer)| lock(buffer).record(kind, details, tid, start, end));
+        self.buffer().inspect(|(_, buffer)| buffer.take().value().record(kind, details, tid, start, end));
     }
 
     /// The event may be another thread's.
-    #[inline]
+    #[inline(always)]
     pub fn stop(&self, event: EventId, now: u64) {
         let number = event.0 >> HANDLE_BITS;
         let buffer = match self.buffer {
             Some(Some((own, buffer))) if own == number => Some(buffer),
-            _ => lock(&self.recorder.tracer.buffers).get(number as usize).copied(),
+            _ => self.recorder.tracer.buffer(number),
         };
-        buffer.inspect(|buffer| lock(buffer).stop(event.0, now));
+        if let Some(buffer) = buffer {
+            buffer.take().value().stop(event.0, now);
+        }
     }
 }
