@@ -11,8 +11,8 @@ from __future__ import annotations
 import argparse
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import table
 
@@ -26,27 +26,45 @@ EVENT_BYTES = 32
 def build(binary: Path, scratch: Path) -> Path:
     # `cargo test` leaves the library in deps/ only.
     places = [binary.parent, binary.parent / "deps"]
-    libraries = next((place for place in places if (place / "libgpuacct.so").exists()), None)
+    libraries = next(
+        (place for place in places if (place / "libgpuacct.so").exists()), None
+    )
     if libraries is None:
         sys.exit(f"there is no libgpuacct.so beside {binary}")
     program = scratch / "instrument"
-    flags = [f"-I{ROOT}/instrument/include", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lgpuacct"]
-    subprocess.run(["cc", "-O2", ROOT / "bench/instrument.c", "-o", program, *flags], check=True)
+    flags = [
+        f"-I{ROOT}/instrument/include",
+        f"-L{libraries}",
+        f"-Wl,-rpath,{libraries}",
+        "-lgpuacct",
+    ]
+    subprocess.run(
+        ["cc", "-O2", ROOT / "bench/instrument.c", "-o", program, *flags], check=True
+    )
     return program
 
 
-def costs(program: Path, pairs: int, scenarios: list[str], settings: dict[str, str]) -> list[float]:
+def costs(
+    program: Path, pairs: int, scenarios: list[str], settings: dict[str, str]
+) -> list[float]:
     """Nanoseconds for the bare calls, and then for each scenario."""
     command = [str(program), str(pairs), "clocks", *scenarios]
-    output = subprocess.run(command, env=settings, check=True, stdout=subprocess.PIPE, text=True).stdout
+    output = subprocess.run(
+        command, env=settings, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
     return [float(line) for line in output.split()]
 
 
-def traced(program: Path, pairs: int, scenario: str, level: str, recording: dict[str, str]) -> list[float]:
-    with tempfile.TemporaryDirectory(dir=program.parent) as traces:
+def traced(
+    program: Path, pairs: int, scenario: str, level: str, recording: dict[str, str]
+) -> list[float]:
+    with TemporaryDirectory(dir=program.parent) as traces:
         settings = {**recording, "GPUACCT_TRACE": level, "GPUACCT_TRACE_DIR": traces}
         result = costs(program, pairs, [scenario], settings)
-        if sum(file.stat().st_size for file in Path(traces).glob("*/*.trace")) < ROUNDS * pairs * EVENT_BYTES:
+        if (
+            sum(file.stat().st_size for file in Path(traces).glob("*/*.trace"))
+            < ROUNDS * pairs * EVENT_BYTES
+        ):
             sys.exit("events were dropped, so their cost was not measured")
         return result
 
@@ -60,21 +78,34 @@ def main() -> None:
     (ROOT / "target/bench").mkdir(parents=True, exist_ok=True)
 
     # Rank files are on tmpfs in a job too.
-    with tempfile.TemporaryDirectory(dir=ROOT / "target/bench") as scratch:
-        with tempfile.TemporaryDirectory(dir="/dev/shm") as ranks:
-            program = build(args.binary.resolve(), Path(scratch))
-            recording = {"GPUACCT_RANK_DIR": ranks}
-            table.heading("Inside a rank")
-            bare, timer, region = costs(program, pairs, ["timer", "region"], recording)
-            if not any(Path(ranks).glob("*.rank")):
-                sys.exit("nothing was recorded, so no cost was measured")
-            table.compare("Timer pair, nested", timer, bare, "ns", BARE, 1.25)
-            bare, event = traced(program, pairs, "event", "coupling", recording)
-            table.compare("Traced event with five texts, flushes included", event, bare, "ns", BARE, 2)
-            bare, event = traced(program, pairs, "timer", "regions", recording)
-            table.compare("Traced timer pair, flushes included", event, bare, "ns", BARE, 2)
-            table.measure("Region pair, by name", region, "ns")
-            table.measure("Timer pair, with nowhere to record", costs(program, pairs, ["timer"], {})[1], "ns")
+    with (
+        TemporaryDirectory(dir=ROOT / "target/bench") as scratch,
+        TemporaryDirectory(dir="/dev/shm") as ranks,
+    ):
+        program = build(args.binary.resolve(), Path(scratch))
+        recording = {"GPUACCT_RANK_DIR": ranks}
+        table.heading("Inside a rank")
+        bare, timer, region = costs(program, pairs, ["timer", "region"], recording)
+        if not any(Path(ranks).glob("*.rank")):
+            sys.exit("nothing was recorded, so no cost was measured")
+        table.compare("Timer pair, nested", timer, bare, "ns", BARE, 1.25)
+        bare, event = traced(program, pairs, "event", "coupling", recording)
+        table.compare(
+            "Traced event with five texts, flushes included",
+            event,
+            bare,
+            "ns",
+            BARE,
+            2,
+        )
+        bare, event = traced(program, pairs, "timer", "regions", recording)
+        table.compare("Traced timer pair, flushes included", event, bare, "ns", BARE, 2)
+        table.measure("Region pair, by name", region, "ns")
+        table.measure(
+            "Timer pair, with nowhere to record",
+            costs(program, pairs, ["timer"], {})[1],
+            "ns",
+        )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ gpuacct run -- gpuacct exec -- python3 train.py
 
 import time
 
-import nvtx
+import nvtx  # type: ignore[import-untyped]
 
 for _ in range(3):
     with nvtx.annotate("epoch"):

@@ -1,7 +1,8 @@
 ! libgpuacct for Fortran 2003. Compile this file with the program, and link with -lgpuacct.
 ! The names and meanings are those of gpuacct.h. Trailing blanks of strings are dropped.
 module gpuacct
-  use, intrinsic :: iso_c_binding
+  use, intrinsic :: iso_c_binding, only: c_associated, c_char, c_double, c_f_pointer, c_funloc, c_funptr, c_int, &
+    c_int16_t, c_int32_t, c_int64_t, c_loc, c_null_char, c_null_ptr, c_ptr, c_size_t
   implicit none
   private
 
@@ -39,121 +40,144 @@ module gpuacct
   type, bind(c) :: details_t
     type(c_ptr) :: texts(5)
     integer(c_int) :: put_index
-  end type
+  end type details_t
 
   type, bind(c) :: request_t
     integer(c_int) :: version, count
     type(c_ptr) :: values, flags, context
-  end type
+  end type request_t
 
   type, bind(c) :: group_t
     integer(c_int) :: version, count
     type(c_ptr) :: heading, names, flags
     type(c_funptr) :: callback
     type(c_ptr) :: context
-  end type
+  end type group_t
 
   abstract interface
     ! It must be a module procedure or an external one, since it may run after its caller has returned.
     subroutine gpuacct_stats_callback(values)
       import :: c_int64_t
+      implicit none
       integer(c_int64_t), intent(inout) :: values(:)
-    end subroutine
+    end subroutine gpuacct_stats_callback
   end interface
 
   type :: client_t
     procedure(gpuacct_stats_callback), pointer, nopass :: callback
-  end type
+  end type client_t
 
   interface
     integer(c_int64_t) function gpuacct_now() bind(c)
       import :: c_int64_t
-    end function
+      implicit none
+    end function gpuacct_now
     subroutine gpuacct_timer_start(timer) bind(c)
       import :: c_int32_t
+      implicit none
       integer(c_int32_t), value :: timer
-    end subroutine
+    end subroutine gpuacct_timer_start
     subroutine gpuacct_timer_stop(timer) bind(c)
       import :: c_int32_t
+      implicit none
       integer(c_int32_t), value :: timer
-    end subroutine
+    end subroutine gpuacct_timer_stop
     subroutine gpuacct_timer_add_bytes(timer, bytes) bind(c)
       import :: c_int32_t, c_int64_t
+      implicit none
       integer(c_int32_t), value :: timer
       integer(c_int64_t), value :: bytes
-    end subroutine
+    end subroutine gpuacct_timer_add_bytes
     subroutine gpuacct_event_stop(event) bind(c)
       import :: c_int64_t
+      implicit none
       integer(c_int64_t), value :: event
-    end subroutine
+    end subroutine gpuacct_event_stop
     integer(c_int) function gpuacct_trace_level() bind(c)
       import :: c_int
-    end function
+      implicit none
+    end function gpuacct_trace_level
     subroutine gpuacct_stats_update() bind(c)
-    end subroutine
+      implicit none
+    end subroutine gpuacct_stats_update
     subroutine gpuacct_stats_close() bind(c)
-    end subroutine
+      implicit none
+    end subroutine gpuacct_stats_close
   end interface
 
   ! These take or return what Fortran spells differently, and are wrapped below.
   interface
-    integer(c_int) function c_is_recording() bind(c, name='gpuacct_is_recording')
+    integer(c_int) function c_is_recording() bind(c, name="gpuacct_is_recording")
       import :: c_int
-    end function
-    subroutine c_set_component(name, rank, size) bind(c, name='gpuacct_set_component')
+      implicit none
+    end function c_is_recording
+    subroutine c_set_component(name, rank, size) bind(c, name="gpuacct_set_component")
       import :: c_char, c_int
+      implicit none
       character(kind=c_char), intent(in) :: name(*)
       integer(c_int), value :: rank, size
-    end subroutine
-    integer(c_int32_t) function c_timer(name) bind(c, name='gpuacct_timer')
+    end subroutine c_set_component
+    integer(c_int32_t) function c_timer(name) bind(c, name="gpuacct_timer")
       import :: c_char, c_int32_t
+      implicit none
       character(kind=c_char), intent(in) :: name(*)
-    end function
-    subroutine c_region_begin(name) bind(c, name='gpuacct_region_begin')
+    end function c_timer
+    subroutine c_region_begin(name) bind(c, name="gpuacct_region_begin")
       import :: c_char
+      implicit none
       character(kind=c_char), intent(in) :: name(*)
-    end subroutine
-    subroutine c_region_end(name) bind(c, name='gpuacct_region_end')
+    end subroutine c_region_begin
+    subroutine c_region_end(name) bind(c, name="gpuacct_region_end")
       import :: c_char
+      implicit none
       character(kind=c_char), intent(in) :: name(*)
-    end subroutine
-    subroutine c_print_timers(stream) bind(c, name='gpuacct_print_timers')
+    end subroutine c_region_end
+    subroutine c_print_timers(stream) bind(c, name="gpuacct_print_timers")
       import :: c_ptr
+      implicit none
       type(c_ptr), value :: stream
-    end subroutine
-    integer(c_int64_t) function c_event_start(kind, details) bind(c, name='gpuacct_event_start')
+    end subroutine c_print_timers
+    integer(c_int64_t) function c_event_start(kind, details) bind(c, name="gpuacct_event_start")
       import :: c_int, c_int64_t, details_t
+      implicit none
       integer(c_int), value :: kind
       type(details_t), intent(in) :: details
-    end function
-    subroutine c_event_record(kind, details, start, end) bind(c, name='gpuacct_event_record')
+    end function c_event_start
+    subroutine c_event_record(kind, details, start, end) bind(c, name="gpuacct_event_record")
       import :: c_int, c_int64_t, details_t
+      implicit none
       integer(c_int), value :: kind
       type(details_t), intent(in) :: details
       integer(c_int64_t), value :: start, end
-    end subroutine
-    integer(c_int) function c_trace_enabled(kind) bind(c, name='gpuacct_trace_enabled')
+    end subroutine c_event_record
+    integer(c_int) function c_trace_enabled(kind) bind(c, name="gpuacct_trace_enabled")
       import :: c_int
+      implicit none
       integer(c_int), value :: kind
-    end function
-    type(c_ptr) function c_trace_path() bind(c, name='gpuacct_trace_path')
+    end function c_trace_enabled
+    type(c_ptr) function c_trace_path() bind(c, name="gpuacct_trace_path")
       import :: c_ptr
-    end function
-    integer(c_int) function c_trace_flush() bind(c, name='gpuacct_trace_flush')
+      implicit none
+    end function c_trace_path
+    integer(c_int) function c_trace_flush() bind(c, name="gpuacct_trace_flush")
       import :: c_int
-    end function
-    integer(c_int) function c_stats_add(group) bind(c, name='gpuacct_stats_add')
+      implicit none
+    end function c_trace_flush
+    integer(c_int) function c_stats_add(group) bind(c, name="gpuacct_stats_add")
       import :: c_int, group_t
+      implicit none
       type(group_t), intent(in) :: group
-    end function
-    integer(c_int) function c_stats_selected(heading) bind(c, name='gpuacct_stats_selected')
+    end function c_stats_add
+    integer(c_int) function c_stats_selected(heading) bind(c, name="gpuacct_stats_selected")
       import :: c_char, c_int
+      implicit none
       character(kind=c_char), intent(in) :: heading(*)
-    end function
-    integer(c_size_t) function c_strlen(text) bind(c, name='strlen')
+    end function c_stats_selected
+    integer(c_size_t) function c_strlen(text) bind(c, name="strlen")
       import :: c_ptr, c_size_t
+      implicit none
       type(c_ptr), value :: text
-    end function
+    end function c_strlen
   end interface
 
 contains
@@ -171,44 +195,44 @@ contains
     end do
     room(length + 1) = c_null_char
     address = c_loc(room)
-  end subroutine
+  end subroutine to_c
 
   logical function gpuacct_is_recording()
     gpuacct_is_recording = c_is_recording() /= 0
-  end function
+  end function gpuacct_is_recording
 
   subroutine gpuacct_set_component(name, rank, size)
     character(*), intent(in) :: name
     integer, intent(in), optional :: rank, size
     call c_set_component(trim(name)//c_null_char, or_none(rank), or_none(size))
-  end subroutine
+  end subroutine gpuacct_set_component
 
   integer(c_int) function or_none(number)
     integer, intent(in), optional :: number
     or_none = -1
     if (present(number)) or_none = int(number, c_int)
-  end function
+  end function or_none
 
   integer(gpuacct_timer_t) function gpuacct_timer(name)
     character(*), intent(in) :: name
     gpuacct_timer = c_timer(trim(name)//c_null_char)
-  end function
+  end function gpuacct_timer
 
   subroutine gpuacct_region_begin(name)
     character(*), intent(in) :: name
     call c_region_begin(trim(name)//c_null_char)
-  end subroutine
+  end subroutine gpuacct_region_begin
 
   subroutine gpuacct_region_end(name)
     character(*), intent(in) :: name
     call c_region_end(trim(name)//c_null_char)
-  end subroutine
+  end subroutine gpuacct_region_end
 
   subroutine gpuacct_print_timers()
     use, intrinsic :: iso_fortran_env, only: output_unit
     flush (output_unit)
     call c_print_timers(c_null_ptr)
-  end subroutine
+  end subroutine gpuacct_print_timers
 
   subroutine describe(details, room, field, component, grid, date, action, put_index)
     type(details_t), intent(out) :: details
@@ -221,7 +245,7 @@ contains
     call to_c(date, room(:, 4), details%texts(4))
     call to_c(action, room(:, 5), details%texts(5))
     details%put_index = or_none(put_index)
-  end subroutine
+  end subroutine describe
 
   integer(gpuacct_event_t) function gpuacct_event_start(kind, field, component, grid, date, action, put_index)
     integer(c_int), intent(in) :: kind
@@ -233,7 +257,7 @@ contains
     if (.not. gpuacct_trace_enabled(kind)) return
     call describe(details, room, field, component, grid, date, action, put_index)
     gpuacct_event_start = c_event_start(kind, details)
-  end function
+  end function gpuacct_event_start
 
   subroutine gpuacct_event_record(kind, start, end, field, component, grid, date, action, put_index)
     integer(c_int), intent(in) :: kind
@@ -244,12 +268,12 @@ contains
     type(details_t) :: details
     call describe(details, room, field, component, grid, date, action, put_index)
     call c_event_record(kind, details, start, end)
-  end subroutine
+  end subroutine gpuacct_event_record
 
   logical function gpuacct_trace_enabled(kind)
     integer(c_int), intent(in) :: kind
     gpuacct_trace_enabled = c_trace_enabled(kind) /= 0
-  end function
+  end function gpuacct_trace_enabled
 
   ! Empty if this process has no trace file.
   function gpuacct_trace_path() result(path)
@@ -257,28 +281,28 @@ contains
     character(kind=c_char), pointer :: bytes(:)
     type(c_ptr) :: address
     address = c_trace_path()
-    path = ''
+    path = ""
     if (.not. c_associated(address)) return
     call c_f_pointer(address, bytes, [c_strlen(address)])
-    path = transfer(bytes, repeat(' ', size(bytes)))
-  end function
+    path = transfer(bytes, repeat(" ", size(bytes)))
+  end function gpuacct_trace_path
 
   subroutine gpuacct_trace_flush(status)
     integer, intent(out), optional :: status
     integer :: outcome
     outcome = c_trace_flush()
     if (present(status)) status = outcome
-  end subroutine
+  end subroutine gpuacct_trace_flush
 
   elemental integer(c_int64_t) function gpuacct_stats_double(value)
     real(c_double), intent(in) :: value
     gpuacct_stats_double = transfer(value, 0_c_int64_t)
-  end function
+  end function gpuacct_stats_double
 
   logical function gpuacct_stats_selected(heading)
     character(*), intent(in) :: heading
     gpuacct_stats_selected = c_stats_selected(trim(heading)//c_null_char) /= 0
-  end function
+  end function gpuacct_stats_selected
 
   ! Names beyond the end of `flags` have none.
   subroutine gpuacct_stats_add(heading, names, flags, callback, status)
@@ -304,15 +328,15 @@ contains
                                   c_funloc(answer), c_loc(client)))
     if (outcome /= 1) deallocate (client)
     if (present(status)) status = outcome
-  end subroutine
+  end subroutine gpuacct_stats_add
 
-  subroutine answer(request) bind(c, name='')
+  subroutine answer(request) bind(c, name="")
     type(request_t), intent(in) :: request
     type(client_t), pointer :: client
     integer(c_int64_t), pointer :: values(:)
     call c_f_pointer(request%context, client)
     call c_f_pointer(request%values, values, [request%count])
     call client%callback(values)
-  end subroutine
+  end subroutine answer
 
-end module
+end module gpuacct

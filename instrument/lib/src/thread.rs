@@ -33,8 +33,8 @@ pub struct Thread {
     tallies: Vec<Option<Tally>>,
     /// It never grows beyond its first capacity.
     stack: Vec<Frame>,
-    /// Some tally may have untimed calls.
-    has_untimed: bool,
+    /// The sum of the tallies' own.
+    untimed: u64,
     /// What NVTX and Kokkos will pop without naming it, each with the scope that it was pushed in.
     pushed: Vec<(usize, TimerId)>,
     recent_names: [TimerId; CACHE_PLACES],
@@ -44,7 +44,7 @@ pub struct Thread {
 struct Tally {
     words: TallyWords,
     /// Its open calls that the stack had no room for.
-    untimed: u32,
+    untimed: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -66,7 +66,7 @@ impl Thread {
             record: file.add_thread()?,
             tallies: Vec::new(),
             stack: Vec::with_capacity(MAX_DEPTH),
-            has_untimed: false,
+            untimed: 0,
             pushed: Vec::new(),
             recent_names: [TimerId::default(); CACHE_PLACES],
         })
@@ -81,6 +81,7 @@ impl Thread {
     pub fn end(&mut self) {
         self.refresh_due = u64::MAX;
         self.tallies.iter_mut().flatten().for_each(|tally| tally.untimed = 0);
+        self.untimed = 0;
         while let Some(frame) = self.stack.last() {
             self.stop(frame.timer);
         }
@@ -148,8 +149,8 @@ impl Thread {
         let words = tally.words;
         words.add(tally::CALLS, 1);
         if depth >= MAX_DEPTH {
-            tally.untimed = tally.untimed.saturating_add(1);
-            self.has_untimed = true;
+            tally.untimed += 1;
+            self.untimed += 1;
             // A timer that only recurses into itself loses no time.
             if self.stack.last().is_some_and(|innermost| innermost.timer != timer) {
                 self.file.header.count_dropped(DROPPED_CALLS);
@@ -170,7 +171,7 @@ impl Thread {
     /// Ignores a timer that is not open on this thread.
     #[inline(always)]
     pub fn stop(&mut self, timer: TimerId) {
-        if self.has_untimed || self.stack.last().is_none_or(|innermost| innermost.timer != timer) {
+        if self.untimed > 0 || self.stack.last().is_none_or(|innermost| innermost.timer != timer) {
             return self.stop_irregular(timer);
         }
         let now = system::now();
@@ -184,6 +185,7 @@ impl Thread {
     fn stop_irregular(&mut self, timer: TimerId) {
         if let Some(Some(tally @ Tally { untimed: 1.., .. })) = self.tallies.get_mut(timer.0 as usize) {
             tally.untimed -= 1;
+            self.untimed -= 1;
         } else if let Some(depth) = self.stack.iter().rposition(|frame| frame.timer == timer) {
             let now = system::now();
             self.settle(now);
@@ -191,8 +193,6 @@ impl Thread {
             for (depth, frame) in self.stack.iter().enumerate().skip(depth) {
                 self.show_frame(depth, frame.timer, frame.start);
             }
-            self.has_untimed &=
-                !self.stack.is_empty() || self.tallies.iter().flatten().any(|tally| tally.untimed > 0);
             self.close(frame, now);
         }
     }

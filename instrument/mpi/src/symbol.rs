@@ -4,8 +4,11 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
+const UNSOUGHT: *mut c_void = std::ptr::without_provenance_mut(1);
+
 pub struct Symbol {
     name: &'static CStr,
+    /// Null if no library has it.
     address: AtomicPtr<c_void>,
 }
 
@@ -18,7 +21,7 @@ pub const fn c_string(with_nul: &'static str) -> &'static CStr {
 
 impl Symbol {
     pub const fn new(name: &'static str) -> Self {
-        Self { name: c_string(name), address: AtomicPtr::new(std::ptr::null_mut()) }
+        Self { name: c_string(name), address: AtomicPtr::new(UNSOUGHT) }
     }
 
     /// # Safety
@@ -26,22 +29,22 @@ impl Symbol {
     /// `F` must be the type of a pointer to this function.
     #[inline]
     pub unsafe fn get<F: Copy>(&self) -> Option<F> {
-        let address =
-            Some(self.address.load(Relaxed)).filter(|address| !address.is_null()).or_else(|| self.find())?;
+        let known = self.address.load(Relaxed);
+        let address = if known == UNSOUGHT { self.find() } else { known };
         // SAFETY: the caller promises the type.
-        Some(unsafe { std::mem::transmute_copy(&address) })
+        (!address.is_null()).then(|| unsafe { std::mem::transmute_copy(&address) })
     }
 
     #[cold]
-    fn find(&self) -> Option<*mut c_void> {
+    fn find(&self) -> *mut c_void {
         // SAFETY: the name is a string.
-        let next = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
-        // Python loads an extension, and the MPI beneath it, outside the global scope.
-        let local = || loaded_libraries().iter().find_map(|path| self.find_in(path));
-        Some(next)
-            .filter(|next| !next.is_null())
-            .or_else(local)
-            .inspect(|found| self.address.store(*found, Relaxed))
+        let mut address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
+        if address.is_null() {
+            // Python loads an extension, and the MPI beneath it, outside the global scope.
+            address = loaded_libraries().iter().find_map(|path| self.find_in(path)).unwrap_or(address);
+        }
+        self.address.store(address, Relaxed);
+        address
     }
 
     /// The library that has the function stays open, since its address is kept.

@@ -89,6 +89,7 @@ fn a_killed_rank_keeps_its_flushed_buffered_and_unfinished_events() {
     let unfinished = events.iter().filter(|event| event.end_ns.is_none());
     let unfinished: Vec<_> = unfinished.map(|event| (&*event.field, event.timer)).collect();
     assert_eq!(unfinished, [("step", Some(TimerKind::User)), ("never comes", None)]);
+    assert_eq!((&*events[1].date, &events[1].grid), ("step -1", &"g".repeat(255)));
     assert_eq!((process.exit_ns, process.dropped.events), (None, 0));
 
     let file = recording.rank();

@@ -49,8 +49,7 @@ fn c_calls_and_bytes_are_exact() {
 
 #[test]
 fn fortran_calls_count_once() {
-    let old = ["-DBINDING=mpi", "-DSTATUS=,error", "-DFILE_TYPE=integer"];
-    let new = ["-DBINDING=mpi_f08", "-DSTATUS=", "-DFILE_TYPE=type(MPI_File)"];
+    let (old, new) = (["-UF08"], ["-DF08"]);
     for (implementation, binding) in IMPLEMENTATIONS.into_iter().flat_map(|name| [(name, old), (name, new)]) {
         let recording = Recording::new();
         recording

@@ -62,7 +62,12 @@ static void *put_many(void *unused)
 static void hangs(void)
 {
     gpuacct_region_begin("step");
-    start(GPUACCT_GET, "never comes");
+    char grid[300] = {0};
+    memset(grid, 'g', sizeof grid - 1);
+    pass(1);
+    /* The later dates come through the same address. */
+    gpuacct_details_t details = {.field = "never comes", .grid = grid, .date = numbered("step ", -1)};
+    gpuacct_event_start(GPUACCT_GET, &details);
     put_many(NULL);
     wait_to_be_killed();
 }
