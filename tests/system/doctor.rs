@@ -145,7 +145,7 @@ prometheus.textfile_dir = \"/var/lib/prom\""
     }
     assert_has(
         &lab.command("n1", "alice", &["gpuacct", "driver", "release"]).complaint(),
-        "Permission denied",
+        "cannot write to /run/gpuacct",
     );
     lab.command("n1", "alice", &["gpuacct", "prolog", "--job-id", "999", "--user", "bob", "--gpus", "0"])
         .out();
