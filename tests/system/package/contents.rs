@@ -65,6 +65,10 @@ fn the_build_needs_no_more_than_glibc_2_28() {
     // The tests' own executable is linked against this machine's.
     assert_has(&check(GPUACCT).complaint(), "which is newer than 2.28");
     assert_has(&check("README.md").complaint(), "names no version of glibc");
+    let library = workshop("unresolved.so").display().to_string();
+    let code = "int puts(const char *), too_new(void); int f(void) { return puts(0) + too_new(); }";
+    shell(&format!("echo '{code}' | cc -w -xc -shared -fPIC -o {library} -")).out();
+    assert_has(&check(&library).complaint(), "of no known version: too_new");
 }
 
 #[test]
@@ -121,6 +125,6 @@ fn the_installed_units_manuals_completions_and_library_work() {
     );
     let job =
         host.shell("cd /run; gpuacct run --format json --output job.json -- ./heat >&2; cat job.json").json();
-    assert!(!items(&job[0]["regions"]).is_empty(), "{job:#}");
+    assert_has(&job[0]["instrumented"][0]["regions"].to_string(), "diffuse");
     assert_has(&host.run("gpuacct exec --mpi -- env"), "/usr/lib/libgpuacct_mpi.so");
 }
