@@ -50,6 +50,6 @@ fn cargo_install_from_a_path_or_a_git_url_gives_a_whole_executable() {
         let job: serde_json::Value =
             serde_json::from_str(&installed(node.gpuacct(&["1", "--format", "json"]))).unwrap();
         assert_eq!(figure(&job[0], "gpu_energy_joules", "total"), 1250.0);
-        assert_has(&installed(node.gpuacct(&["1", "--format", "html"])), "NVIDIA A100");
+        assert_has(&installed(node.gpuacct(&["1", "--format", "html"])), "1 x A100");
     }
 }
