@@ -60,7 +60,7 @@ mod tests {
             let words = Command::new("sh").args(["-c", &script]).output().unwrap().stdout;
             String::from_utf8(words).unwrap().lines().map(str::to_owned).collect()
         };
-        examples.split("gpuacct ").skip(1).map(call).collect()
+        examples.match_indices("gpuacct ").map(|(at, name)| call(&examples[at + name.len()..])).collect()
     }
 
     #[test]
