@@ -5,6 +5,7 @@ mod attach;
 mod cluster;
 mod faults;
 mod fleet;
+mod formats;
 mod gpu;
 mod guard;
 mod host;

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use crate::server::Server;
 use crate::site::Site;
 use crate::site::records::record;
-use crate::support::{Run, assert_has, eventually, figure, text};
+use crate::support::{Run, assert_has, eventually, figure, frozen, text};
 
 /// Nodes deliver with the insert-only role.
 fn site() -> ((Server<'static>, TempDir), Site) {
@@ -127,4 +127,26 @@ fn a_record_that_is_newer_or_anothers_is_named_and_only_the_newer_outlasts_pruni
     site.login.configure("retention.archive = \"0s\"");
     site.login.gpuacct(&["prune"]).out();
     assert_eq!(server.sql("SELECT job_id FROM records"), "1\n");
+}
+
+#[test]
+fn every_released_format_opens_whole() {
+    let load = |((server, _), site): &((Server, TempDir), Site), dump: &std::path::Path| {
+        server.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public AUTHORIZATION gpuacct");
+        server.psql("gpuacct").args(["-U", "gpuacct"]).stdin(std::fs::File::open(dump).unwrap()).out();
+        site.collect();
+    };
+    if let Some(fixture) = std::env::var_os("GPUACCT_FREEZE").map(std::path::PathBuf::from) {
+        let ((server, _scratch), site) = &site();
+        site.login.configure(&format!("cluster.deliver_to = {:?}", site.login.path("spool")));
+        Command::new("cp").arg("-r").args([fixture.join("spool"), site.login.path("spool")]).out();
+        site.collect();
+        std::fs::write(fixture.join("postgres.sql"), server.dump()).unwrap();
+    }
+    for fixture in frozen::versions() {
+        let restored = site();
+        load(&restored, &fixture.join("postgres.sql"));
+        let report = restored.1.login.gpuacct(&["7", "--full", "--format", "json"]).json();
+        frozen::assert_keeps(&frozen::report(&fixture, 7), &report, &fixture.display().to_string());
+    }
 }

@@ -73,6 +73,12 @@ impl<'a> Server<'a> {
         self.psql("gpuacct").args(["-c", statements]).out()
     }
 
+    /// The database's tables and rows, as SQL for psql.
+    pub fn dump(&self) -> String {
+        let options = ["--no-owner", "--no-privileges", "-U", "postgres", "-d", "gpuacct", "-h"];
+        self.program("pg_dump").args(options).arg(&self.dir).out()
+    }
+
     /// Runs one of the files in schema/postgres.
     #[track_caller]
     pub fn apply(&self, name: &str) {
