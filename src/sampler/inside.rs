@@ -28,6 +28,8 @@ pub struct Inside {
     dir: Option<Arc<UserDir>>,
     /// Started with the first file: a user can make opening one hang.
     reader: Option<Worker<Duration, Round>>,
+    /// When the directory had last changed, at a time when it was found without files.
+    bare_since: Option<i64>,
     meter: Meter,
     saved_ms: Option<i64>,
     is_unsaved: bool,
@@ -39,11 +41,21 @@ impl Inside {
         Self { is_set_up: true, dir: dir.map(Arc::new), ..Self::default() }
     }
 
-    fn read(&mut self, run: &Run, budget: Duration, patience: Duration) -> Vec<Round> {
-        let has_files = |dir: &&Arc<UserDir>| {
-            dir.names(EXTENSION, 2 * MAX_PROCESSES).is_ok_and(|names| !names.is_empty())
+    /// Most jobs never make a file, so the directory is listed only after it has changed.
+    fn has_files(&mut self) -> bool {
+        let Some((dir, changed)) = self.dir.as_ref().and_then(|dir| Some((dir, dir.changed()?))) else {
+            return false;
         };
-        if let Some(dir) = self.dir.as_ref().filter(|_| self.reader.is_none()).filter(has_files) {
+        if self.bare_since == Some(changed) {
+            return false;
+        }
+        // A further change within the same second would not show.
+        self.bare_since = Some(changed).filter(|changed| *changed < jiff::Timestamp::now().as_second() - 1);
+        dir.names(EXTENSION, 2 * MAX_PROCESSES).is_ok_and(|names| !names.is_empty())
+    }
+
+    fn read(&mut self, run: &Run, budget: Duration, patience: Duration) -> Vec<Round> {
+        if let (true, Some(dir)) = (self.reader.is_none() && self.has_files(), &self.dir) {
             let mut files = RankFiles::new(dir.clone(), &run.profiles);
             self.reader = Some(Worker::spawn("inside", move |desk| desk.serve(|budget| files.read(budget))));
         }
@@ -59,9 +71,11 @@ impl Inside {
 impl LiveRun {
     /// Gives a job's programs their directory. It must be there when the prolog returns.
     pub fn set_up_inside(&mut self, dirs: &RankDirs) -> std::io::Result<()> {
+        if std::mem::replace(&mut self.inside.is_set_up, true) {
+            return Ok(());
+        }
         let (job, we) = (&self.run.job, nix::unistd::geteuid());
-        let owner = job.uid.filter(|uid| we.is_root() || *uid == we.as_raw());
-        let (Some(owner), false) = (owner, std::mem::replace(&mut self.inside.is_set_up, true)) else {
+        let Some(owner) = job.uid.filter(|uid| we.is_root() || *uid == we.as_raw()) else {
             return Ok(());
         };
         let dir = dirs.path(&job.job_id, self.plan.start_boot_ms);

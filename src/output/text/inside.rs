@@ -97,11 +97,11 @@ fn places(job: &Job, all: &[Place], of: &str, most: usize) -> Vec<Table> {
     };
     // The innermost name matters most, so a long path loses its start.
     let path = |place: &Place| {
-        let paths = (0..place.open.len()).map(|from| {
+        let mut paths = (0..place.open.len()).map(|from| {
             format!("{}{}", if from == 0 { "" } else { "... > " }, plain(&place.open[from..].join(" > ")))
         });
         let fits = |path: &String| most == usize::MAX || cut(path, 44) == *path;
-        paths.clone().find(fits).or(paths.last()).unwrap_or("no region".to_owned())
+        paths.clone().find(fits).or(paths.next_back()).unwrap_or("no region".to_owned())
     };
     let ranks = |place: &Place| Some(cut(&rank_ranges(&place.ranks), 20)).filter(|ranks| !ranks.is_empty());
     let columns = vec![

@@ -27,6 +27,11 @@ impl UserDir {
         Ok(names.filter(|name| Path::new(name).extension().is_some_and(|end| end == extension)).collect())
     }
 
+    /// When an entry was last added or removed, in whole seconds since the epoch.
+    pub fn changed(&self) -> Option<i64> {
+        rustix::fs::fstat(&self.fd).ok().map(|facts| facts.st_ctime)
+    }
+
     pub fn file(&self, name: &str) -> io::Result<File> {
         // Without NONBLOCK a FIFO would wait for a writer, and a lease for its holder.
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
