@@ -46,7 +46,7 @@ fn freeze(fixture: &Path) {
     let node = &site.nodes[0];
     node.gpu(0, "util 80\ntemperature 70\nsm_clock 1410\nreasons 0x20\necc_corrected volatile 0\nserial 1");
     node.hook("prolog", JOB, "0").env("SLURM_JOB_ACCOUNT", "physics").out();
-    let mut rank = Actor::start(node, 0, &[("GPUACCT_TRACE", "regions")]);
+    let mut rank = Actor::start(node, 0, &[("GPUACCT_TRACE", "regions"), ("GPUACCT_TRACE_CAPACITY", "16")]);
     node.gpu(0, &format!("process {} {GIB} 80\nxid 1 31\necc_corrected volatile 2", rank.pid()));
     rank.tell("component ocean\nbegin step\nput sst\nstop put\nflush\nstatistic 7000 5 sent\ngroup Network\nget wind");
     node.run_for(JOB, 0.3);
