@@ -232,7 +232,11 @@ fn other_peoples_processes_on_the_gpu_are_mentioned() {
 #[test]
 fn the_readmes_first_command_works() {
     let readme = include_str!("../../../README.md");
-    let line = readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
+    let line = readme
+        .lines()
+        .filter(|line| line.contains("--replay"))
+        .find_map(|line| line.strip_prefix("cargo run -- "))
+        .unwrap();
     let node = Node::with_gpus(0);
     let mut command = node.gpuacct(&line.split(' ').collect::<Vec<_>>());
     let report =
