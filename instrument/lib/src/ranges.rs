@@ -42,5 +42,5 @@ pub fn end(thread: &mut Thread, handle: u64) {
     let now = system::now();
     thread.add(range.timer, tally::INCLUSIVE, now - range.start);
     thread.add(range.timer, tally::EXCLUSIVE, now - range.start);
-    thread.pen.stop(range.event, now);
+    thread.pen.stop(range.event, || now);
 }

@@ -214,7 +214,7 @@ impl Thread {
 
     #[inline(never)]
     fn end_traced_region(&self, event: EventId, now: u64) {
-        self.pen.stop(event, now);
+        self.pen.stop(event, || now);
     }
 
     /// Looks only among the open timers, so that a mistyped name is not registered.
@@ -242,7 +242,7 @@ impl Thread {
         let Some(name) = name else { return EventId::default() };
         let texts = &[Text::new(&name.text), Text::EMPTY, Text::EMPTY, Text::EMPTY, Text::EMPTY];
         let details = Details { texts, put_index: -1, timer: Some(name.kind) };
-        self.pen.start(EventKind::Region, &details, self.tid, now)
+        self.pen.start(EventKind::Region, &details, self.tid, || now)
     }
 
     #[inline(always)]

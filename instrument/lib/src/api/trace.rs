@@ -39,9 +39,12 @@ fn traced(kind: c_int) -> Option<EventKind> {
 extern "C" fn gpuacct_event_start(kind: c_int, given: Option<&GivenDetails>) -> EventId {
     let Some(kind) = traced(kind) else { return EventId::default() };
     with_thread(|thread| {
-        thread.pen.prepare();
-        let now = system::now();
-        let event = thread.pen.start(kind, &details(kind, given), thread.tid, now);
+        let mut now = 0;
+        let clock = || {
+            now = system::now();
+            now
+        };
+        let event = thread.pen.start(kind, &details(kind, given), thread.tid, clock);
         thread.refresh_if_due(now);
         event
     })
@@ -50,7 +53,7 @@ extern "C" fn gpuacct_event_start(kind: c_int, given: Option<&GivenDetails>) -> 
 #[unsafe(no_mangle)]
 extern "C" fn gpuacct_event_stop(event: EventId) {
     if event != EventId::default() {
-        with_thread(|thread| thread.pen.stop(event, system::now()));
+        with_thread(|thread| thread.pen.stop(event, system::now));
     }
 }
 

@@ -54,11 +54,18 @@ impl Buffer {
     }
 
     #[inline(always)]
-    pub fn start(&mut self, kind: EventKind, details: &Details, tid: u32, now: u64) -> Option<u64> {
+    pub fn start(
+        &mut self,
+        kind: EventKind,
+        details: &Details,
+        tid: u32,
+        clock: impl FnOnce() -> u64,
+    ) -> Option<u64> {
         if !(self.open.has_room() && self.make_room()) {
             self.file.count_dropped();
             return None;
         }
+        let now = clock();
         let (at, field) = self.write(tag(kind, details, tid), details.texts, now, 0);
         let (handle, slot) = self.open.insert(at)?;
         // The rank file shows a timer already.
@@ -71,7 +78,8 @@ impl Buffer {
     }
 
     #[inline(always)]
-    pub fn stop(&mut self, handle: u64, now: u64) {
+    pub fn stop(&mut self, handle: u64, clock: impl FnOnce() -> u64) {
+        let now = clock();
         if let Some(at @ 1..) = self.open.remove(handle) {
             self.words.set(at + event::END, now);
             self.finished += 1;

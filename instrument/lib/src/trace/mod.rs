@@ -116,14 +116,6 @@ impl Pen {
         Some(&self.file()?.path)
     }
 
-    /// Makes the buffer, so that the time this takes is no part of the first event.
-    #[inline(always)]
-    pub fn prepare(&mut self) {
-        if self.buffer.is_none() {
-            self.buffer = Some(self.add_buffer());
-        }
-    }
-
     #[cold]
     fn add_buffer(&self) -> Option<(u64, Shared)> {
         let file = self.file()?;
@@ -137,22 +129,31 @@ impl Pen {
     /// Counts the event as dropped if there is no buffer for it.
     #[inline(always)]
     fn buffer(&mut self) -> Option<(u64, Shared)> {
-        self.prepare();
+        if self.buffer.is_none() {
+            self.buffer = Some(self.add_buffer());
+        }
         self.buffer?.or_else(|| {
             self.file()?.count_dropped();
             None
         })
     }
 
-    /// The caller has found that this kind is traced.
+    /// The caller has found that this kind is traced. The clock is read once there is room, so that making
+    /// it is no part of the event.
     #[inline(always)]
-    pub fn start(&mut self, kind: EventKind, details: &Details, tid: u32, now: u64) -> EventId {
+    pub fn start(
+        &mut self,
+        kind: EventKind,
+        details: &Details,
+        tid: u32,
+        clock: impl FnOnce() -> u64,
+    ) -> EventId {
         let Some((number, buffer)) = self.buffer() else { return EventId::default() };
         EventId(
             buffer
                 .take()
                 .value()
-                .start(kind, details, tid, now)
+                .start(kind, details, tid, clock)
                 .map_or(0, |handle| number << HANDLE_BITS | handle),
         )
     }
@@ -163,14 +164,14 @@ impl Pen {
 
     /// The event may be another thread's.
     #[inline(always)]
-    pub fn stop(&self, event: EventId, now: u64) {
+    pub fn stop(&self, event: EventId, clock: impl FnOnce() -> u64) {
         let number = event.0 >> HANDLE_BITS;
         let buffer = match self.buffer {
             Some(Some((own, buffer))) if own == number => Some(buffer),
             _ => self.recorder.tracer.buffer(number),
         };
         if let Some(buffer) = buffer {
-            buffer.take().value().stop(event.0, now);
+            buffer.take().value().stop(event.0, clock);
         }
     }
 }
