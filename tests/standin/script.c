@@ -226,8 +226,12 @@ static struct line **drop_replaced_lines(struct line *newer)
 
 static void add_line(const char *text, long double modified)
 {
-    struct line *line = allocate_zeroed(sizeof *line + strlen(text) + 1);
-    char *rest = strcpy(line->text, text);
+    size_t blanks = 0;
+    for (const char *each = text; *each; each++)
+        blanks += strchr(BLANKS, *each) != NULL;
+    /* Every value follows a blank. */
+    struct line *line = allocate_zeroed(sizeof *line + blanks * sizeof(char *) + strlen(text) + 1);
+    char *rest = strcpy((char *)&line->values[blanks], text);
     line->item = NO_ITEM;
     line->times_given = 1;
     line->modified = modified;

@@ -96,8 +96,7 @@ struct line {
     struct line *next;      /* of the same key */
     const char *symbol;     /* the item, for ITEM_SYMBOL */
     unsigned times_given;   /* this line and the earlier ones that it replaced */
-    const char *values[MAX_VALUES];
-    char text[]; /* backs `symbol` and `values` */
+    const char *values[];   /* followed by the text that backs them and `symbol` */
 };
 
 /*
@@ -148,7 +147,10 @@ bool line_is_absent(const struct line *line, unsigned position);
 long double line_counter(const struct line *line);
 
 /* Wraps negative and oversized numbers as a hardware counter would. */
-static inline uint64_t wrap_to_u64(long double number) { return (uint64_t)(__int128)number; }
+static inline uint64_t wrap_to_u64(long double number)
+{
+    return number >= 0 && number < 0x1p63L ? (uint64_t)(int64_t)number : (uint64_t)(__int128)number;
+}
 
 static inline uint64_t line_integer(const struct line *line, unsigned position)
 {
