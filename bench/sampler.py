@@ -32,6 +32,8 @@ SCRATCH = ROOT / "target/bench/sampler"
 EXPORTER = "nvitop-exporter==1.7.2"
 GPUS = 8
 JOB = "1"
+JOB_CGROUP = f"cgroup/system.slice/slurmstepd.scope/job_{JOB}"
+SLEEP: list[str | Path] = ["/bin/sleep", "86400"]
 
 GPU_SCRIPT = """
 name NVIDIA H100 80GB HBM3
@@ -206,6 +208,14 @@ class Client:
             )
         return kibibytes * 1024 / 1e6
 
+    def anonymous_megabytes(self) -> float:
+        """What the kernel cannot take back. The rest of RSS is programs' and libraries' files."""
+        return (
+            sum(number(Path(f"/proc/{pid}/status"), "RssAnon") for pid in self.pids)
+            * 1024
+            / 1e6
+        )
+
 
 def number(path: Path, key: str) -> int:
     lines = path.read_text().splitlines()
@@ -213,7 +223,7 @@ def number(path: Path, key: str) -> int:
 
 
 def imitate_node(home: Path, ranks: list[int]) -> None:
-    job = home / f"cgroup/system.slice/slurmstepd.scope/job_{JOB}"
+    job = home / JOB_CGROUP
     groups = [
         "",
         "step_batch",
@@ -394,6 +404,39 @@ def beside(what: str, ours: float, theirs: float, unit: str, other: str) -> None
     table.row([what, *quantities, f"{ours / theirs:.3g}", "", ""])
 
 
+def measure_crowd(binary: Path, count: int, seconds: int) -> None:
+    """A job whose processes are each a rank of a launch of its own, the first hundredth with 1 MB of environment."""
+    padding = {f"PADDING{part}": "x" * 100_000 for part in range(10)}
+    with ExitStack() as stack:
+        pids = []
+        for rank in range(count):
+            launch = {"OMPI_COMM_WORLD_RANK": str(rank), "PMIX_NAMESPACE": str(rank)}
+            pids.append(
+                start(
+                    stack,
+                    SLEEP,
+                    {**padding, **launch} if rank < count / 100 else launch,
+                )
+            )
+        driver = Driver("crowd", pids[:GPUS])
+        client = start_sampler(stack, binary, driver)
+        write(
+            driver.dir / JOB_CGROUP / "step_1/cgroup.procs",
+            "".join(f"{pid}\n" for pid in pids[GPUS:]),
+        )
+        filling, settled = (
+            measure({"ours": client}, seconds)["ours"] for _ in range(2)
+        )
+        what = f"A job of {count:,} processes and launches"
+        table.measure(
+            f"{what}: CPU per reading, first {seconds} s", filling.cpu_ms, "ms"
+        )
+        table.measure(
+            f"{what}: CPU per reading, next {seconds} s", settled.cpu_ms, "ms"
+        )
+        table.measure(f"{what}: peak RSS", client.peak_megabytes(), "MB")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path)
@@ -408,11 +451,10 @@ def main() -> None:
     youth, steady, unrelated = (3, 3, 50) if args.quick else (60, args.seconds, 5000)
     build()
     exporter = install_exporter()
-    sleep: list[str | Path] = ["/bin/sleep", "86400"]
     with ExitStack() as stack:
         task = {"SLURM_JOB_ID": JOB, "SLURM_STEP_ID": "0"}
         ranks = [
-            start(stack, sleep, {**task, "SLURM_PROCID": str(rank)})
+            start(stack, SLEEP, {**task, "SLURM_PROCID": str(rank)})
             for rank in range(GPUS)
         ]
         loop = Driver("floor", ranks)
@@ -440,9 +482,12 @@ def main() -> None:
         young = measure(clients, youth)
         quiet = measure(clients, steady)
         for _ in range(unrelated):
-            start(stack, sleep, {})
+            start(stack, SLEEP, {})
         crowded = measure(clients, steady)
         peaks = {name: client.peak_megabytes() for name, client in clients.items()}
+        anonymous = {
+            name: client.anonymous_megabytes() for name, client in clients.items()
+        }
         alone = Client(loop, clients["ours"].pids[:1]).peak_megabytes()
         for name in ["ours", "no cgroups", "slow"]:
             check_sampler(binary, clients[name])
@@ -485,6 +530,13 @@ def main() -> None:
         1 / 4,
     )
     beside("Peak RSS, of the sampler alone", alone, peaks["loop"], "MB", floor)
+    beside(
+        "Anonymous memory, with the supervisor",
+        anonymous["ours"],
+        anonymous["peer"],
+        "MB",
+        nvitop,
+    )
     beside("NVML calls per reading", slow.calls, slow_peer.calls, "calls", nvitop)
     beside(
         "Time in a driver with real delays, per reading",
@@ -495,6 +547,7 @@ def main() -> None:
     )
     what = "The same, without GPM or PCIe counters"
     beside(what, quiet["ampere"].driver_ms, slow_peer.driver_ms, "ms", nvitop)
+    measure_crowd(binary, *((100, 1) if args.quick else (10_000, 30)))
 
 
 if __name__ == "__main__":
