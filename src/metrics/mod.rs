@@ -148,9 +148,7 @@ impl Values {
     }
 
     pub fn clone_with_room(&self, room: usize) -> Self {
-        let mut clone = Self::with_capacity(self.0.entries().len() + room);
-        clone.extend(self.iter());
-        clone
+        Self(self.0.clone_with_room(room))
     }
 
     pub fn get(&self, metric: &Metric) -> Option<i64> {

@@ -21,6 +21,15 @@ impl<K: Copy + Ord, V> SortedMap<K, V> {
         Self(Vec::with_capacity(capacity))
     }
 
+    pub fn clone_with_room(&self, room: usize) -> Self
+    where
+        V: Copy,
+    {
+        let mut entries = Vec::with_capacity(self.0.len() + room);
+        entries.extend_from_slice(&self.0);
+        Self(entries)
+    }
+
     fn position(&self, key: K) -> Result<usize, usize> {
         match self.0.last() {
             Some((last, _)) if *last == key => Ok(self.0.len() - 1),

@@ -139,3 +139,42 @@ impl Claim {
         format!("the driver has no device for {name}")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Boards with these UUIDs, and `None` for one that is lost.
+    fn boards(uuids: &[Option<String>]) -> Vec<Result<Inventory, GpuError>> {
+        let board = |uuid: &Option<String>| {
+            let board =
+                GpuIdentity { uuid: Some(uuid.clone().ok_or(GpuError::Lost)?), ..GpuIdentity::default() };
+            Ok(Inventory { board, ..Inventory::default() })
+        };
+        uuids.iter().map(board).collect()
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_name_finds_the_one_gpu_that_it_can_mean_or_none(
+            uuids in prop::collection::vec(prop::option::weighted(0.9, "GPU-[ab]{3}"), 0..6),
+            name in "GPU-[ab]{0,4}|[0-7]|-1|4294967296|\\PC{0,6}",
+        ) {
+            let boards = boards(&uuids);
+            let meant: Vec<&String> = match name.parse::<u32>() {
+                Ok(index) => uuids.get(index as usize).into_iter().flatten().collect(),
+                Err(_) => uuids.iter().flatten().filter(|uuid| name.len() >= 4 && uuid.starts_with(&name)).collect(),
+            };
+            for numbered in [Claim::Index, Claim::Detected] {
+                let outcome = Claim::parse(&name, numbered).resolve(&Vec::from_iter(&boards));
+                prop_assert!(outcome.is_ok() || uuids.contains(&None));
+                let found = outcome.ok().flatten().and_then(|gpu| gpu.uuid);
+                prop_assert_eq!(found.as_ref(), meant.first().copied().filter(|_| meant.len() == 1));
+            }
+        }
+    }
+}
