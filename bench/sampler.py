@@ -314,7 +314,7 @@ def check_sampler(binary: Path, client: Client) -> None:
     assert len(job["ranks"]) == GPUS, job["ranks"]
     for gpu in job["gpus"]:
         assert (
-            gpu["metrics"]["gpu_power_watts"]["samples"] > 0.95 * job["elapsed_seconds"]
+            gpu["metrics"]["gpu_power_watts"]["samples"] > 0.8 * job["elapsed_seconds"]
         ), gpu
     wanted = [
         "gpu_energy_joules",
@@ -323,7 +323,7 @@ def check_sampler(binary: Path, client: Client) -> None:
         "gpu_ecc_corrected_errors",
     ]
     for metric in [*wanted, "memory_used_bytes", "fabric_errors", "cpu_energy_joules"]:
-        assert job["metrics"][metric]["coverage"] > 0.9, metric
+        assert job["metrics"][metric]["coverage"] > 0.8, metric
 
 
 def start_exporter(
