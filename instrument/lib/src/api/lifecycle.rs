@@ -20,7 +20,7 @@ static ON_LOAD: extern "C" fn() = on_load;
 static ON_EXIT: extern "C" fn() = on_exit;
 
 extern "C" fn on_load() {
-    guarded(system::install_handlers);
+    guarded(system::set_up);
     guarded(|| uncancelled(counters::begin));
 }
 

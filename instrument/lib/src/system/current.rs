@@ -14,7 +14,7 @@ use crate::recorder::Recorder;
 use crate::thread::Thread;
 
 static RECORDER: AtomicPtr<Recorder> = AtomicPtr::new(null_mut());
-static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
+static IS_SET_UP: AtomicBool = AtomicBool::new(false);
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 static THREAD_END: ThreadEnd = ThreadEnd::new(end_thread);
 
@@ -63,18 +63,19 @@ pub fn recorder_if_any() -> Option<&'static Recorder> {
 }
 
 /// At loading, or at a call from another library's constructor if that comes first.
-pub fn install_handlers() {
-    if !HAS_HANDLERS.swap(true, Relaxed) {
+pub fn set_up() {
+    if !IS_SET_UP.swap(true, Relaxed) {
         // The hook belongs to this library's own copy of the standard library.
         panic::set_hook(Box::new(|_| {}));
         // SAFETY: the handler only stores pointers and calls mmap.
         unsafe { libc::pthread_atfork(None, None, Some(forget_parent)) };
+        super::clock::take_short_cut();
     }
 }
 
 pub fn recorder() -> &'static Recorder {
     recorder_if_any().unwrap_or_else(|| {
-        install_handlers();
+        set_up();
         let new = Box::into_raw(Box::new(Recorder::new(IS_FORKED.load(Relaxed))));
         // SAFETY: both are recorders from a box. Only one that nobody else has seen is freed.
         unsafe {

@@ -1,6 +1,7 @@
 //! What the library needs of libc, behind safe functions.
 
 mod allocator;
+mod clock;
 mod current;
 mod descriptors;
 mod file;
@@ -10,34 +11,12 @@ mod text;
 use std::ffi::CStr;
 
 pub use allocator::is_short_of_memory;
-pub use current::{
-    ThreadEnd, guarded, install_handlers, recorder, recorder_if_any, with_known_thread, with_thread,
-};
+pub use clock::{cpu_time, now, wall_time};
+pub use current::{ThreadEnd, guarded, recorder, recorder_if_any, set_up, with_known_thread, with_thread};
 pub use descriptors::DescriptorWatch;
 pub use file::{Opened, OwnFile, bytes_of, map_memory};
 pub use latch::Latch;
 pub use text::Text;
-
-#[inline]
-fn read_clock(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it writes one timespec.
-    unsafe { libc::clock_gettime(clock, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-#[inline]
-pub fn now() -> u64 {
-    read_clock(libc::CLOCK_MONOTONIC)
-}
-
-pub fn wall_time() -> u64 {
-    read_clock(libc::CLOCK_REALTIME)
-}
-
-pub fn cpu_time() -> u64 {
-    read_clock(libc::CLOCK_PROCESS_CPUTIME_ID)
-}
 
 pub fn tid() -> u32 {
     // SAFETY: it takes no arguments. glibc has had a wrapper only since 2.30.

@@ -1,0 +1,52 @@
+//! Clocks, in nanoseconds.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+
+type GetTime = unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c_int;
+
+static GET_TIME: AtomicPtr<c_void> = AtomicPtr::new(libc::clock_gettime as *mut c_void);
+const IN_VDSO: &CStr =
+    if cfg!(target_arch = "aarch64") { c"__kernel_clock_gettime" } else { c"__vdso_clock_gettime" };
+
+/// Goes past libc's wrapper to the kernel's function, unless the program has a `clock_gettime` of its own.
+pub(super) fn take_short_cut() {
+    // SAFETY: the names are strings, and nothing new is loaded.
+    let find = |library: &CStr, name: &CStr| unsafe {
+        let library = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        (!library.is_null()).then(|| libc::dlsym(library, name.as_ptr())).filter(|found| !found.is_null())
+    };
+    // PowerPC's vDSO has a calling convention of its own.
+    if cfg!(any(target_arch = "x86_64", target_arch = "aarch64"))
+        && find(c"libc.so.6", c"clock_gettime") == Some(GET_TIME.load(Relaxed))
+        && let Some(direct) = find(c"linux-vdso.so.1", IN_VDSO)
+    {
+        GET_TIME.store(direct, Relaxed);
+    }
+}
+
+#[inline(always)]
+fn read(clock: libc::clockid_t) -> u64 {
+    let mut time = MaybeUninit::zeroed();
+    // SAFETY: the function has this signature and writes one timespec, of which zeroes are one too.
+    let time = unsafe {
+        std::mem::transmute::<*mut c_void, GetTime>(GET_TIME.load(Relaxed))(clock, time.as_mut_ptr());
+        time.assume_init()
+    };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    read(libc::CLOCK_MONOTONIC)
+}
+
+pub fn wall_time() -> u64 {
+    read(libc::CLOCK_REALTIME)
+}
+
+pub fn cpu_time() -> u64 {
+    read(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
