@@ -226,7 +226,6 @@ def cold_hooks(make: MakeNode, repeats: int) -> None:
 def crowd(make: MakeNode, jobs: int) -> None:
     node = make("crowd")
     for which in ["prolog", "epilog"]:
-        began = time.perf_counter()
         hooks = []
         # Job 1 has a cgroup, with processes on every GPU.
         for job in range(2, jobs + 2):
@@ -236,9 +235,10 @@ def crowd(make: MakeNode, jobs: int) -> None:
                     [node.binary, which], env={**node.environment, **variables}
                 )
             )
+        began = time.perf_counter()
         assert {hook.wait() for hook in hooks} == {0}
         table.measure(
-            f"{jobs} {which}s at once, until the last returns",
+            f"{jobs} {which}s at once, from the last start to the last return",
             time.perf_counter() - began,
             "s",
             5,

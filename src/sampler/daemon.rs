@@ -135,7 +135,10 @@ impl Daemon<'_> {
             };
             has_been_rung |= !callers.is_empty() || started.elapsed() > RECHECK_AFTER;
             callers.into_iter().for_each(|caller| caller.answer(&answer));
-            self.settle();
+            // The first pass may be over before the hook that started us has got through.
+            if has_been_rung {
+                self.settle();
+            }
             if (is_on_demand || is_removed) && has_been_rung && self.is_idle() {
                 return Ok(self.shut_down(Exit::Done));
             } else if is_safe && self.office.has_lost_its_supervisor() {
