@@ -2,7 +2,8 @@
 """How queries, reports, collecting and importing grow with their input. Usage: archive.py BINARY [--quick]
 
 Needs PostgreSQL, GNU time, libzstd and a C compiler. Every answer that is timed is also checked.
-The records and the filled archives stay in target/bench/archive until a schema changes.
+The records and the filled archives, 6 GB, stay until a schema changes: in target/bench/archive,
+and in the temporary directory to which its link `postgres` leads.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import math
 import random
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -347,11 +349,18 @@ def cache(name: str) -> Path:
         b"".join(file.read_bytes() for file in sorted(shaping))
     ).hexdigest()
     home = ROOT / "target/bench" / name
-    if not (home / fingerprint).exists():
-        shutil.rmtree(home, ignore_errors=True)
+    if not ((home / fingerprint).exists() and (home / "postgres").exists()):
+        discard(home)
         home.mkdir(parents=True)
+        # The server's own user may not be able to reach the checkout.
+        (home / "postgres").symlink_to(tempfile.mkdtemp(prefix="gpuacct-bench-"))
         (home / fingerprint).touch()
     return home
+
+
+def discard(home: Path) -> None:
+    for directory in ((home / "postgres").resolve(), home):
+        shutil.rmtree(directory, ignore_errors=True)
 
 
 def main() -> None:
@@ -360,7 +369,7 @@ def main() -> None:
     sizes, home = (
         (QUICK, cache("archive-quick")) if sys.argv[2:] else (FULL, cache("archive"))
     )
-    with postgres(home / "postgres") as server:
+    with postgres((home / "postgres").resolve()) as server:
         bench = Bench(Path(sys.argv[1]).resolve(), home, server, sizes)
         with ThreadPoolExecutor() as meanwhile:
             long_run = meanwhile.submit(
@@ -374,6 +383,8 @@ def main() -> None:
         bench.scans(history)
         bench.imports()
         bench.collecting(history, long_run.result())
+    if sizes is QUICK:
+        discard(home)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,6 @@ def postgres(data: Path) -> Iterator[Server]:
         )
 
     with tempfile.TemporaryDirectory(dir="/tmp") as sockets:
-        data.mkdir(mode=0o700, exist_ok=True)
         for directory in (data, Path(sockets)) if user else ():
             shutil.chown(directory, user or "")
         if not (data / "PG_VERSION").exists():
