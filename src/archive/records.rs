@@ -1,11 +1,13 @@
 //! Records into the archive and out of it.
 
+use std::io::Write;
+
 use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::Archive;
 use super::sql::{Statement, Value, key};
-use crate::database::{DatabaseError, Fault, decompress};
+use crate::database::{DatabaseError, Fault, compressed, decompress};
 use crate::summary::{RECORD_VERSION, Record, parallel};
 
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +57,7 @@ impl Delivery {
             record.start.as_millisecond().into(),
             record.end.as_millisecond().into(),
             record.version.into(),
-            zstd::bulk::compress(json.as_bytes(), 1).ok().into(),
+            compressed(|out| Ok(out.write_all(json.as_bytes())?)).ok().into(),
         ];
         Self { end: record.end, columns }
     }
