@@ -95,4 +95,4 @@ groups:
           severity: critical
         annotations:
           summary: GPU {{ $labels.gpu }} on {{ $labels.node }} does not answer under job {{ $labels.job_id }}
-          description: It is lost, or the driver hangs. Run `gpuacct devices` on the node.
+          description: It is lost, the driver hangs, or `gpuacct driver release` is in force. Run `gpuacct devices` on the node.

@@ -236,4 +236,4 @@ tests:
           - exp_labels: {instance: "n1:9100", cluster: "lab", node: "n1", attempt: "0", job_id: "1", gpu: "0", severity: critical}
             exp_annotations:
               summary: GPU 0 on n1 does not answer under job 1
-              description: It is lost, or the driver hangs. Run `gpuacct devices` on the node.
+              description: It is lost, the driver hangs, or `gpuacct driver release` is in force. Run `gpuacct devices` on the node.
