@@ -25,6 +25,11 @@ pub fn boot_id(proc_root: &Path) -> String {
     id.unwrap_or_default().trim().to_owned()
 }
 
+/// Zero for a time that another host's clock has put in the future.
+pub fn age(time: Timestamp) -> Duration {
+    Timestamp::now().duration_since(time).try_into().unwrap_or_default()
+}
+
 pub fn millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
 }

@@ -211,6 +211,13 @@ impl Default for ClusterConfig {
     }
 }
 
+impl ClusterConfig {
+    pub fn collector_name(&self) -> String {
+        let host = || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+        self.collector_name.clone().unwrap_or_else(host)
+    }
+}
+
 impl Default for ArchiveConfig {
     fn default() -> Self {
         Self { mode: 0o644, group: None }

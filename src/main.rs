@@ -12,6 +12,7 @@ mod doctor;
 mod files;
 mod hook;
 mod hostlist;
+mod identity;
 mod log;
 mod manual;
 mod metrics;

@@ -49,8 +49,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         return append::work(uid, &args.files);
     }
     let log = Log::default();
-    let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
-    let name = config.cluster.collector_name.clone().unwrap_or(host);
+    let name = config.cluster.collector_name();
     let announcer = Announcer { config, name: &name, log: &log };
     let mut everything = args.all;
     loop {

@@ -35,8 +35,7 @@ pub fn check(exam: &Exam) {
             "Lower `announce.wait`, or raise MinJobAge",
         );
     }
-    let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-    if exam.config.cluster.collector_name.as_ref().unwrap_or(&host) != collector {
+    if exam.config.cluster.collector_name() != *collector {
         return note(format!("the collector `{collector}` announces reports; check there"));
     }
     if settings.mail_queue.as_ref().is_none_or(|queue| check_mail(exam, queue)) {

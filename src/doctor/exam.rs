@@ -94,7 +94,7 @@ pub struct Age(pub Duration);
 
 impl Age {
     pub fn of(time: Timestamp) -> Self {
-        Self(Timestamp::now().duration_since(time).try_into().unwrap_or_default())
+        Self(crate::clock::age(time))
     }
 
     pub fn of_file(path: &Path) -> Option<Self> {

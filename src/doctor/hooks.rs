@@ -65,7 +65,7 @@ fn check_hook(exam: &Exam, slurm: &SlurmConf, key: &str) {
         ([], None) => fault(
             missing,
             format!(
-                "Install slurm/{hook} as {shipped}, and name it in {key}= or call it from your own script"
+                "Name {shipped} in {key}=, or call it from your own script. `PREFIX/share/gpuacct/setup installed` puts it there"
             ),
         ),
         ([(line, call)], _) => {

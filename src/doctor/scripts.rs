@@ -95,7 +95,7 @@ impl Trace {
         let Some(text) = self.read(script, is_slurms) else {
             if is_slurms && script.ends_with("gpuacct") {
                 let defect = format!("Slurm gives {name} no arguments, so it fails and drains the node");
-                way.defects.push((defect, format!("Name the script slurm/{hook} instead")));
+                way.defects.push((defect, format!("Name the script /etc/slurm/gpuacct/{hook} instead")));
                 self.calls.push(way);
             }
             return;

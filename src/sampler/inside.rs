@@ -18,6 +18,8 @@ use crate::worker::Worker;
 const ROUND_BUDGET: Duration = Duration::from_millis(50);
 /// The files outlive a killed sampler, so only the GPU credits depend on this.
 const SAVE_EVERY_MS: i64 = 5000;
+/// What a profile with few regions costs to write, for its other text.
+const PROFILE_ENTRIES: usize = 16;
 /// The sampler sees a rank start and end up to a reading late, or from ticks of the clock.
 const SLACK_MS: i64 = 100;
 
@@ -54,17 +56,16 @@ impl Inside {
         dir.names(EXTENSION, 2 * MAX_PROCESSES).is_ok_and(|names| !names.is_empty())
     }
 
-    fn read(&mut self, run: &Run, budget: Duration, patience: Duration) -> Vec<Round> {
+    /// Returns the answer to an earlier request, if that has come since it was given up on.
+    fn ask(&mut self, run: &Run, budget: Duration) -> Option<Round> {
         if let (true, Some(dir)) = (self.reader.is_none() && self.has_files(), &self.dir) {
             let mut files = RankFiles::new(dir.clone(), &run.profiles);
             self.reader = Some(Worker::spawn("inside", move |desk| desk.serve(|budget| files.read(budget))));
         }
-        let Some(reader) = &mut self.reader else {
-            return Vec::new();
-        };
+        let reader = self.reader.as_mut()?;
         let late = reader.late_answer();
         reader.ask(budget);
-        late.into_iter().chain(reader.answer(Instant::now() + patience)).collect()
+        late
     }
 }
 
@@ -86,35 +87,47 @@ impl LiveRun {
         Ok(())
     }
 
-    /// Reads the rank files, and credits the open regions with the GPU rows of this round's frame.
-    pub fn look_inside(&mut self, frame: Option<&Frame>, patience: Duration) {
+    /// Starts reading the rank files. Runs read theirs side by side, so that their waits do not add up.
+    pub fn ask_inside(&mut self, patience: Duration) {
         let budget = if self.ending.is_some() { patience / 2 } else { ROUND_BUDGET };
-        let rounds = self.inside.read(&self.run, budget, patience);
-        if rounds.is_empty() {
+        if let Some(late) = self.inside.ask(&self.run, budget) {
+            self.take_round(late);
+        }
+    }
+
+    /// Takes in what was read, and credits the open regions with the GPU rows of this round's frame.
+    pub fn look_inside(&mut self, frame: Option<&Frame>, until: Instant) {
+        let Some(round) = self.inside.reader.as_mut().and_then(|reader| reader.answer(until)) else {
             return;
-        }
-        let mut open = BTreeMap::new();
-        for round in rounds {
-            self.note_trouble(&round);
-            open.clear();
-            for mut sighting in round.sightings {
-                if sighting.profile.fate == Fate::Running && !sighting.open_regions.is_empty() {
-                    open.insert(sighting.file.clone(), std::mem::take(&mut sighting.open_regions));
-                }
-                self.take(sighting);
-                self.inside.is_unsaved = true;
-            }
-        }
+        };
+        let open = self.take_round(round);
         if let Some(frame) = frame {
             self.credit(frame, &open);
         }
         // A large header takes long to write, so it waits a millisecond more for each entry.
-        let entries: usize = self.run.profiles.values().map(|known| known.profile.entries()).sum();
+        let entries: usize =
+            self.run.profiles.values().map(|known| known.profile.entries().max(PROFILE_ENTRIES)).sum();
         let now_ms = clock::boot_ms();
         let is_due = |saved_ms| now_ms - saved_ms >= SAVE_EVERY_MS.max(entries as i64);
         if self.inside.saved_ms.is_none_or(is_due) && std::mem::take(&mut self.inside.is_unsaved) {
             (self.inside.saved_ms, self.saving.header_changed) = (Some(now_ms), true);
         }
+    }
+
+    /// Returns the open regions of the living, by file.
+    fn take_round(&mut self, round: Round) -> BTreeMap<String, Vec<usize>> {
+        self.note_trouble(&round);
+        let mut open = BTreeMap::new();
+        for mut sighting in round.sightings {
+            if sighting.profile.fate == Fate::Running && !sighting.open_regions.is_empty() {
+                open.insert(sighting.file.clone(), std::mem::take(&mut sighting.open_regions));
+            }
+            self.take(sighting);
+            self.inside.is_unsaved = true;
+        }
+        // Those that have ended make room for those that come later.
+        self.run.profiles.values_mut().for_each(|known| known.profile.cut_to(round.room));
+        open
     }
 
     /// One note of each kind, so that a job's files cannot crowd out the notes on its figures.
@@ -141,7 +154,7 @@ impl LiveRun {
 
         let earlier = self.run.profiles.remove(&file).unwrap_or_default();
         for region in earlier.profile.regions.into_iter().filter(|region| region.gpu.is_some()) {
-            if let Ok(position) = profile.regions.binary_search_by(|new| new.name.cmp(&region.name)) {
+            if let Some(position) = profile.region_position(&region.name) {
                 profile.regions[position].gpu = region.gpu;
             }
         }
@@ -154,7 +167,7 @@ impl LiveRun {
     }
 
     /// `open` holds the open regions by file. Of a rank's processes only one gets its GPUs.
-    fn credit(&mut self, frame: &Frame, open: &BTreeMap<String, Vec<String>>) {
+    fn credit(&mut self, frame: &Frame, open: &BTreeMap<String, Vec<usize>>) {
         let Some(stretch) = self.inside.meter.stretch(frame, self.plan.max_gap_ms) else {
             return;
         };
@@ -168,9 +181,9 @@ impl LiveRun {
                 self.run.profiles.get(file).and_then(|known| known.row).filter(|row| credited.insert(*row));
             let gpu_use = row.and_then(|row| stretch.gpu_use(&self.run, row));
             if let (Some(gpu_use), Some(known)) = (gpu_use, self.run.profiles.get_mut(file)) {
-                let regions =
-                    known.profile.regions.iter_mut().filter(|region| open[file].contains(&region.name));
-                regions.for_each(|region| gpu_use.add_to(&mut region.gpu));
+                open[file]
+                    .iter()
+                    .for_each(|position| gpu_use.add_to(&mut known.profile.regions[*position].gpu));
             }
         }
     }

@@ -111,6 +111,8 @@ impl Recorder {
             self.last_full_round_ms = boot_ms;
             self.ask_node();
         }
+        readers.iter_mut().for_each(|live| live.ask_inside(patience));
+        let inside_until = Instant::now() + patience;
         let mut gpus = self.read_gpus(&readers, boot_ms, is_full, patience);
         let hosts = self.read_hosts(&mut readers, &gpus, is_full, patience);
         let node_values = match self.node.as_mut().filter(|_| is_full) {
@@ -142,7 +144,7 @@ impl Recorder {
             live.saving.header_changed |= is_node_shared && !live.run.node_shared;
             live.run.node_shared |= is_node_shared;
             self.log_failed_gpus(live, frame.at_ms);
-            live.look_inside(Some(&frame), patience);
+            live.look_inside(Some(&frame), inside_until);
             live.add_frame(frame);
         }
         self.runs = runs;
@@ -368,9 +370,10 @@ impl Recorder {
         let patience = patience(&self.config);
         // Rank files are the job's own, so they count even when it is too late for a snapshot.
         self.set_up_rank_dirs();
-        let unread =
-            self.runs.iter_mut().filter(|live| live.ending.is_some_and(|ending| !ending.has_snapshot));
-        unread.for_each(|live| live.look_inside(None, patience));
+        let is_unread = |live: &&mut LiveRun| live.ending.is_some_and(|ending| !ending.has_snapshot);
+        self.runs.iter_mut().filter(is_unread).for_each(|live| live.ask_inside(patience));
+        let until = Instant::now() + patience;
+        self.runs.iter_mut().filter(is_unread).for_each(|live| live.look_inside(None, until));
         let mut open = self.runs.iter().filter(|live| live.ending.is_none()).peekable();
         if open.peek().is_none() {
             self.node = None;

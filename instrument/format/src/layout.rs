@@ -99,6 +99,8 @@ pub mod rank {
         pub const START: usize = 3;
         pub const FIELD: usize = 4;
         pub const WORDS: usize = 16;
+        /// So much of a field is kept, wherever a cut falls within a character.
+        pub const SURE_BYTES: usize = (WORDS - FIELD - 1) * crate::layout::WORD_BYTES;
     }
 
     /// Begins a group, to which the statistics that follow belong.

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod header;
+pub mod launcher;
 pub mod layout;
 pub mod rank;
 mod source;

@@ -45,8 +45,8 @@ pub struct Timer {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Thread {
+    /// The main thread's is the process's pid.
     pub tid: u32,
-    pub is_main: bool,
     /// Outermost first.
     pub stack: Vec<OpenRegion>,
     /// When the last of `stack` last became the innermost.
@@ -174,7 +174,7 @@ impl Reading {
                 let depth = record.number(thread::DEPTH).min(limits::MAX_DEPTH as u64) as usize;
                 file.threads.push(Thread {
                     tid,
-                    is_main: tid == file.process.pid,
+
                     stack: (record.get(thread::FRAMES..)?.chunks_exact(2).take(depth))
                         .map(|frame| OpenRegion {
                             timer: frame.number(0) as usize,
@@ -238,7 +238,7 @@ fn add(total: &mut u64, more: u64) {
 
 impl RankFile {
     /// The timers as if every open region stopped at `now_ns`, or at the exit if there was one.
-    pub fn timers_at(&self, now_ns: u64) -> Vec<Timer> {
+    pub fn timers_at<'a>(&'a self, now_ns: u64) -> Vec<Timer> {
         let end = self.process.exit_ns.unwrap_or(now_ns);
         let since = |start: u64| end.saturating_sub(start.max(self.process.start_ns));
         let mut timers = self.timers.clone();
@@ -251,6 +251,18 @@ impl RankFile {
             }
             if let Some(innermost) = thread.stack.last() {
                 add(&mut timers[innermost.timer].exclusive_ns, since(thread.innermost_since_ns));
+            }
+        }
+        // A start/end range is on no stack. Its place has room for only the start of its name.
+        let key = |name: &'a str| &name.as_bytes()[..name.len().min(open_event::SURE_BYTES)];
+        let ranged = (0..)
+            .zip(&self.timers)
+            .filter(|(_, timer)| matches!(timer.kind, TimerKind::Nvtx | TimerKind::Kokkos));
+        let ranged: HashMap<&[u8], usize> = ranged.map(|(index, timer)| (key(&timer.name), index)).collect();
+        for event in self.open_events.iter().filter(|event| event.kind == EventKind::Region) {
+            if let Some(timer) = ranged.get(key(&event.field)).map(|index| &mut timers[*index]) {
+                add(&mut timer.inclusive_ns, since(event.start_ns));
+                add(&mut timer.exclusive_ns, since(event.start_ns));
             }
         }
         for timer in &mut timers {

@@ -43,7 +43,9 @@ pub(crate) trait Words {
     fn bytes(&self, at: usize, max_bytes: usize) -> &[u8];
 
     fn text(&self, at: usize, max_bytes: usize) -> String {
-        String::from_utf8_lossy(self.bytes(at, max_bytes)).into_owned()
+        // A replacement character takes three times the room of the byte that it stands for.
+        let text = String::from_utf8_lossy(self.bytes(at, max_bytes));
+        text[..text.floor_char_boundary(max_bytes)].to_owned()
     }
 }
 

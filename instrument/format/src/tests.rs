@@ -60,10 +60,21 @@ fn open_regions_add_their_time_once() {
         file.timers_at(1000).iter().map(figures).collect::<Vec<_>>(),
         [(2, 900, 400, 0), (5, 650, 550, 100)]
     );
-    assert!(file.threads[0].is_main);
+    assert_eq!(file.threads[0].tid, file.process.pid);
     assert_eq!((file.process.rank, file.process.step), (Some(3), None));
     let values: Vec<_> = file.groups[0].statistics.iter().map(|statistic| statistic.value).collect();
     assert_eq!(values, [Value::Integer(NONE - 1), Value::Double(0.5), Value::Missing, Value::Missing]);
+}
+
+#[test]
+fn an_open_range_adds_its_time() {
+    let record = |kind, fields: &[u64]| [&[records::tag(kind, fields.len() + 1)], fields].concat();
+    let body = [
+        record(timer::KIND, &[5, 2, word("train")]),
+        record(records::open_event::KIND, &[9, 70, 400, word("train")]),
+    ];
+    let timers = rank::read(bytes(&file(records::MAGIC, &body)).as_slice()).unwrap().timers_at(1000);
+    assert_eq!((timers[0].inclusive_ns, timers[0].exclusive_ns), (600, 600));
 }
 
 #[test]

@@ -2,7 +2,6 @@
 //!
 //! It takes a process of its own: dropping root is for good, and a home directory can hang.
 
-use std::ffi::CString;
 use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -11,10 +10,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::{Uid, User, initgroups, setresgid, setresuid};
+use nix::unistd::{Uid, User};
 
 use super::program;
 use crate::config::Config;
+use crate::identity;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -29,7 +29,7 @@ pub(super) fn as_user(config: &Config, uid: u32, candidates: &[PathBuf], text: &
 /// Becomes the user, and appends standard input to the first candidate that exists.
 pub fn work(uid: u32, candidates: &[PathBuf]) -> Result<()> {
     let text = io::read_to_string(io::stdin())?;
-    become_user(Uid::from_raw(uid))?;
+    act_for(Uid::from_raw(uid))?;
     let existing = candidates.iter().find(|path| path.symlink_metadata().is_ok());
     let path = existing.or(candidates.first()).context("no file is named")?;
     let append = || {
@@ -45,14 +45,12 @@ pub fn work(uid: u32, candidates: &[PathBuf]) -> Result<()> {
     append().with_context(|| format!("cannot append to {}", path.display()))
 }
 
-fn become_user(uid: Uid) -> Result<()> {
+fn act_for(uid: Uid) -> Result<()> {
     ensure!(!uid.is_root(), "it is root's, and no file is written as root");
     if uid == Uid::effective() {
         return Ok(());
     }
     ensure!(Uid::effective().is_root(), "only a collector that runs as root can act for uid {uid}");
-    let user = User::from_uid(uid)?.with_context(|| format!("this host knows no user with uid {uid}"))?;
-    initgroups(&CString::new(user.name)?, user.gid)?;
-    setresgid(user.gid, user.gid, user.gid)?;
-    Ok(setresuid(uid, uid, uid)?)
+    ensure!(User::from_uid(uid)?.is_some(), "this host knows no user with uid {uid}");
+    Ok(identity::become_user(uid)?)
 }

@@ -18,6 +18,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::archive::Archive;
+use crate::clock::age;
 use crate::config::Config;
 use crate::log::Log;
 use crate::slurm::sacct::SlurmError;
@@ -57,11 +58,6 @@ impl Default for AnnounceConfig {
             mail_program: "/usr/bin/mail".into(),
         }
     }
-}
-
-/// Zero for a time that another host's clock has put in the future.
-fn age(time: Timestamp) -> Duration {
-    Timestamp::now().duration_since(time).try_into().unwrap_or_default()
 }
 
 /// Why a channel did not deliver.

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use jiff::Timestamp;
 
 use crate::metrics::{Metric, Scope};
-use crate::summary::inside::{TracedEvent, TracedProcess};
+use crate::summary::inside::{TracedEvent, TracedProcess, nanoseconds};
 use crate::summary::{Event, Figures, Job, JobGpu};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -51,10 +51,6 @@ pub fn writer<'a>(
     })
 }
 
-pub fn nanoseconds(time: Timestamp) -> i64 {
-    time.as_nanosecond().clamp(0, i64::MAX.into()) as i64
-}
-
 fn timestamp(nanoseconds: i64) -> Timestamp {
     Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default()
 }
@@ -78,7 +74,7 @@ pub fn devices(job: &Job) -> Vec<Device<'_>> {
             Metric::reported().filter_map(timeline).collect()
         };
         devices.push(Device { node: &node.name, gpu: None, timelines: timelines(&node.metrics, false) });
-        for gpu in job.gpus.iter().filter(|gpu| gpu.node == node.name) {
+        for gpu in job.gpus_of(&node.name) {
             devices.push(Device {
                 node: &node.name,
                 gpu: Some(gpu),

@@ -7,16 +7,17 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use gpuacct_format::launcher;
+pub use gpuacct_format::launcher::Launcher;
+
 /// As much as Linux lets a program have by default.
 const MAX_ENVIRONMENT_BYTES: u64 = 2 << 20;
 const BYTES_A_READING: u64 = 16 << 20;
 /// What a small environment counts as, for the work of placing its process.
 const LEAST_BYTES: u64 = 32 << 10;
 const MAX_VALUE_CHARS: usize = 256;
-/// From here up, step IDs stand for the batch, extern and interactive steps.
-const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 /// All that is looked at, besides whether any name starts with [`TORCHRUN_PREFIX`].
-const NAMES: [&str; 20] = [
+const NAMES: [&str; 21] = [
     "GPUACCT_DCGM",
     "LOCAL_RANK",
     "OMPI_COMM_WORLD_RANK",
@@ -36,33 +37,10 @@ const NAMES: [&str; 20] = [
     "SLURM_SHARDS_ON_NODE",
     "SLURM_STEPID",
     "SLURM_STEP_ID",
+    "SLURM_STEP_NUM_TASKS",
     "WORLD_SIZE",
 ];
 const TORCHRUN_PREFIX: &str = "TORCHELASTIC_";
-
-/// Innermost first, for a process that several of them seem to have started at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Launcher {
-    Torchrun,
-    /// DeepSpeed, Accelerate and scripts that set `RANK` as torchrun does.
-    RankVariable,
-    OpenMpi,
-    /// MPICH's Hydra, Intel MPI and others that speak PMI.
-    Pmi,
-    Srun,
-}
-
-impl Launcher {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Torchrun => "torchrun",
-            Self::RankVariable => "launcher",
-            Self::OpenMpi => "mpirun",
-            Self::Pmi => "mpiexec",
-            Self::Srun => "srun",
-        }
-    }
-}
 
 /// One launcher's numbering of a process.
 #[derive(Clone, Debug, PartialEq)]
@@ -140,38 +118,25 @@ impl Environ {
 
     /// The step, for a process whose cgroup does not name it.
     pub fn step(&self) -> Option<String> {
-        let step = self.number("SLURM_STEP_ID").or(self.number("SLURM_STEPID"));
-        step.filter(|step| *step < FIRST_SPECIAL_STEP).map(|step| step.to_string())
+        launcher::step(|name| self.number(name)).map(|step| step.to_string())
     }
 
     /// Innermost first.
     pub fn marks(&self, step: Option<&str>) -> Vec<Mark> {
-        let mark = |launcher, variable, launch_id: Option<&str>| {
-            let safe = |id: &str| {
-                id.chars().filter(|c| c.is_ascii_alphanumeric() || "-_.@".contains(*c)).take(48).collect()
-            };
-            Some(Mark { launcher, rank: self.number(variable)?, launch_id: launch_id.map(safe) })
-        };
-        let torch = if self.is_torchrun { Launcher::Torchrun } else { Launcher::RankVariable };
-        let namespace = self.get("PMIX_NAMESPACE").or(self.get("OMPI_MCA_ess_base_jobid"));
-        // The batch script has SLURM_PROCID too, but no numbered step.
         let numbered_step = step.filter(|step| step.parse::<u32>().is_ok());
-        // Programs copy their launcher's numbers for PyTorch to read, and their children inherit them.
-        let place = |rank, size| self.number(rank).zip(self.number(size));
-        let originals = [
-            place("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-            place("PMI_RANK", "PMI_SIZE"),
-            numbered_step.and(place("SLURM_PROCID", "SLURM_NTASKS")),
-        ];
-        let is_copy = !self.is_torchrun
-            && place("RANK", "WORLD_SIZE").is_some_and(|own| originals.contains(&Some(own)));
-        let marks = [
-            self.get("LOCAL_RANK").filter(|_| !is_copy).and(mark(torch, "RANK", None)),
-            mark(Launcher::OpenMpi, "OMPI_COMM_WORLD_RANK", namespace),
-            mark(Launcher::Pmi, "PMI_RANK", None).or(mark(Launcher::Pmi, "PMIX_RANK", None)),
-            numbered_step.and(mark(Launcher::Srun, "SLURM_PROCID", numbered_step)),
-        ];
-        marks.into_iter().flatten().collect()
+        let safe = |id: &str| {
+            id.chars().filter(|c| c.is_ascii_alphanumeric() || "-_.@".contains(*c)).take(48).collect()
+        };
+        let places = launcher::places(|name| self.number(name), self.is_torchrun, numbered_step.is_some());
+        let marks = places.map(|(launcher, place)| {
+            let launch_id = match launcher {
+                Launcher::OpenMpi => self.get("PMIX_NAMESPACE").or(self.get("OMPI_MCA_ess_base_jobid")),
+                Launcher::Srun => numbered_step,
+                _ => None,
+            };
+            Mark { launcher, rank: place.rank, launch_id: launch_id.map(safe) }
+        });
+        marks.collect()
     }
 
     /// Adds what is not known yet. The oldest process speaks first, and that is Slurm's own.

@@ -7,7 +7,8 @@ mod dir;
 mod profile;
 mod rank_dirs;
 mod rank_files;
-pub mod traces;
+pub mod survey;
+mod traces;
 
 pub use dir::UserDir;
 pub use profile::Sighting;

@@ -1,6 +1,6 @@
 //! From one reading of a rank file to the profile that a record keeps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuacct_format::rank::{self, RankFile, Thread, flags};
 use gpuacct_format::{Dropped, EventKind, TimerKind};
@@ -10,6 +10,10 @@ use crate::summary::inside::{Fate, Group, Number, Profile, Region, RegionKind, S
 
 /// Of a deep stack, only the innermost regions are named.
 const MAX_OPEN_NAMES: usize = 8;
+/// With these, a profile's text is bounded whatever its file holds.
+const MAX_PROBLEMS: usize = 4;
+const MAX_PROBLEM_BYTES: usize = 400;
+const MAX_TRACE_DIR_BYTES: usize = 1024;
 
 pub struct Sighting {
     pub file: String,
@@ -19,8 +23,8 @@ pub struct Sighting {
     /// On `CLOCK_MONOTONIC`: when it began to record, and the profile's `end`.
     pub start_ns: u64,
     pub alive_ns: u64,
-    /// Every region that is open, however deep the stack.
-    pub open_regions: Vec<String>,
+    /// Positions in the profile's regions of all that are open, however deep the stack.
+    pub open_regions: Vec<usize>,
 }
 
 fn seconds(nanoseconds: u64) -> f64 {
@@ -34,25 +38,20 @@ impl Sighting {
         let own_stamps = file.threads.iter().map(|thread| thread.innermost_since_ns);
         let own_stamps = own_stamps.chain(file.open_events.iter().map(|event| event.start_ns));
         let last_sign_ns = own_stamps.fold(process.start_ns.max(seen_alive_ns), u64::max);
+        let open = open_calls(&file);
         let (fate, alive_ns) = match process.exit_ns {
             exit_ns if is_alive => (Fate::Running, exit_ns.unwrap_or(now_ns)),
             Some(exit_ns) => (Fate::Exited, exit_ns),
             // Forked workers end through `_exit`, which runs none of the library's code.
-            None if process.is_forked => (Fate::Exited, last_sign_ns),
+            None if process.is_forked && open.is_empty() => (Fate::Exited, last_sign_ns),
             None => (Fate::Killed, last_sign_ns),
         };
         let alive_ns = alive_ns.min(now_ns);
 
-        let open = open_calls(&file);
-        let mut problems = file.problems.clone();
-        problems.extend(drops(&process.dropped));
-        let (mut regions, mut groups) = (regions(&file, alive_ns), file.groups.iter().map(group).collect());
-        if cut_to(room, &mut regions, &mut groups) {
-            problems.push(
-                "it had more regions and statistics than a record keeps; the shortest are left out".into(),
-            );
-        }
-        let profile = Profile {
+        let shortened = |text: &String| text[..text.floor_char_boundary(MAX_PROBLEM_BYTES)].to_owned();
+        let problems = file.problems.iter().take(MAX_PROBLEMS).map(shortened).chain(drops(&process.dropped));
+        let trace_dir = file.trace_dir.as_ref().map(|dir| dir.to_string_lossy().into_owned());
+        let mut profile = Profile {
             rank: process.launcher_rank.or(process.rank),
             pid: process.pid,
             component: process.component.clone(),
@@ -63,20 +62,22 @@ impl Sighting {
                 .map(|(_, name)| name.clone())
                 .collect(),
             open_seconds: open.last().map(|(start_ns, _)| seconds(alive_ns.saturating_sub(*start_ns))),
-            regions,
-            groups,
-            problems,
-            trace_dir: file.trace_dir.as_ref().map(|dir| dir.to_string_lossy().into_owned()),
+            regions: regions(&file, alive_ns),
+            groups: file.groups.iter().map(group).collect(),
+            problems: problems.collect(),
+            trace_dir: trace_dir.filter(|dir| dir.len() <= MAX_TRACE_DIR_BYTES),
             ..Profile::default()
         };
-        let open_regions = open.into_iter().map(|(_, name)| name).collect();
+        profile.cut_to(room);
+        let open_regions: BTreeSet<usize> =
+            open.iter().filter_map(|(_, name)| profile.region_position(name)).collect();
         Self {
             file: name.to_owned(),
             profile,
             step: process.step,
             start_ns: process.start_ns,
             alive_ns,
-            open_regions,
+            open_regions: Vec::from_iter(open_regions),
         }
     }
 }
@@ -85,7 +86,8 @@ impl Sighting {
 /// entered one. Each comes with its start, the oldest first.
 fn open_calls(file: &RankFile) -> Vec<(u64, String)> {
     let calls_of = |tid: u32| {
-        let stacks = file.threads.iter().filter(|thread| thread.tid == tid).flat_map(|thread| &thread.stack);
+        let stacks =
+            file.threads.iter().find(|thread| thread.tid == tid).into_iter().flat_map(|thread| &thread.stack);
         let mut calls: Vec<_> =
             stacks.map(|open| (open.start_ns, file.timers[open.timer].name.clone())).collect();
         for event in file.open_events.iter().filter(|event| event.tid == tid) {
@@ -144,29 +146,6 @@ fn group(group: &rank::Group) -> Group {
         is_additive: group.is_additive,
         statistics: group.statistics.iter().map(statistic).collect(),
     }
-}
-
-/// Keeps the first statistics and the longest regions, so that neither crowds the other out.
-/// Returns whether anything had to go.
-fn cut_to(room: usize, regions: &mut Vec<Region>, groups: &mut Vec<Group>) -> bool {
-    let for_groups = (room / 2).max(room.saturating_sub(regions.len()));
-    let (mut used, mut is_cut) = (0, false);
-    groups.retain_mut(|group| {
-        let fitting = for_groups.checked_sub(used + 1);
-        is_cut |= fitting.is_none_or(|fitting| fitting < group.statistics.len());
-        group.statistics.truncate(fitting.unwrap_or(0));
-        group.statistics.shrink_to_fit();
-        used += fitting.map_or(0, |_| 1 + group.statistics.len());
-        fitting.is_some()
-    });
-    if regions.len() > room - used {
-        regions.sort_by(|a, b| b.inclusive_seconds.total_cmp(&a.inclusive_seconds));
-        regions.truncate(room - used);
-        regions.shrink_to_fit();
-        regions.sort_by(|a, b| a.name.cmp(&b.name));
-        is_cut = true;
-    }
-    is_cut
 }
 
 fn drops(dropped: &Dropped) -> impl Iterator<Item = String> {

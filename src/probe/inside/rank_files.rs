@@ -19,7 +19,6 @@ const MAX_ENTRIES_EACH: usize = 2048;
 struct Known {
     /// Its writer is gone, so that another reading would tell nothing new.
     is_final: bool,
-    entries: usize,
     alive_ns: u64,
     /// The round that last read it.
     round: u64,
@@ -31,6 +30,8 @@ pub struct Round {
     /// Why one of the files could not be read.
     pub failure: Option<String>,
     pub has_too_many: bool,
+    /// The entries that each process may keep, now that there are so many.
+    pub room: usize,
 }
 
 pub struct RankFiles {
@@ -44,7 +45,7 @@ impl RankFiles {
     pub fn new(dir: Arc<UserDir>, earlier: &BTreeMap<String, RunProfile>) -> Self {
         let resume = |(name, RunProfile { profile, alive_ns, .. }): (&String, &RunProfile)| {
             let is_final = profile.fate != Fate::Running;
-            (name.clone(), Known { is_final, entries: profile.entries(), alive_ns: *alive_ns, round: 0 })
+            (name.clone(), Known { is_final, alive_ns: *alive_ns, round: 0 })
         };
         Self { dir, known: earlier.iter().map(resume).collect(), rounds: 0 }
     }
@@ -60,8 +61,7 @@ impl RankFiles {
                 round.has_too_many |= !self.known.contains_key(&name);
             }
         }
-        let fair_share = (MAX_ENTRIES / self.known.len().max(1)).min(MAX_ENTRIES_EACH);
-        let mut free = MAX_ENTRIES.saturating_sub(self.known.values().map(|known| known.entries).sum());
+        round.room = (MAX_ENTRIES / self.known.len().max(1)).min(MAX_ENTRIES_EACH);
         let mut due: Vec<_> = self.known.iter_mut().filter(|(_, known)| !known.is_final).collect();
         due.sort_by_key(|(_, known)| known.round);
         for (name, known) in due.into_iter().take_while(|_| Instant::now() < until) {
@@ -72,10 +72,8 @@ impl RankFiles {
             known.is_final = !is_alive;
             match opened.map_err(Into::into).and_then(|(_, file)| rank::read(&file)) {
                 Ok(file) => {
-                    let room = fair_share.min(free + known.entries);
-                    let sighting = Sighting::new(name, file, is_alive, known.alive_ns, room);
-                    free = free + known.entries - sighting.profile.entries();
-                    (known.entries, known.alive_ns) = (sighting.profile.entries(), sighting.alive_ns);
+                    let sighting = Sighting::new(name, file, is_alive, known.alive_ns, round.room);
+                    known.alive_ns = sighting.alive_ns;
                     round.sightings.push(sighting);
                 }
                 Err(error) => round.failure = round.failure.or(Some(format!("{name}: {error}"))),

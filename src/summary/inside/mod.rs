@@ -18,7 +18,7 @@ pub use profile::{Fate, GpuUse, Group, Number, Profile, Region, RegionKind, RunP
 pub use regions::RegionSpread;
 pub use spread::{RankValue, Spread};
 pub use statistics::{GroupSpread, StatisticSpread};
-pub use trace::{EventDetails, TracedEvent, TracedProcess};
+pub use trace::{EventDetails, TracedEvent, TracedProcess, nanoseconds};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct JobProfile {

@@ -23,7 +23,10 @@ pub(super) fn reduce(members: &[Member]) -> Vec<Place> {
     let mut places: BTreeMap<(Fate, &[String]), Place> = BTreeMap::new();
     for member in members {
         // A rank may run one program after another, each with helpers of its own.
-        let telling = |process: &&&Profile| (!process.is_forked, process.end, !process.open.is_empty());
+        let telling = |process: &&&Profile| {
+            let is_caught = process.fate != Fate::Exited && !process.open.is_empty();
+            (is_caught, !process.is_forked, process.end)
+        };
         let Some(Profile { fate, open, open_seconds, .. }) = member.processes.iter().max_by_key(telling)
         else {
             continue;

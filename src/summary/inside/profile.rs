@@ -178,4 +178,32 @@ impl Profile {
     pub fn entries(&self) -> usize {
         self.regions.len() + self.groups.iter().map(|group| 1 + group.statistics.len()).sum::<usize>()
     }
+
+    /// While a run is recorded, its profiles' regions are in order of name.
+    pub fn region_position(&self, name: &str) -> Option<usize> {
+        self.regions.binary_search_by(|region| region.name.as_str().cmp(name)).ok()
+    }
+
+    /// Keeps the first statistics and the longest regions, so that neither crowds the other out.
+    pub fn cut_to(&mut self, room: usize) {
+        const CUT: &str = "it had more regions and statistics than a record keeps; the shortest are left out";
+        if self.entries() <= room {
+            return;
+        }
+        let (for_groups, mut used) = ((room / 2).max(room.saturating_sub(self.regions.len())), 0);
+        self.groups.retain_mut(|group| {
+            let fitting = for_groups.checked_sub(used + 1);
+            group.statistics.truncate(fitting.unwrap_or(0));
+            group.statistics.shrink_to_fit();
+            used += fitting.map_or(0, |_| 1 + group.statistics.len());
+            fitting.is_some()
+        });
+        self.regions.sort_by(|a, b| b.inclusive_seconds.total_cmp(&a.inclusive_seconds));
+        self.regions.truncate(room - used);
+        self.regions.shrink_to_fit();
+        self.regions.sort_by(|a, b| a.name.cmp(&b.name));
+        if !self.problems.iter().any(|problem| problem == CUT) {
+            self.problems.push(CUT.to_owned());
+        }
+    }
 }

@@ -2,6 +2,10 @@
 
 use std::rc::Rc;
 
+pub fn nanoseconds(time: jiff::Timestamp) -> i64 {
+    time.as_nanosecond().clamp(0, i64::MAX.into()) as i64
+}
+
 /// Texts that the program did not give are empty.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct EventDetails {

@@ -81,7 +81,7 @@ fn a_killed_rank_shows_where_it_was() {
 
     let file = recording.rank();
     let (process, thread) = (&file.process, &file.threads[0]);
-    assert_eq!((process.pid, process.exit_ns, thread.is_main), (program.0.id(), None, true));
+    assert_eq!((process.pid, process.exit_ns, thread.tid), (program.0.id(), None, program.0.id()));
     assert_eq!((process.rank, process.size, process.launcher_rank), (Some(1), Some(4), Some(9)));
     assert_eq!(process.component.as_deref(), Some("ocean"));
     let stack: Vec<_> =

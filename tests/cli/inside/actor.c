@@ -1,5 +1,6 @@
 /* An instrumented program that does as each line of its input says, and then answers "ok". */
 #include <gpuacct.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -62,6 +63,12 @@ int main(void)
             if (fork() == 0) {
                 call(rest);
                 _exit(0);
+            }
+            wait(NULL);
+        } else if (!strcmp(verb, "die-in-child")) {
+            if (fork() == 0) {
+                gpuacct_region_begin(rest);
+                raise(SIGKILL);
             }
             wait(NULL);
         } else if (!strcmp(verb, "statistic")) {

@@ -84,6 +84,8 @@ fn of_too_many_names_the_longest_are_kept() {
 fn thousands_of_processes_share_a_fixed_room() {
     let node = node_with_job(0, "interval = \"1h\"");
     Actor::start(&node, 0, &[]).tell("name-many 40").exit();
+    // It gets all the room that it needs, and has to give most of it up.
+    eventually("the first file read", || node.report(JOB)["profiles"].is_array().then_some(()));
     let original = &rank_files(&node)[0];
     (0..2500)
         .for_each(|copy| fs::hard_link(original, original.with_file_name(format!("{copy}.rank"))).unwrap());
@@ -92,8 +94,7 @@ fn thousands_of_processes_share_a_fixed_room() {
         (job["profiles"].as_array()?.len() == 2048).then_some(())
     });
     let job = node.epilog(JOB);
-    let kept: usize = items(&job["profiles"]).iter().map(|profile| items(&profile["regions"]).len()).sum();
-    assert!((30_000..=32_768).contains(&kept), "{kept}");
+    assert!(items(&job["profiles"]).iter().all(|profile| items(&profile["regions"]).len() == 16));
     assert_has(&notes(&job), "only the first 2048 instrumented processes");
 }
 

@@ -220,3 +220,11 @@ fn a_regions_name_stays_text() {
         }
     }
 }
+
+#[test]
+fn a_forked_worker_that_is_killed_in_a_region_is_placed() {
+    let node = node_with_job(0, "");
+    Actor::start(&node, 0, &[]).tell("die-in-child solve");
+    let place = &node.epilog(JOB)["instrumented"][0]["places"][0];
+    assert_eq!([&place["fate"], &place["open"]], [&json!("killed"), &json!(["solve"])]);
+}
