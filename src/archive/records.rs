@@ -3,11 +3,10 @@
 use std::io::Write;
 
 use jiff::Timestamp;
-use serde::Deserialize;
 
 use super::Archive;
 use super::sql::{Statement, Value, key};
-use crate::database::{DatabaseError, Fault, compressed, decompress};
+use crate::database::{DatabaseError, Fault, compressed, decompress, from_versioned};
 use crate::summary::{RECORD_VERSION, Record, parallel};
 
 #[derive(Debug, thiserror::Error)]
@@ -27,16 +26,11 @@ pub struct Delivery {
 impl Delivery {
     /// Keeps the text as it is, with any fields that only a later release knows.
     pub(super) fn of_json(json: &str) -> Result<Self, Fault> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-        let record = serde_json::from_str::<Record>(json);
-        known_version(match &record {
-            Ok(record) => record.version,
-            Err(_) => serde_json::from_str::<Versioned>(json)?.version,
-        })?;
-        Ok(Self::new(&record?, json))
+        // Looking for the version first would read every record twice.
+        let known =
+            serde_json::from_str::<Record>(json).ok().filter(|record| record.version <= RECORD_VERSION);
+        let record = known.map_or_else(|| from_versioned(json.as_bytes(), RECORD_VERSION), Ok)?;
+        Ok(Self::new(&record, json))
     }
 
     fn new(record: &Record, json: &str) -> Self {
@@ -69,10 +63,6 @@ impl Delivery {
     }
 }
 
-fn known_version(found: u32) -> Result<(), Fault> {
-    if found > RECORD_VERSION { Err(Fault::Newer { found, known: RECORD_VERSION }) } else { Ok(()) }
-}
-
 /// A row of `records`, still packed.
 struct Stored {
     job_id: String,
@@ -84,7 +74,9 @@ struct Stored {
 impl Stored {
     fn unpack(self) -> Result<Record, UnreadableRecord> {
         let read = || {
-            known_version(self.version)?;
+            if self.version > RECORD_VERSION {
+                return Err(Fault::Newer { found: self.version, known: RECORD_VERSION });
+            }
             // Checking the whole for UTF-8 at once is faster than checking each string.
             let json = String::from_utf8(decompress(&self.packed)?);
             let record: Record =

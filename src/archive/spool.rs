@@ -17,8 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use jiff::Timestamp;
-use nix::fcntl::{AT_FDCWD, AtFlags};
-use nix::unistd::{AccessFlags, Gid, Uid, User, faccessat, setfsgid, setfsuid};
+use nix::unistd::{Gid, Uid, User, setfsgid, setfsuid};
 use serde_json::value::RawValue;
 
 use super::Delivery;
@@ -119,13 +118,12 @@ impl Spool {
         act()
     }
 
-    /// Whether records could be delivered, found without writing anything.
+    /// Whether records could be delivered, found without leaving anything.
     pub fn check_writable(&self) -> io::Result<()> {
         let dirs = ["", "finished", "running"].map(|name| self.root.join(name));
-        // Unlike access(2), this goes by the user that `within` acts as.
-        let check =
-            |dir| faccessat(AT_FDCWD, dir, AccessFlags::W_OK | AccessFlags::X_OK, AtFlags::AT_EACCESS);
-        self.within(|| Ok(dirs.iter().filter(|dir| dir.exists()).try_for_each(check)?))
+        // Before Linux 5.8, no access check goes by the user that `within` acts as; only a write does.
+        let check = |dir| tempfile::tempfile_in(dir).map(drop);
+        self.within(|| dirs.iter().filter(|dir| dir.exists()).try_for_each(check))
     }
 
     fn write(&self, path: &Path, records: &[Record]) -> io::Result<()> {

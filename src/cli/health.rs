@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::site::Archives;
-use super::usage::{PeriodArgs, wants_colour};
+use super::style::wants_colour;
+use super::usage::PeriodArgs;
 use crate::archive::Query;
 use crate::config::Config;
 use crate::hostlist;
@@ -61,7 +62,7 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
     let mut health = survey.finish();
     health.cards.retain(|card| args.nodelist.as_ref().is_none_or(|nodes| nodes.contains(&card.node)));
 
-    let text = fleet::health::render(&health, args.format, args.full, wants_colour());
+    let text = fleet::health::render(&health, args.format, args.full, wants_colour(&std::io::stdout()));
     match std::io::stdout().write_all(text.as_bytes()) {
         // `health | head` keeps its status.
         Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error.into()),

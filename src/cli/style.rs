@@ -1,9 +1,11 @@
 //! The options of every command that prints a report.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
+use anstream::stream::RawStream;
+use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result};
 
 use crate::config::Config;
@@ -32,18 +34,22 @@ enum Rows {
     Statistic,
 }
 
+pub fn wants_colour(stream: &impl RawStream) -> bool {
+    AutoStream::choice(stream) != ColorChoice::Never
+}
+
 pub struct Destination {
     writer: Box<dyn Write>,
-    is_terminal: bool,
+    colour: bool,
 }
 
 impl Destination {
-    pub fn stream(stream: impl Write + IsTerminal + 'static) -> Self {
-        Self { is_terminal: stream.is_terminal(), writer: Box::new(stream) }
+    pub fn stream(stream: impl RawStream + 'static) -> Self {
+        Self { colour: wants_colour(&stream), writer: Box::new(stream) }
     }
 
     /// The file if one is named, else the stream.
-    pub fn file_or(path: Option<&Path>, stream: impl Write + IsTerminal + 'static) -> Result<Self> {
+    pub fn file_or(path: Option<&Path>, stream: impl RawStream + 'static) -> Result<Self> {
         let Some(path) = path else {
             return Ok(Self::stream(stream));
         };
@@ -54,14 +60,12 @@ impl Destination {
 impl Style {
     pub fn print(&self, mut jobs: Vec<Job>, config: &Config, mut to: Destination) -> io::Result<()> {
         jobs.iter_mut().for_each(|job| findings::judge(job, &config.advice, &config.energy));
-        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        let colour =
-            to.is_terminal && !is_dumb && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         if self.format == Format::Json {
             return to.writer.write_all(output::json_report(&mut jobs, self.full).as_bytes());
         }
         let report = |per| {
-            let detail = Detail { per, full: self.full, colour, labels: &config.prometheus.labels };
+            let detail =
+                Detail { per, full: self.full, colour: to.colour, labels: &config.prometheus.labels };
             output::report(&jobs, self.format, &detail)
         };
         let text = match (self.per, self.format) {

@@ -4,20 +4,18 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp, ZonedDateTime};
+use jiff::{Timestamp, ZonedDateTime};
 use nix::unistd::Uid;
 
 use super::site::{self, Archives};
+use super::style::wants_colour;
 use crate::archive::{Owner, Query};
-use crate::cluster::SACCT_PATIENCE;
+use crate::cluster::allocated::{Scope, slurm_gpu_seconds};
 use crate::config::Config;
-use crate::log::Log;
 use crate::output::{Format, fleet};
-use crate::slurm::sacct::SlurmError;
-use crate::slurm::{self, sacct};
-use crate::summary::Accounting;
-use crate::summary::fleet::usage::{Hooked, Key, Tally};
-use crate::summary::fleet::{Period, Recorded, allocated_gpu_seconds};
+use crate::slurm;
+use crate::summary::fleet::usage::{Key, Tally};
+use crate::summary::fleet::{Period, Recorded};
 
 /// Total the GPU-hours allocated, used and idle, and the energy, over a period
 #[derive(clap::Args)]
@@ -80,10 +78,6 @@ impl PeriodArgs {
     }
 }
 
-pub fn wants_colour() -> bool {
-    anstream::AutoStream::choice(&std::io::stdout()) != anstream::ColorChoice::Never
-}
-
 pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
     let period = args.period.period();
     let archives = Archives::open(config)?;
@@ -95,32 +89,24 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
         until: period.until,
         ..Query::default()
     };
+    let scope = Scope { accounts: args.accounts.clone(), partitions: args.partition.clone() };
     let keys = args.by.iter().enumerate().filter(|(at, key)| !args.by[..*at].contains(key));
     let mut tally = Tally::new(keys.map(|(_, key)| *key).collect(), period, TimeZone::system(), args.worst);
     archives.each_attempt(&query, |job, is_last| {
-        if args.admits(job.info.account.as_deref(), job.info.partition.as_deref()) {
+        if scope.admits(job.info.account.as_deref(), job.info.partition.as_deref()) {
             tally.add(&job, is_last);
         }
         Ok(())
     })?;
     let (mut usage, hooked) = tally.finish();
     if !args.no_sacct {
-        let allocated = slurm_gpu_seconds(args, &query, &hooked, config);
+        let allocated = slurm_gpu_seconds(&scope, &query, &hooked, config);
         usage.slurm = allocated.and_then(|allocated| Recorded::new(hooked.gpu_seconds, allocated));
     }
-    let text = fleet::usage::render(&usage, &selection(args, &query), args.format, wants_colour());
+    let text =
+        fleet::usage::render(&usage, &selection(args, &query), args.format, wants_colour(&std::io::stdout()));
     std::io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)
-}
-
-impl Args {
-    fn admits(&self, account: Option<&str>, partition: Option<&str>) -> bool {
-        // Slurm keeps accounts in lower case, and takes them in any.
-        let is_account = |name: &String| account.is_some_and(|account| name.eq_ignore_ascii_case(account));
-        (self.accounts.is_empty() || self.accounts.iter().any(is_account))
-            && (self.partition.is_empty()
-                || self.partition.iter().any(|name| Some(name.as_str()) == partition))
-    }
 }
 
 fn owners(args: &Args, archives: &Archives) -> Result<Vec<Owner>> {
@@ -142,56 +128,4 @@ fn selection(args: &Args, query: &Query) -> String {
     ];
     let given = sides.into_iter().filter(|(_, names)| !names.is_empty());
     given.map(|(noun, names)| format!("{noun} {}", names.join(" or "))).collect::<Vec<_>>().join(", ")
-}
-
-/// What sacct has for the same period and filters, or nothing if it cannot say.
-///
-/// Its answer is held in memory, so it is asked for a window at a time. The windows go back from
-/// the present and widen while they hold few jobs, so the years before the cluster cost little.
-fn slurm_gpu_seconds(args: &Args, query: &Query, hooked: &Hooked, config: &Config) -> Option<f64> {
-    const FIELDS: [&str; 7] = ["Start", "End", "AllocTRES", "UID", "User", "Account", "Partition"];
-    const FEW_ROWS: usize = 20_000;
-    const DAY: SignedDuration = SignedDuration::from_hours(24);
-    // sacct takes local times, which are ambiguous when clocks go back.
-    const MARGIN: SignedDuration = SignedDuration::from_hours(1);
-
-    let now = Timestamp::now();
-    let since = query.since.or(hooked.first_start)?.max(Timestamp::UNIX_EPOCH + DAY);
-    let recorded = hooked.clusters.iter().filter(|name| !name.is_empty()).cloned().collect();
-    let clusters = if query.clusters.is_empty() { &recorded } else { &query.clusters };
-    let filters = [("clusters", clusters), ("accounts", &args.accounts), ("partition", &args.partition)];
-    let filters = filters.into_iter().filter(|(_, names)| !names.is_empty());
-    let filters: Vec<_> = filters.map(|(option, names)| format!("--{option}={}", names.join(","))).collect();
-    let is_wanted = |row: &&Accounting| {
-        let owns = |owner: &Owner| {
-            owner.uid.is_some_and(|uid| row.text("UID") == Some(&uid.to_string()))
-                || owner.name.as_deref().is_some_and(|name| row.text("User") == Some(name))
-        };
-        (query.owners.is_empty() || query.owners.iter().any(owns))
-            && args.admits(row.text("Account"), row.text("Partition"))
-    };
-    let option = |name: &str, time: Timestamp| {
-        format!("--{name}={}", TimeZone::system().to_datetime(time).strftime("%Y-%m-%dT%H:%M:%S"))
-    };
-
-    // A window may rightly take long, so a question about one job first tells whether slurmdbd is there.
-    let slurm_dir = config.cluster.slurm_bin_dir.as_deref();
-    if let Err(error) = sacct::ask_within(SACCT_PATIENCE, slurm_dir, &sacct::jobs("", &["1"]), &FIELDS) {
-        if let SlurmError::Failed(..) = error {
-            Log::default().warn(format!("{error}; leaving out how much Slurm allocated"));
-        }
-        return None;
-    }
-    let (mut total, mut width, mut to) = (0.0, DAY, query.until.map_or(now, |until| until.min(now)));
-    while to > since {
-        let from = to - width.min(to.duration_since(since));
-        let window = [option("starttime", from - MARGIN), option("endtime", to + MARGIN)];
-        let selection = [&filters[..], &window].concat();
-        let rows = sacct::ask(slurm_dir, &selection, &FIELDS).ok()?;
-        let window = Period { since: Some(from), until: Some(to) };
-        total +=
-            rows.iter().filter(is_wanted).map(|row| allocated_gpu_seconds(row, window, now)).sum::<f64>();
-        (to, width) = (from, if rows.len() < FEW_ROWS { width * 2 } else { (width / 2).max(DAY) });
-    }
-    Some(total)
 }

@@ -2,6 +2,7 @@
 
 mod absence;
 mod accounting;
+pub mod allocated;
 pub mod announce;
 pub mod collect;
 mod destination;
@@ -12,4 +13,4 @@ pub use accounting::account;
 pub use destination::Destination;
 
 /// How long somebody at a terminal waits to hear from slurmdbd, for an answer that is only an extra.
-pub const SACCT_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+const SACCT_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);

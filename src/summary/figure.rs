@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::histogram::Histogram;
 use super::timeline::Series;
-use crate::metrics::Metric;
+use crate::metrics::{self, Metric};
 
 /// Ordered from the strongest to the weakest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -103,6 +103,11 @@ impl Figures {
                 self.figures.insert(place, figure);
             }
         }
+    }
+
+    /// How busy the GPUs were. A MIG slice has no utilisation, but its engine's activity says the same.
+    pub fn busy(&self) -> Option<&Figure> {
+        self.get(metrics::UTILIZATION).or(self.get(metrics::GRAPHICS_ACTIVE))
     }
 
     pub fn total(&self, metric: &Metric) -> Option<f64> {

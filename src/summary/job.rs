@@ -211,9 +211,8 @@ impl Job {
         })
     }
 
-    /// How busy the GPUs were; see [`JobGpu::busy`].
     pub fn busy(&self) -> Option<&Figure> {
-        busy(&self.metrics)
+        self.metrics.busy()
     }
 
     /// How much of the job was being read: its GPUs, or without any its CPUs.
@@ -322,10 +321,6 @@ fn split(mut record: Record) -> (JobNode, Vec<JobGpu>, Vec<JobRank>) {
     (JobNode::new(record, &gpus), gpus, ranks)
 }
 
-fn busy(figures: &Figures) -> Option<&Figure> {
-    figures.get(metrics::UTILIZATION).or(figures.get(metrics::GRAPHICS_ACTIVE))
-}
-
 fn mean_cores(figures: &Figures, seconds: f64) -> Option<f64> {
     let cpu = figures.get(metrics::CPU_TIME)?;
     let measured = seconds * cpu.coverage;
@@ -387,9 +382,8 @@ impl JobGpu {
         self.elapsed_seconds * self.record.share
     }
 
-    /// How busy it was. A MIG slice has no utilisation, but its engine's activity says the same.
     pub fn busy(&self) -> Option<&Figure> {
-        busy(self.figures())
+        self.figures().busy()
     }
 
     /// Seconds with clocks lowered by heat or power. The reasons overlap, so this is the longest.

@@ -91,7 +91,7 @@ pub const FIELDS: &[(&str, i16, Overflow, Cell)] = &[
     ("User", 9, Mark, |row| text(row.job.info.user.as_ref())),
     ("WCKey", 10, Mark, |row| words(row, "WCKey").map(Value::Name)),
     ("Attempt", 7, Spill, |row| Some(Value::Number(row.job.info.attempt.into()))),
-    ("Busy", 5, Mark, |row| row.busy()?.mean.map(Value::Ratio)),
+    ("Busy", 5, Mark, |row| row.figures().busy()?.mean.map(Value::Ratio)),
     ("Finding", -17, Mark, |row| text(Some(finding(row)))),
     ("Findings", -30, Mark, |row| joined(row.findings().map(|finding| finding.code.name()))),
     ("GPUs", 5, Mark, |row| Some(Value::Gpus(row.gpus().fold(0.0, |sum, (_, gpu)| sum + gpu.record.share)))),

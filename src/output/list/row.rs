@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::output::Per;
 use crate::summary::findings::Finding;
-use crate::summary::{Accounting, Figure, Figures, Job, JobGpu, JobRank, Status};
+use crate::summary::{Accounting, Figures, Job, JobGpu, JobRank, Status};
 
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
@@ -68,12 +68,6 @@ impl<'a> Row<'a> {
             Per::Gpu => self.job.ranks_on(&self.job.gpus[self.position]).count(),
             Per::Rank => 1,
         }
-    }
-
-    /// A MIG slice has no utilisation, but its engine's activity says the same.
-    pub fn busy(&self) -> Option<&'a Figure> {
-        let figures = self.figures();
-        figures.get(crate::metrics::UTILIZATION).or(figures.get(crate::metrics::GRAPHICS_ACTIVE))
     }
 
     /// The job's findings, less those that are only about other GPUs.

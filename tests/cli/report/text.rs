@@ -58,11 +58,16 @@ fn colour_is_only_for_a_terminal_that_wants_it() {
     let log = Log::hour(2, |gpu, _| if gpu == 0 { HOT } else { WORKING });
     let piped = log.text();
     assert!(!piped.contains('\x1b'));
-    let coloured = on_terminal(log.import(&[]));
+    let on_xterm = || {
+        let mut command = log.import(&[]);
+        command.env("TERM", "xterm");
+        command
+    };
+    let coloured = on_terminal(on_xterm());
     assert_has(&coloured, "\x1b[31mNODE FAULT");
     assert_eq!(anstream::adapter::strip_str(&coloured).to_string(), piped);
     for (name, value) in [("NO_COLOR", "1"), ("TERM", "dumb")] {
-        let mut command = log.import(&[]);
+        let mut command = on_xterm();
         command.env(name, value);
         assert_eq!(on_terminal(command), piped);
     }
