@@ -171,7 +171,8 @@ class Node:
         )
 
     def megabytes(self) -> float:
-        return number(Path(f"/proc/{self.unit.pid}/status"), "VmRSS") * 1024 / 1e6
+        """The executable's pages are left out: the kernel takes those back, which would hide a leak."""
+        return number(Path(f"/proc/{self.unit.pid}/status"), "RssAnon") * 1024 / 1e6
 
 
 MakeNode = Callable[..., Node]
@@ -275,7 +276,7 @@ def long_job(make: MakeNode, seconds: int, repeats: int) -> None:
     node.advance((seconds - node.seconds) // 5, 5)
     what = f"a job of {seconds / DAY:.3g} days"
     table.compare(
-        f"RSS at the end of {what}",
+        f"Anonymous RSS at the end of {what}",
         node.megabytes(),
         early,
         "MB",
@@ -337,7 +338,12 @@ def many_jobs(make: MakeNode, jobs: int) -> None:
     node.check(jobs, 0)
     (few, before), (_, after) = sizes.items()
     table.compare(
-        f"RSS after {jobs:,} jobs", after[0], before[0], "MB", f"after {few:,}", 1.1
+        f"Anonymous RSS after {jobs:,} jobs",
+        after[0],
+        before[0],
+        "MB",
+        f"after {few:,}",
+        1.1,
     )
     table.compare(
         f"The store by then, with `retention.samples` {keep}",
