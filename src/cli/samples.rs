@@ -23,7 +23,13 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     let mut out = BufWriter::new(std::io::stdout().lock());
     let (mut header, mut failure) = (Some(csv::samples_header()), None);
     for id in archives.meant(Some(&args.job), &[])? {
-        let since = archives.jobs(&id)?.last().map(|attempts| attempts[0].start);
+        // The archive also finds a job that only claims to be this array task.
+        let lineages = archives.jobs(&id)?;
+        let named = lineages.iter().rfind(|attempts| attempts.iter().any(|job| args.job.names(&job.info)));
+        if named.is_none() && !lineages.is_empty() {
+            continue;
+        }
+        let since = named.map(|attempts| attempts[0].start);
         for dir in site::state_dirs(config) {
             let Some(store) = Store::read(&dir).map_err(|error| failure = Some(error)).ok().flatten() else {
                 continue;

@@ -59,6 +59,8 @@ pub fn check(exam: &Exam) {
             format!("the sampler has {calls} stuck in the driver"),
             "See `dmesg`; drain the node, and reset the GPUs or reboot",
         );
+    } else if needs_unit && answer.is_on_demand {
+        fault("a hook started the sampler, so under RunInJob it will die with that job", START);
     } else {
         ok("the sampler answers");
     }

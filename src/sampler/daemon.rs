@@ -132,6 +132,7 @@ impl Daemon<'_> {
             let answer = Answer {
                 troubles: self.log.raised_since(unheard_since),
                 stuck_driver_calls: self.pulse().stuck_driver_calls,
+                is_on_demand,
             };
             has_been_rung |= !callers.is_empty() || started.elapsed() > RECHECK_AFTER;
             callers.into_iter().for_each(|caller| caller.answer(&answer));

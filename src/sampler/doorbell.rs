@@ -35,6 +35,8 @@ pub struct Answer {
     /// What went wrong while the caller waited.
     pub troubles: Vec<String>,
     pub stuck_driver_calls: usize,
+    /// Whether a hook started this sampler.
+    pub is_on_demand: bool,
 }
 
 /// A socket's path may have 107 bytes at most, so it is reached through its open directory.

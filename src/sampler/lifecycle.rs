@@ -36,7 +36,7 @@ pub struct Lifecycle<'a> {
 impl Lifecycle<'_> {
     /// Returns false for a notice that has to wait until the store can be read.
     pub fn take(&mut self, notice: &Notice) -> bool {
-        if self.is_recovered && self.tidied_nodes.insert(notice.node.clone()) {
+        if self.is_recovered && !self.tidied_nodes.contains(&notice.node) {
             self.close_orphans(&notice.node);
         }
         match notice.hook {
@@ -49,7 +49,11 @@ impl Lifecycle<'_> {
     /// A run that a corrupt store took with it is still running in the archive. What was last
     /// published of it becomes its record.
     fn close_orphans(&mut self, node: &str) {
-        for mut record in self.keeper.archived(|archive| archive.running_on(node)).unwrap_or_default() {
+        let Some(running) = self.keeper.archived(|archive| archive.running_on(node)) else {
+            return;
+        };
+        self.tidied_nodes.insert(node.to_owned());
+        for mut record in running {
             let id = record.run_id.clone();
             if self.runs.iter().any(|live| live.run.id == id) || self.keeper.has_finished(&id) {
                 continue;

@@ -8,6 +8,9 @@ use crate::database::{self, DatabaseError};
 use crate::log::Log;
 
 pub const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// Against some locks that a mere reader can hold, SQLite tries for ten seconds whatever its timeout.
+const STALL: Duration = Duration::from_secs(8);
+const RETRY_AFTER_STALL: Duration = Duration::from_mins(10);
 
 pub struct Reopened<T> {
     open: Box<dyn Fn() -> Result<T, DatabaseError>>,
@@ -15,6 +18,7 @@ pub struct Reopened<T> {
     path: PathBuf,
     /// Of the file that was last open.
     inode: Option<u64>,
+    /// With the time to try again.
     failure: Option<(Instant, DatabaseError)>,
     /// How many files have been set aside, moved away or replaced.
     generation: u32,
@@ -41,10 +45,11 @@ impl<T> Reopened<T> {
         log: &Log,
         mut act: impl FnMut(&T, u32) -> Result<R, DatabaseError>,
     ) -> Option<R> {
-        if let Some((_, problem)) = self.failure.as_ref().filter(|(at, _)| at.elapsed() < RETRY_AFTER) {
+        if let Some((_, problem)) = self.failure.as_ref().filter(|(at, _)| Instant::now() < *at) {
             log.warn(problem);
             return None;
         }
+        let began = Instant::now();
         let mut outcome = self.attempt(&mut act);
         if let Some(error) = outcome.as_ref().err().filter(|error| error.is_corruption()) {
             match database::set_aside(&error.path) {
@@ -55,9 +60,10 @@ impl<T> Reopened<T> {
             outcome = self.attempt(&mut act);
         }
         self.failure = None;
+        let pause = if began.elapsed() > STALL { RETRY_AFTER_STALL } else { RETRY_AFTER };
         outcome
             .inspect_err(|error| log.warn(error))
-            .map_err(|error| self.failure = Some((Instant::now(), error)))
+            .map_err(|error| self.failure = Some((Instant::now() + pause, error)))
             .ok()
     }
 

@@ -47,6 +47,42 @@ fn locked_databases_delay_the_record_but_not_the_figures() {
 }
 
 #[test]
+fn a_readers_lock_on_the_archive_only_delays_the_record() {
+    let rig = Rig::with_gpus(1);
+    rig.start(1, "0");
+    let index = fs::File::open(rig.path("state/archive.db-shm")).unwrap();
+    // SQLite's writer and checkpointer need these bytes to themselves.
+    let (l_type, l_whence) = (libc::F_RDLCK as i16, libc::SEEK_SET as i16);
+    let bytes = libc::flock { l_type, l_whence, l_start: 120, l_len: 8, l_pid: 0 };
+    nix::fcntl::fcntl(&index, nix::fcntl::FcntlArg::F_SETLKW(&bytes)).unwrap();
+    rig.spend(0, 70);
+    assert_has(&rig.end(1), "archive.db: database is locked");
+    rig.run_job(2, 100);
+    drop(index);
+    rig.assert_books(&[70.0, 30.0]);
+}
+
+#[test]
+fn a_lost_stores_run_is_closed_once_the_archive_can_be_read() {
+    let rig = Rig::with_gpus(1);
+    let unit = rig.start_unit();
+    rig.start(1, "0");
+    rig.spend(0, 70);
+    rig.report(1);
+    drop(unit);
+    corrupt(&rig, "store.db");
+    let archive = rig.database("state/archive.db");
+    let version: u32 = archive.pragma_query_value(None, "user_version", |row| row.get(0)).unwrap();
+    archive.pragma_update(None, "user_version", 99).unwrap();
+    rig.start(2, "0");
+    archive.pragma_update(None, "user_version", version).unwrap();
+    eventually("the archive in use", || rig.gpuacct(&["2"]).output().unwrap().status.success().then_some(()));
+    rig.spend(0, 100);
+    rig.end(2);
+    rig.assert_books(&[70.0, 30.0]);
+}
+
+#[test]
 fn a_record_waits_in_the_outbox_through_a_samplers_death() {
     let rig = Rig::with_gpus(1);
     rig.start(1, "0");

@@ -149,3 +149,18 @@ fn old_samples_go_and_their_record_stays() {
     assert_has(&node.gpuacct(&["samples", "2"]).out(), "GPU-0");
     assert_eq!(node.report(1)["status"], "complete");
 }
+
+#[test]
+fn samples_of_an_array_task_are_not_those_of_a_job_that_only_claims_to_be_it() {
+    let node = Node::with_gpus(1);
+    node.hook("prolog", 50, "0").envs([("SLURM_JOB_UID", "61002"), ("SLURM_JOB_USER", "bob")]).out();
+    let claim = [("SLURM_JOB_ID", "50"), ("SLURM_ARRAY_JOB_ID", "10"), ("SLURM_ARRAY_TASK_ID", "2")];
+    let cgroup = format!("{}/step_batch/user/task_0", crate::node::job_cgroup(50));
+    let _task = node.task(&cgroup, &claim, "sleep 600; true");
+    eventually("the claim on record", || {
+        node.report(50);
+        node.gpuacct(&["10_2"]).complaint().contains("known for certain").then_some(())
+    });
+    assert_has(&node.gpuacct(&["samples", "10_2"]).complaint(), "no raw readings of job 10_2");
+    assert_has(&node.gpuacct(&["samples", "50"]).out(), "GPU-0");
+}

@@ -65,6 +65,15 @@ fn the_textfile_needs_a_directory_that_node_exporter_reads() {
 }
 
 #[test]
+fn a_sampler_that_a_hook_started_will_not_do_under_run_in_job() {
+    let node = installed();
+    node.prolog(1, "0");
+    node.doctor("sampler").passes();
+    node.hook_lines("PrologFlags=RunInJob");
+    node.doctor("sampler").faults("systemctl enable --now gpuacct-sampler");
+}
+
+#[test]
 fn a_sampler_must_answer_while_jobs_run() {
     let node = installed();
     node.hook_lines("PrologFlags=RunInJob");
