@@ -13,6 +13,9 @@ use crate::database::{DatabaseError, Fault};
 use crate::log::Log;
 
 const FILES_A_TRANSACTION: usize = 256;
+/// Files in order of job touch few pages of the indexes. This is more than a folder has at a
+/// million records a day.
+const FILES_SORTED: usize = 8192;
 /// Of the files that stay unread for one cause. While nodes are ahead of a collector, all do.
 const FILES_NAMED: usize = 10;
 
@@ -117,13 +120,17 @@ impl Collector<'_> {
         };
         let mut names = self.spool.listing(path).map_err(|cause| self.unreadable(cause))?.peekable();
         while names.peek().is_some() {
-            let batch = names.by_ref().take(FILES_A_TRANSACTION).map(|name| name.map(stamped));
-            let mut files = batch.collect::<io::Result<_>>().map_err(|cause| self.unreadable(cause))?;
-            if !everything {
-                files = self.archive.uncollected(&self.spool.root().to_string_lossy(), *time, files)?;
-            }
-            if !files.is_empty() {
-                visit(files)?;
+            let sorted = names.by_ref().take(FILES_SORTED).collect::<io::Result<Vec<_>>>();
+            let mut sorted = sorted.map_err(|cause| self.unreadable(cause))?;
+            sorted.sort_unstable_by(|a, b| natord::compare(a, b));
+            for batch in sorted.chunks(FILES_A_TRANSACTION) {
+                let mut files = batch.iter().cloned().map(stamped).collect();
+                if !everything {
+                    files = self.archive.uncollected(&self.spool.root().to_string_lossy(), *time, files)?;
+                }
+                if !files.is_empty() {
+                    visit(files)?;
+                }
             }
         }
         Ok(())
