@@ -101,7 +101,15 @@ impl Archive {
         cluster: &ClusterConfig,
     ) -> Result<Self, DatabaseError> {
         match place {
-            Place::Path(path) => Self::create_file(path, access, Duration::from_secs(30)),
+            Place::Path(path) => {
+                let archive = Self::create_file(path, access, Duration::from_secs(30))?;
+                if let Backend::Sqlite(database) = &archive.0 {
+                    // A batch's pages must fit the cache, and each insert's undo log must not be a file.
+                    let settings = "PRAGMA cache_size = -2048; PRAGMA temp_store = MEMORY";
+                    database.query(|db| Ok(db.execute_batch(settings)?))?;
+                }
+                Ok(archive)
+            }
             Place::Postgres(url) => {
                 let server = Postgres::connect(url, cluster)?;
                 server.migrate()?;
