@@ -10,7 +10,6 @@ mod records;
 pub mod spool;
 mod sql;
 
-use std::fmt;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -18,7 +17,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::unistd::Group;
-use serde::{Deserialize, Serialize};
 
 pub use accounting::Unaccounted;
 pub use agenda::Agenda;
@@ -26,7 +24,7 @@ pub use ledger::{Mark, SpoolFile};
 pub use query::{Owner, Query};
 pub use records::Delivery;
 
-use crate::config::{ArchiveConfig, ClusterConfig};
+use crate::config::{ArchiveConfig, ClusterConfig, Place};
 use crate::database::{self, Database, DatabaseError};
 use postgres::Postgres;
 use sql::Backend;
@@ -35,41 +33,6 @@ const MIGRATIONS: &[&str] = &[include_str!("../../schema/sqlite/001-records.sql"
 
 pub fn path(state_dir: &Path) -> PathBuf {
     state_dir.join("archive.db")
-}
-
-/// A path, or the URL of a PostgreSQL database.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub enum Place {
-    Path(PathBuf),
-    Postgres(String),
-}
-
-impl TryFrom<String> for Place {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        match text.split_once("://") {
-            Some(("postgres" | "postgresql", _)) => postgres::settings(&text).map(|_| Self::Postgres(text)),
-            Some((scheme, _)) => Err(format!("expected a path or a postgres:// URL, not {scheme}://")),
-            None => Ok(Self::Path(text.into())),
-        }
-    }
-}
-
-impl From<Place> for String {
-    fn from(place: Place) -> Self {
-        place.to_string()
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Path(path) => path.display().fmt(f),
-            Self::Postgres(url) => url.fmt(f),
-        }
-    }
 }
 
 pub struct Archive(Backend);

@@ -15,7 +15,7 @@ use rustls::pki_types::pem::PemObject;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::sql::{Row, Statement, Value};
-use crate::config::ClusterConfig;
+use crate::config::{ClusterConfig, postgres_settings};
 use crate::database::{DatabaseError, Fault};
 use crate::files;
 
@@ -36,18 +36,6 @@ impl From<postgres::Error> for Fault {
         let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
         Self::Server(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
     }
-}
-
-/// Checks a URL from the configuration.
-pub fn settings(url: &str) -> Result<postgres::Config, String> {
-    // Our TLS always verifies the server, which is what libpq's stricter modes ask for.
-    let url =
-        url.replace("sslmode=verify-full", "sslmode=require").replace("sslmode=verify-ca", "sslmode=require");
-    let settings: postgres::Config = url.parse().map_err(|error| Fault::from(error).to_string())?;
-    if settings.get_password().is_some() {
-        return Err("it holds a password, which users could read; use `cluster.password_file`".into());
-    }
-    Ok(settings)
 }
 
 impl Postgres {
@@ -122,7 +110,7 @@ impl Postgres {
 }
 
 fn connect(url: &str, config: &ClusterConfig) -> Result<Client, Fault> {
-    let mut settings = settings(url).map_err(Fault::Server)?;
+    let mut settings = postgres_settings(url).map_err(Fault::Server)?;
     settings
         .connect_timeout(NETWORK_TIMEOUT)
         .tcp_user_timeout(NETWORK_TIMEOUT)

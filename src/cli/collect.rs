@@ -46,7 +46,7 @@ struct Outcome {
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
     if let Some(uid) = args.append_as {
-        return append::work(uid, &args.files);
+        return Ok(append::work(uid, &args.files)?);
     }
     let log = Log::default();
     let name = config.cluster.collector_name();

@@ -80,6 +80,6 @@ pub fn run(args: &Args, config_path: Option<&Path>) -> Result<ExitCode> {
 }
 
 fn newest_attempt(config: &Config, id: &str) -> Result<Option<Job>, String> {
-    let lineages = Archives::open(config).and_then(|archives| archives.jobs(id));
+    let lineages = Archives::open(config).and_then(|archives| Ok(archives.jobs(id)?));
     Ok(lineages.map_err(|error| format!("{error:#}"))?.pop().and_then(|mut attempts| attempts.pop()))
 }

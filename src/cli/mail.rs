@@ -22,5 +22,5 @@ pub struct Args {
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
     let [subject, to] = [&args.subject, &args.to].map(|text| text.to_string_lossy().into_owned());
-    Mail::from_slurm(subject, to).accept(config, &Log::unattended("mail"))
+    Ok(Mail::from_slurm(subject, to).accept(config, &Log::unattended("mail"))?)
 }

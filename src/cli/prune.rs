@@ -5,9 +5,9 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 use super::site;
-use crate::archive::{self, Archive, Place};
+use crate::archive::{self, Archive};
 use crate::cluster::{Destination, prune};
-use crate::config::Config;
+use crate::config::{Config, Place};
 use crate::metrics::human;
 use crate::sampler::Home;
 use crate::store::{self, Store};

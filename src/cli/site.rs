@@ -12,9 +12,9 @@ use nix::unistd::{Uid, User};
 pub use archives::Archives;
 
 use crate::archive::spool::Spool;
-use crate::archive::{self, Owner, Place};
+use crate::archive::{self, Owner};
 use crate::cluster::Destination;
-use crate::config::{ArchiveConfig, Config};
+use crate::config::{ArchiveConfig, Config, Place};
 use crate::sampler::{self, Home, Ring, RuntimeDir};
 
 /// A user's own data for `run` and `import`. Root has the site's.

@@ -1,8 +1,8 @@
 //! Where a node sends its records.
 
+use crate::archive::Archive;
 use crate::archive::spool::Spool;
-use crate::archive::{Archive, Place};
-use crate::config::{ClusterConfig, Config};
+use crate::config::{ClusterConfig, Config, Place};
 use crate::summary::Record;
 
 #[derive(Clone)]

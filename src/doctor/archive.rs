@@ -7,8 +7,9 @@ use super::exam::Age;
 use super::finding::{fault, note, ok, reaching, warning};
 use super::store::mend_for;
 use super::{Exam, access};
-use crate::archive::{self, Archive, Mark, Place};
+use crate::archive::{self, Archive, Mark};
 use crate::cluster::Destination;
+use crate::config::Place;
 use crate::database;
 use crate::output::prometheus::JobLabel;
 

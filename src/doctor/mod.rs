@@ -26,8 +26,7 @@ use serde::Serialize;
 pub use exam::{Exam, Limits};
 pub use finding::Level;
 
-use crate::archive::Place;
-use crate::config::Config;
+use crate::config::{Config, Place};
 use finding::{fault, note, ok, reaching, warning};
 
 /// In the order of the report.

@@ -7,10 +7,11 @@ use indicatif::ProgressBar;
 use nix::unistd::{Uid, User};
 
 use super::{caller, central_place, personal_home};
-use crate::archive::{self, Agenda, Archive, Owner, Place, Query};
+use crate::archive::{self, Agenda, Archive, Owner, Query};
 use crate::cluster::collect::Collector;
 use crate::cluster::{self, Destination};
-use crate::config::Config;
+use crate::config::{Config, Place};
+use crate::database::DatabaseError;
 use crate::log::Log;
 use crate::slurm::JobSelector;
 use crate::summary::{self, Job, Lineage, Origin, findings};
@@ -100,7 +101,7 @@ impl<'a> Archives<'a> {
     }
 
     /// The jobs that have had this raw ID, oldest first, with what sacct said of them.
-    pub fn jobs(&self, job_id: &str) -> Result<Vec<Lineage>> {
+    pub fn jobs(&self, job_id: &str) -> Result<Vec<Lineage>, DatabaseError> {
         let (mut records, mut accounting) = (Vec::new(), Vec::new());
         for archive in &self.open {
             let read = archive.records_of(job_id)?.into_iter();
@@ -130,7 +131,7 @@ impl<'a> Archives<'a> {
     /// Until sacct has spoken, an array is known only from an environment that the user controls.
     /// It is believed if the array's own ID is that user's too. That task starts last, so until
     /// then it is believed where it can mislead only the one who made it.
-    fn test_array_claim(&self, job: &mut Job) -> Result<()> {
+    fn test_array_claim(&self, job: &mut Job) -> Result<(), DatabaseError> {
         let owners =
             self.open.iter().map(|archive| archive.array_owner(job)).collect::<Result<Vec<_>, _>>()?;
         let owner = owners.into_iter().flatten().next().unwrap_or(Uid::current().as_raw());

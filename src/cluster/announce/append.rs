@@ -2,16 +2,16 @@
 //!
 //! It takes a process of its own: dropping root is for good, and a home directory can hang.
 
-use std::fs::OpenOptions;
+use std::fs::{Metadata, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
 use nix::unistd::{Uid, User};
 
+use super::error::{AnnounceError, Result, cannot};
 use super::program;
 use crate::config::Config;
 use crate::identity;
@@ -31,26 +31,32 @@ pub fn work(uid: u32, candidates: &[PathBuf]) -> Result<()> {
     let text = io::read_to_string(io::stdin())?;
     act_for(Uid::from_raw(uid))?;
     let existing = candidates.iter().find(|path| path.symlink_metadata().is_ok());
-    let path = existing.or(candidates.first()).context("no file is named")?;
+    let path = existing.or(candidates.first()).ok_or(io::Error::other("no file is named"))?;
+    let regular =
+        |facts: Metadata| facts.is_file().then_some(()).ok_or(io::Error::other("it is not a regular file"));
     let append = || {
         // Before, because merely opening a device can act on it; after, because of a swap.
-        ensure!(path.symlink_metadata()?.is_file(), "it is not a regular file");
+        regular(path.symlink_metadata()?)?;
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
         let mut file = OpenOptions::new().append(true).custom_flags(flags).open(path)?;
-        ensure!(file.metadata()?.is_file(), "it is not a regular file");
+        regular(file.metadata()?)?;
         file.write_all(text.as_bytes())?;
         // NFS tells of a full quota only now.
-        Ok(file.sync_data()?)
+        file.sync_data()
     };
-    append().with_context(|| format!("cannot append to {}", path.display()))
+    append().map_err(cannot("append to", path))
 }
 
 fn act_for(uid: Uid) -> Result<()> {
-    ensure!(!uid.is_root(), "it is root's, and no file is written as root");
-    if uid == Uid::effective() {
-        return Ok(());
+    if uid.is_root() {
+        Err(AnnounceError::RootsJob)
+    } else if uid == Uid::effective() {
+        Ok(())
+    } else if !Uid::effective().is_root() {
+        Err(AnnounceError::NotRoot(uid))
+    } else if User::from_uid(uid).map_err(io::Error::from)?.is_none() {
+        Err(AnnounceError::UnknownUser(uid))
+    } else {
+        Ok(identity::become_user(uid)?)
     }
-    ensure!(Uid::effective().is_root(), "only a collector that runs as root can act for uid {uid}");
-    ensure!(User::from_uid(uid)?.is_some(), "this host knows no user with uid {uid}");
-    Ok(identity::become_user(uid)?)
 }

@@ -5,11 +5,11 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use nix::unistd::{Uid, User};
 use serde::{Deserialize, Serialize};
 
+use super::error::{AnnounceError, Result, cannot};
 use super::{mail_queue, program};
 use crate::config::Config;
 use crate::log::Log;
@@ -64,7 +64,7 @@ impl Mail {
         let [first, second]: [&dyn Fn() -> Result<()>; 2] =
             if self.ended_job().is_some() { [&queue, &send] } else { [&send, &queue] };
         first().or_else(|error| {
-            log.warn(format!("{error:#}"));
+            log.warn(error);
             second()
         })
     }
@@ -76,8 +76,7 @@ impl Mail {
                 && text.chars().all(|c| c.is_alphanumeric() || "@._+-=%'".contains(c))
         };
         let is_list = self.to.split(',').all(|part| is_address(part.trim_matches(' ')));
-        ensure!(is_list, "no mail goes to {:?}, which is not a list of addresses", self.to);
-        Ok(())
+        is_list.then_some(()).ok_or_else(|| AnnounceError::NotAddresses(self.to.clone()))
     }
 
     /// Root sends in the name, and with the rights, of `sender`.
@@ -92,11 +91,11 @@ impl Mail {
         let other = sender.filter(|uid| Uid::effective().is_root() && !uid.is_root());
         match (User::from_uid(other.unwrap_or(Uid::effective())).ok().flatten(), other) {
             (Some(user), Some(uid)) => command.uid(uid.as_raw()).gid(user.gid.as_raw()).env("HOME", user.dir),
-            (None, Some(uid)) => bail!("cannot send a mail of uid {uid}, whom this host does not know"),
+            (None, Some(uid)) => return Err(AnnounceError::UnknownUser(uid)),
             (user, None) => command.envs(user.map(|user| ("HOME", user.dir))),
         };
         program::feed(&mut command, &without_escapes(body), PATIENCE)
-            .with_context(|| format!("cannot send mail through {}", program.display()))
+            .map_err(cannot("send mail through", program))
     }
 }
 

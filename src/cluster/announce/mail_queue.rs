@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
 use nix::unistd::Uid;
 
+use super::error::{AnnounceError, Result, cannot};
 use super::mail::Mail;
 use super::{GIVE_UP_AFTER, Shelf, age, shelf};
 use crate::archive::Query;
@@ -29,14 +29,14 @@ const REPORTS_A_MAIL: usize = 10;
 
 pub(super) fn add(dir: &Path, mail: &Mail) -> Result<()> {
     let path = dir.join(format!("{}-{}.{WAITING}", mail.time.as_nanosecond(), std::process::id()));
-    let (contents, (sender, outcome)) = (serde_json::to_vec(mail)?, mpsc::channel());
+    let (contents, (sender, outcome)) = (serde_json::to_vec(mail).map_err(io::Error::from)?, mpsc::channel());
     std::thread::Builder::new().spawn(move || {
         // A queue that is not there, such as an unmounted one, is one that no collector reads.
         let is_there = fs::metadata(path.with_file_name("."));
         sender.send(is_there.and_then(|_| files::replace_durably(&path, &contents, 0o600)))
     })?;
     let written = outcome.recv_timeout(WRITE_PATIENCE).unwrap_or(Err(io::ErrorKind::TimedOut.into()));
-    written.with_context(|| format!("cannot queue mail in {}", dir.display()))
+    written.map_err(cannot("queue mail in", dir))
 }
 
 /// Sends the mails that are due, and returns their number.
@@ -55,7 +55,7 @@ pub(super) fn drain(dir: &Path, config: &Config, shelf: Option<&Shelf>, log: &Lo
         match send_if_due(&path, config, shelf, log) {
             Ok(false) => continue,
             Ok(true) => sent += 1,
-            Err(error) => log.warn(format!("{error:#}")),
+            Err(error) => log.warn(error),
         }
         if began.elapsed() > config.announce.budget {
             break;
@@ -66,17 +66,17 @@ pub(super) fn drain(dir: &Path, config: &Config, shelf: Option<&Shelf>, log: &Lo
 
 /// The file goes only once its mail has: a crash may repeat a mail, but never loses one.
 fn send_if_due(path: &Path, config: &Config, shelf: Option<&Shelf>, log: &Log) -> Result<bool> {
-    let Some(file) = claim(path).with_context(|| format!("cannot read {}", path.display()))? else {
+    let Some(file) = claim(path).map_err(cannot("read", path))? else {
         return Ok(false);
     };
-    let set_aside = |why: anyhow::Error| {
+    let set_aside = |why| {
         let aside = path.with_extension(SET_ASIDE);
-        fs::rename(path, &aside).with_context(|| format!("cannot set {} aside", path.display()))?;
-        Err(why.context(format!("set aside {}", aside.display())))
+        fs::rename(path, &aside).map_err(cannot("set aside", path))?;
+        Err(AnnounceError::SetAside { path: aside, why })
     };
     let mail: Mail = match serde_json::from_reader(BufReader::new((&file).take(MAX_FILE_BYTES))) {
         Ok(mail) => mail,
-        Err(error) if error.is_io() => return Err(error.into()),
+        Err(error) if error.is_io() => return Err(cannot("read", path)(error.into())),
         Err(damage) => return set_aside(damage.into()),
     };
     let is_overdue = age(mail.time) >= config.announce.wait;
@@ -91,11 +91,9 @@ fn send_if_due(path: &Path, config: &Config, shelf: Option<&Shelf>, log: &Log) -
         return Ok(false);
     };
     match mail.send(config, &body, Some(Uid::from_raw(file.metadata()?.uid()))) {
-        Ok(()) => {
-            fs::remove_file(path).map(|()| true).with_context(|| format!("cannot remove {}", path.display()))
-        }
-        Err(error) if age(mail.time) > GIVE_UP_AFTER => set_aside(error),
-        Err(error) => Err(error.context("mail stays queued")),
+        Ok(()) => fs::remove_file(path).map(|()| true).map_err(cannot("remove", path)),
+        Err(error) if age(mail.time) > GIVE_UP_AFTER => set_aside(error.into()),
+        Err(error) => Err(AnnounceError::StaysQueued(error.into())),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod admin_comment;
 pub mod append;
+mod error;
 mod js1;
 pub mod mail;
 pub mod mail_queue;
@@ -10,12 +11,9 @@ mod pattern;
 mod program;
 mod shelf;
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use crate::archive::Archive;
 use crate::clock::age;
@@ -24,41 +22,12 @@ use crate::log::Log;
 use crate::slurm::sacct::SlurmError;
 use crate::summary::Job;
 use admin_comment::AdminComment;
+use error::Result;
 use output_file::OutputFile;
 pub use shelf::Shelf;
 
 /// Older news is not worth telling, nor a failure worth trying again.
 const GIVE_UP_AFTER: Duration = Duration::from_hours(24);
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(default)]
-pub struct AnnounceConfig {
-    pub collector: Option<String>,
-    #[serde(with = "humantime_serde")]
-    pub wait: Duration,
-    /// What a channel may take of one pass, so that a hung one stops neither the others nor collecting.
-    #[serde(with = "humantime_serde")]
-    pub budget: Duration,
-    pub output_file: bool,
-    pub admin_comment: bool,
-    pub mail_queue: Option<PathBuf>,
-    pub mail_program: PathBuf,
-}
-
-impl Default for AnnounceConfig {
-    fn default() -> Self {
-        Self {
-            collector: None,
-            // Within MinJobAge's default of five minutes, after which scontrol forgets a job.
-            wait: Duration::from_mins(3),
-            budget: Duration::from_mins(1),
-            output_file: false,
-            admin_comment: false,
-            mail_queue: None,
-            mail_program: "/usr/bin/mail".into(),
-        }
-    }
-}
 
 /// Why a channel did not deliver.
 enum Miss {
@@ -151,7 +120,7 @@ impl Announcer<'_> {
                 self.name
             ));
         }
-        let (horizon, mut channels) = (Timestamp::now().checked_sub(GIVE_UP_AFTER)?, Vec::new());
+        let (horizon, mut channels) = (Timestamp::now() - GIVE_UP_AFTER, Vec::new());
         for (name, is_on, channel) in all {
             if let Some(since) = archive.switch_channel(self.name, name, is_on && self.is_designated())? {
                 channels.push(Open { name, channel, since: since.max(horizon), spent: Duration::ZERO });

@@ -1,10 +1,10 @@
 //! The archive's jobs as every channel sees them: when one is due, and what its report says.
 
-use anyhow::Result;
-
 use super::age;
+use super::error::Result;
 use crate::archive::Archive;
 use crate::config::Config;
+use crate::database::DatabaseError;
 use crate::output::{self, Detail, Format, Per};
 use crate::summary::{Job, Lineage, Origin, Status, findings};
 
@@ -12,7 +12,7 @@ pub struct Shelf<'a> {
     pub config: &'a Config,
     pub archive: &'a Archive,
     /// The jobs that have had a raw ID, oldest first, with what sacct said of them.
-    pub jobs: &'a dyn Fn(&str) -> Result<Vec<Lineage>>,
+    pub jobs: &'a dyn Fn(&str) -> Result<Vec<Lineage>, DatabaseError>,
 }
 
 impl Shelf<'_> {
