@@ -128,13 +128,14 @@ impl Daemon<'_> {
             if has_been_rung {
                 unheard_since = Instant::now();
             }
+            // Judged before the pass, during which that hook may ring, however long it takes.
+            has_been_rung |= !callers.is_empty() || started.elapsed() > RECHECK_AFTER;
             let is_safe = self.pass(&callers, is_off);
             let answer = Answer {
                 troubles: self.log.raised_since(unheard_since),
                 stuck_driver_calls: self.pulse().stuck_driver_calls,
                 is_on_demand,
             };
-            has_been_rung |= !callers.is_empty() || started.elapsed() > RECHECK_AFTER;
             callers.into_iter().for_each(|caller| caller.answer(&answer));
             // The first pass may be over before the hook that started us has got through.
             if has_been_rung {
