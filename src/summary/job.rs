@@ -4,16 +4,18 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::accounting::Accounting;
 use super::combine::{Part, combine};
+use super::cost::Cost;
 use super::figure::{Figure, Figures, coverage};
 use super::findings::{Finding, Severity};
 use super::inside::{self, Instrumented, JobProfile};
 use super::parallel;
-use super::record::{GpuRecord, RECORD_VERSION, RankRecord, Record, Status};
+use super::parts::{JobGpu, JobNode, JobRank, split};
+use super::record::{RECORD_VERSION, Record, Status};
 use super::reduce::{self, Launch, Reduction};
 use super::run::{JobInfo, Note, NoteCode};
 use crate::metrics::{self, Metric, Scope};
@@ -78,59 +80,6 @@ fn places(nodes: &[JobNode], gpus: &[JobGpu], ranks: &[JobRank]) -> HashMap<Stri
         places.entry(rank.node.clone()).or_default().ranks.push(position);
     }
     places
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct JobNode {
-    pub name: String,
-    pub start: Timestamp,
-    pub end: Timestamp,
-    pub elapsed_seconds: f64,
-    pub status: Status,
-    pub readings: u64,
-    pub cpus: Option<u32>,
-    pub memory_limit_bytes: Option<u64>,
-    /// Whether other jobs ran here too, and so are part of the node-wide figures.
-    pub shared: bool,
-    pub notes: Vec<Note>,
-    pub metrics: Figures,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct JobGpu {
-    pub node: String,
-    /// How long the job held it.
-    pub elapsed_seconds: f64,
-    #[serde(flatten)]
-    pub record: GpuRecord,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct JobRank {
-    pub node: String,
-    #[serde(flatten)]
-    pub record: RankRecord,
-}
-
-/// What the site pays for energy.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Tariff {
-    pub price_per_kwh: Option<f64>,
-    pub currency: Option<String>,
-    pub co2_grams_per_kwh: Option<f64>,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Cost {
-    pub energy_joules: f64,
-    /// The parts of the machine whose energy is counted.
-    pub covers: Vec<&'static str>,
-    pub price: Option<f64>,
-    pub currency: Option<String>,
-    pub co2_grams: Option<f64>,
 }
 
 impl Job {
@@ -283,26 +232,6 @@ impl Job {
         (self.start.as_duration().as_secs_f64(), self.end.as_duration().as_secs_f64())
     }
 
-    /// Prices the energy that is the job's own: that of a shared node's CPUs is not.
-    pub fn apply_tariff(&mut self, tariff: &Tariff) {
-        let mut meters = vec![("GPUs", metrics::ENERGY)];
-        if !self.nodes.iter().any(|node| node.shared) {
-            meters.extend([("CPUs", metrics::CPU_ENERGY), ("DRAM", metrics::DRAM_ENERGY)]);
-        }
-        let (covers, joules): (Vec<_>, Vec<_>) =
-            meters.into_iter().filter_map(|(part, metric)| Some((part, self.metrics.total(metric)?))).unzip();
-        let energy_joules: f64 = joules.iter().sum();
-        let at = |per_kwh: Option<f64>| Some(per_kwh? * energy_joules / 3.6e6);
-        let (price, co2_grams) = (at(tariff.price_per_kwh), at(tariff.co2_grams_per_kwh));
-        self.cost = (!covers.is_empty() && price.or(co2_grams).is_some()).then(|| Cost {
-            energy_joules,
-            covers,
-            price,
-            currency: price.and(tariff.currency.clone()),
-            co2_grams,
-        });
-    }
-
     /// Every figure at every level.
     pub fn figures_mut(&mut self) -> impl Iterator<Item = &mut Figure> {
         std::iter::once(&mut self.metrics)
@@ -310,112 +239,6 @@ impl Job {
             .chain(self.gpus.iter_mut().map(|gpu| &mut gpu.record.metrics))
             .chain(self.ranks.iter_mut().map(|rank| &mut rank.record.metrics))
             .flat_map(Figures::each_mut)
-    }
-}
-
-fn split(mut record: Record) -> (JobNode, Vec<JobGpu>, Vec<JobRank>) {
-    let (node, elapsed_seconds) = (record.node.clone(), record.seconds());
-    let gpus = record.gpus.drain(..).map(|record| JobGpu { node: node.clone(), elapsed_seconds, record });
-    let gpus: Vec<_> = gpus.collect();
-    let ranks = record.ranks.drain(..).map(|record| JobRank { node: node.clone(), record }).collect();
-    (JobNode::new(record, &gpus), gpus, ranks)
-}
-
-fn mean_cores(figures: &Figures, seconds: f64) -> Option<f64> {
-    let cpu = figures.get(metrics::CPU_TIME)?;
-    let measured = seconds * cpu.coverage;
-    cpu.total.filter(|_| measured > 0.0).map(|total| total / measured)
-}
-
-impl JobNode {
-    fn new(record: Record, gpus: &[JobGpu]) -> Self {
-        let elapsed_seconds = record.seconds();
-        let mut figures = record.metrics;
-        let parts: Vec<_> = gpus.iter().map(JobGpu::as_part).collect();
-        for metric in Metric::reported().filter(|metric| metric.scope == Scope::Gpu) {
-            let Some(mut joint) = combine(metric, &parts) else {
-                continue;
-            };
-            // The node folded the sum itself, which makes these exact.
-            if let Some(sum) = figures.get(metric) {
-                (joint.min, joint.p50, joint.p95, joint.max) = (sum.min, sum.p50, sum.p95, sum.max);
-                joint.timeline = sum.timeline.clone();
-            }
-            figures.insert(metric, joint);
-        }
-        Self {
-            name: record.node,
-            start: record.start,
-            end: record.end,
-            elapsed_seconds,
-            status: record.status,
-            readings: record.readings,
-            cpus: record.cpus,
-            memory_limit_bytes: record.memory_limit_bytes,
-            shared: record.node_shared,
-            notes: record.notes,
-            metrics: figures,
-        }
-    }
-
-    pub fn mean_cores(&self) -> Option<f64> {
-        mean_cores(&self.metrics, self.elapsed_seconds)
-    }
-}
-
-impl JobGpu {
-    pub fn figures(&self) -> &Figures {
-        &self.record.metrics
-    }
-
-    pub fn identity(&self) -> &super::GpuIdentity {
-        &self.record.gpu.identity
-    }
-
-    /// `GPU 2 on gpu18`. An imported log names no node.
-    pub fn name(&self) -> String {
-        let place = if self.node.is_empty() { "" } else { " on " };
-        format!("GPU {}{place}{}", self.identity().label(), self.node)
-    }
-
-    pub fn gpu_seconds(&self) -> f64 {
-        self.elapsed_seconds * self.record.share
-    }
-
-    pub fn busy(&self) -> Option<&Figure> {
-        self.figures().busy()
-    }
-
-    /// Seconds with clocks lowered by heat or power. The reasons overlap, so this is the longest.
-    pub fn slowed_seconds(&self) -> Option<f64> {
-        metrics::SLOWDOWNS.iter().filter_map(|reason| self.figures().total(reason)).reduce(f64::max)
-    }
-
-    fn as_part(&self) -> Part<'_> {
-        Part { figures: self.figures(), seconds: self.elapsed_seconds, size: self.record.share }
-    }
-}
-
-impl JobRank {
-    pub fn figures(&self) -> &Figures {
-        &self.record.metrics
-    }
-
-    pub fn identity(&self) -> &super::RankIdentity {
-        &self.record.identity
-    }
-
-    pub fn seconds(&self) -> f64 {
-        self.record.end.duration_since(self.record.start).as_secs_f64()
-    }
-
-    pub fn mean_cores(&self) -> Option<f64> {
-        mean_cores(self.figures(), self.seconds())
-    }
-
-    pub fn uses(&self, gpu: &JobGpu) -> bool {
-        let uuid = gpu.identity().uuid.as_ref();
-        self.node == gpu.node && uuid.is_some_and(|uuid| self.identity().gpus.contains(uuid))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod accounting;
 mod combine;
+mod cost;
 mod counter;
 mod figure;
 pub mod findings;
@@ -15,6 +16,7 @@ pub mod inside;
 mod job;
 mod merge;
 pub mod parallel;
+mod parts;
 mod record;
 mod reduce;
 mod run;
@@ -25,12 +27,14 @@ mod xid;
 mod tests;
 
 pub use accounting::Accounting;
+pub use cost::Tariff;
 pub use figure::{Figure, Figures, Source};
 pub use fold::Summary;
 pub use frame::{Frame, Subject};
 pub use gpu::{Cause, Event, EventKind, GpuIdentity, RunGpu, Slice, Snapshot};
-pub use job::{Job, JobGpu, JobRank, Tariff};
+pub use job::Job;
 pub use merge::{Lineage, merge};
+pub use parts::{JobGpu, JobRank};
 pub use record::{FINAL_REVISION, RECORD_VERSION, Record, Status};
 pub use reduce::{Held, Launch, Reduction};
 pub use run::{JobInfo, Note, NoteCode, Origin, RankIdentity, Run, RunRank};

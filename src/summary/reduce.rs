@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::figure::Figures;
-use super::job::{JobGpu, JobRank};
+use super::parts::{JobGpu, JobRank};
 use crate::metrics::{self, Metric};
 
 /// One `srun`, `mpirun` or `torchrun`.

@@ -26,8 +26,8 @@ pub use hardware::AFTERMATH_XIDS;
 
 use super::figure::Figure;
 use super::gpu::EventKind;
-use super::job::{Job, JobGpu, Tariff};
 use super::run::NoteCode;
+use super::{Job, JobGpu, Tariff};
 use crate::metrics::{self, human};
 
 /// In order of seriousness within a severity.
