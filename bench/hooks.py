@@ -159,10 +159,13 @@ class Node:
             except OSError:
                 return False
 
+    def set_clock(self, seconds_ahead: int) -> None:
+        self.seconds = seconds_ahead
+        struct.pack_into("q", self.control, 8, seconds_ahead * 10**9)
+
     def advance(self, readings: int, interval: int) -> None:
         for _ in range(readings):
-            self.seconds += interval
-            struct.pack_into("q", self.control, 8, self.seconds * 10**9)
+            self.set_clock(self.seconds + interval)
             assert self.ring()
 
     def store_bytes(self) -> int:
@@ -253,13 +256,14 @@ def epilog_ms(node: Node, repeats: int) -> float:
     state, copy = node.dir / "state", node.dir / "copy"
     node.stop_unit()
     state.rename(copy)
-    times = []
+    times, stopped_at = [], node.seconds
     for _ in range(repeats):
         shutil.rmtree(state, ignore_errors=True)
         shutil.copytree(copy, state)
         for file in state.iterdir():
             with file.open("rb") as copied:
                 os.fsync(copied.fileno())
+        node.set_clock(stopped_at)
         node.start_unit()
         node.advance(1, 1)
         times.append(node.hook("epilog"))
