@@ -114,6 +114,14 @@ fn attend(
     }
 }
 
+/// The user's own program, also where `gpuacct exec` starts it.
+fn program(command: &[OsString]) -> &Path {
+    let is_attached =
+        matches!(command, [first, second, ..] if Path::new(first).ends_with("gpuacct") && second == "exec");
+    let attached = command.iter().skip_while(|word| *word != "--").nth(1).filter(|_| is_attached);
+    Path::new(attached.unwrap_or(&command[0]))
+}
+
 fn describe(args: &Args) -> Run {
     let (owner, random) = (site::caller(), RandomState::new().hash_one(std::process::id()));
     let job_id = site::short_id(ID_PREFIX, random);
@@ -123,7 +131,7 @@ fn describe(args: &Args) -> Run {
         job: JobInfo {
             job_id,
             origin: if args.replay.is_some() { Origin::Replay } else { Origin::Command },
-            name: file_name(Path::new(&args.command[0])),
+            name: file_name(program(&args.command)),
             user: owner.name,
             uid: owner.uid,
             nodes_expected: 1,

@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::{Actor, JOB, actor_program, node_with_job, region, squeezed};
 use crate::node::Node;
-use crate::support::{GIB, Run, assert_has, assert_near, codes, csv_rows, eventually, items, text};
+use crate::support::{
+    GIB, GPUACCT, Run, assert_has, assert_near, codes, csv_rows, eventually, instrument, items, text,
+};
 
 const EAGER: &str = "advice.min_runtime = \"1s\"\nadvice.slow_region_share = 0.01";
 
@@ -184,9 +186,11 @@ fn run_records_its_commands_regions_and_leaves_nothing_behind() {
     let node = Node::with_gpus(1);
     node.write("tmp/input", "begin solve\nsleep 20\nend solve\n");
     let mut run = node.gpuacct(&["run", "--format", "json", "--output", "report.json", "--"]);
+    run.args([GPUACCT, "exec", "--"]).env("GPUACCT_LIBRARY_DIR", instrument::library_dir());
     run.arg(actor_program()).env("TMPDIR", node.path("tmp"));
     run.stdin(std::fs::File::open(node.path("tmp/input")).unwrap()).out();
     let job = serde_json::from_str::<Value>(&node.read("report.json")).unwrap()[0].take();
+    assert_eq!(job["name"], "actor");
     assert!(seconds(region(&job, "solve"), "inclusive", "max") >= 0.02);
     assert_eq!(std::fs::read_dir(node.path("tmp")).unwrap().count(), 1);
     let text = squeezed(&node.gpuacct(&[job["job_id"].as_str().unwrap()]).out());
