@@ -147,7 +147,8 @@ fn a_task_that_waits_for_the_others_obeys_sigterm() {
         };
         let recorder = start("0", first_is_done);
         eventually("the recorder's socket", || {
-            std::fs::read_to_string("/proc/net/unix").unwrap().contains(&name).then_some(())
+            // The path of the node's syslog has its name too.
+            std::fs::read_to_string("/proc/net/unix").unwrap().contains(&format!("50.0/{name}")).then_some(())
         });
         let other = start("1", !first_is_done);
         let (mut waiting, mut working) = if first_is_done { (recorder, other) } else { (other, recorder) };
@@ -160,7 +161,8 @@ fn a_task_that_waits_for_the_others_obeys_sigterm() {
         });
         node.write("go", "");
         assert!(status.success() && working.wait().unwrap().success());
-        assert_eq!(report(&node)["nodes"][0]["status"], if first_is_done { "partial" } else { "complete" });
+        let job = report(&node);
+        assert_eq!(job["nodes"][0]["status"], if first_is_done { "partial" } else { "complete" }, "{job}");
     }
 }
 
