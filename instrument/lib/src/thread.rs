@@ -29,6 +29,7 @@ pub struct Thread {
     /// When to ask this thread's statistics groups for their values.
     pub refresh_due: u64,
     record: &'static [AtomicU64; record::WORDS],
+    ticker: system::Ticker,
     /// By timer.
     tallies: Vec<Option<Tally>>,
     /// It never grows beyond its first capacity.
@@ -64,6 +65,7 @@ impl Thread {
             pen: Pen::new(recorder, file),
             refresh_due: u64::MAX,
             record: file.add_thread()?,
+            ticker: system::Ticker::default(),
             tallies: Vec::new(),
             stack: Vec::with_capacity(MAX_DEPTH),
             untimed: 0,
@@ -158,7 +160,7 @@ impl Thread {
             return;
         }
         words.add(tally::OPEN, 1);
-        let now = system::now();
+        let now = self.ticker.now();
         self.settle(now);
         self.show_frame(depth, timer, now);
         self.record.set(record::DEPTH, depth as u64 + 1);
@@ -174,7 +176,7 @@ impl Thread {
         if self.untimed > 0 || self.stack.last().is_none_or(|innermost| innermost.timer != timer) {
             return self.stop_irregular(timer);
         }
-        let now = system::now();
+        let now = self.ticker.now();
         self.settle(now);
         if let Some(frame) = self.stack.pop() {
             self.close(frame, now);
@@ -187,7 +189,7 @@ impl Thread {
             tally.untimed -= 1;
             self.untimed -= 1;
         } else if let Some(depth) = self.stack.iter().rposition(|frame| frame.timer == timer) {
-            let now = system::now();
+            let now = self.ticker.now();
             self.settle(now);
             let frame = self.stack.remove(depth);
             for (depth, frame) in self.stack.iter().enumerate().skip(depth) {

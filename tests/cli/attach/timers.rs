@@ -1,4 +1,4 @@
-//! The programs supply the clock, so times are exact.
+//! `timers.c` supplies the clock, so its times are exact.
 
 use std::fs::{self, File};
 
@@ -165,4 +165,16 @@ fn the_c_example_runs_with_and_without_somewhere_to_record() {
     assert_eq!(super::recording::statistic(&file, "steps"), rank::Value::Integer(200));
     let (solve, diffuse) = (timer(&file.timers, "solve"), timer(&file.timers, "diffuse"));
     assert!(diffuse.inclusive_ns > 0 && solve.inclusive_ns == solve.exclusive_ns + diffuse.inclusive_ns);
+}
+
+#[test]
+fn calls_in_quick_succession_agree_with_the_real_clock() {
+    let recording = with_program("real_clock");
+    let sums = quietly(&mut recording.command("./real_clock", &[]));
+    let sums: Vec<f64> = sums.split_whitespace().map(|sum| sum.parse().unwrap()).collect();
+    let (_, inclusive, _) = figures(&recording.rank().timers, "wait");
+    assert!(
+        (sums[0] * 0.998..sums[1] * 1.002).contains(&(inclusive as f64)),
+        "{inclusive}, against {sums:?}"
+    );
 }

@@ -2,12 +2,14 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 type GetTime = unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c_int;
 
 static GET_TIME: AtomicPtr<c_void> = AtomicPtr::new(libc::clock_gettime as *mut c_void);
+static HAS_STEADY_CYCLES: AtomicBool = AtomicBool::new(false);
+const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
 const IN_VDSO: &CStr =
     if cfg!(target_arch = "aarch64") { c"__kernel_clock_gettime" } else { c"__vdso_clock_gettime" };
 
@@ -24,7 +26,24 @@ pub(super) fn take_short_cut() {
         && let Some(direct) = find(c"linux-vdso.so.1", IN_VDSO)
     {
         GET_TIME.store(direct, Relaxed);
+        // The kernel keeps to that counter only while it runs evenly, and alike on all CPUs.
+        let is_tsc = || super::uncancelled(|| std::fs::read(CLOCK_SOURCE).is_ok_and(|name| name == b"tsc\n"));
+        HAS_STEADY_CYCLES.store(cfg!(target_arch = "x86_64") && is_tsc(), Relaxed);
     }
+}
+
+pub(super) fn has_steady_cycles() -> bool {
+    HAS_STEADY_CYCLES.load(Relaxed)
+}
+
+/// Means something only if [`has_steady_cycles`].
+#[inline(always)]
+pub(super) fn cycles() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the kernel's own clock executes the same instruction in this process.
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    0
 }
 
 #[inline(always)]

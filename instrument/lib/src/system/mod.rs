@@ -7,6 +7,7 @@ mod descriptors;
 mod file;
 mod latch;
 mod text;
+mod ticker;
 
 use std::ffi::CStr;
 
@@ -17,6 +18,7 @@ pub use descriptors::DescriptorWatch;
 pub use file::{Opened, OwnFile, bytes_of, map_memory};
 pub use latch::Latch;
 pub use text::Text;
+pub use ticker::Ticker;
 
 pub fn tid() -> u32 {
     // SAFETY: it takes no arguments. glibc has had a wrapper only since 2.30.
