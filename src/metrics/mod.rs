@@ -155,6 +155,11 @@ impl Values {
         self.0.get(metric.id).copied()
     }
 
+    /// The value in the metric's base unit.
+    pub fn in_base(&self, metric: &Metric) -> Option<f64> {
+        self.get(metric).map(|value| metric.unit.to_base(value as f64))
+    }
+
     pub fn set(&mut self, metric: &Metric, value: i64) {
         *self.0.or_default(metric.id) = value;
     }

@@ -245,8 +245,7 @@ pub fn sample_rows(run: &Run, frame: &Frame) -> String {
             run.job.attempt.to_string(),
             text(&run.node),
         ];
-        let cell =
-            |metric: &&Metric| optional(values.get(metric).map(|value| metric.unit.to_base(value as f64)));
+        let cell = |metric: &&Metric| optional(values.in_base(metric));
         Some(line(shared.into_iter().chain(own).chain(crate::metrics::ALL.iter().map(cell))))
     };
     frame.rows.iter().filter_map(row).collect()

@@ -176,7 +176,7 @@ struct Tally {
 }
 
 fn share(values: &Values, metric: &Metric) -> f64 {
-    values.get(metric).map_or(1.0, |share| metric.unit.to_base(share as f64))
+    values.in_base(metric).unwrap_or(1.0)
 }
 
 fn energy_share(values: &Values) -> f64 {

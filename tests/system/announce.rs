@@ -3,9 +3,9 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
-use std::process::Command;
 
 use crate::lab::{Lab, Setup, slowly};
+use crate::python;
 use crate::support::*;
 
 const REPORTSEFF: [&str; 2] = ["reportseff==2.10.3", "click==8.5.1"];
@@ -132,9 +132,7 @@ fn a_link_reaches_nothing_that_its_owner_could_not(lab: &Lab) {
 }
 
 fn reportseff_shows_our_figures(lab: &Lab) {
-    let mut pip = Command::new("/usr/bin/python3");
-    pip.args(["-m", "pip", "install", "--quiet", "--only-binary=:all:", "--target"]);
-    pip.arg(lab.path("python")).args(REPORTSEFF).out();
+    python::install(&REPORTSEFF, &lab.path("python"));
     // The job gets the GPUs numbered 2 and 3, whose minors are 0 and 1.
     let loads = [("n1", 2, 81), ("n1", 3, 63), ("n2", 2, 40), ("n2", 3, 20)];
     for (node, index, percent) in loads {

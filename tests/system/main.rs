@@ -25,6 +25,7 @@ mod monitoring;
 mod package;
 mod postgres;
 mod prometheus;
+mod python;
 mod sacct;
 mod server;
 mod straggler;

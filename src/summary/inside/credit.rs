@@ -1,7 +1,7 @@
 //! What each rank's GPUs did between two readings, for the regions that are open at the second.
 
 use super::GpuUse;
-use crate::metrics::{self, Metric, Values};
+use crate::metrics::{self, Values};
 use crate::summary::{Frame, Run, RunRank, Source, Subject};
 
 #[derive(Default)]
@@ -32,8 +32,8 @@ impl Stretch<'_> {
         let before = self.before.rows.get(gpu).and_then(|values| values.get(metrics::ENERGY));
         let rise = now.get(metrics::ENERGY).zip(before).map(|(now, before)| now.saturating_sub(before));
         let counted = rise.filter(|rise| *rise >= 0).map(|rise| metrics::ENERGY.unit.to_base(rise as f64));
-        let whole = counted.or(base(now, metrics::POWER).map(|watts| watts * self.seconds()))?;
-        Some(whole * base(now, metrics::ENERGY_SHARE).unwrap_or(1.0))
+        let whole = counted.or(now.in_base(metrics::POWER).map(|watts| watts * self.seconds()))?;
+        Some(whole * now.in_base(metrics::ENERGY_SHARE).unwrap_or(1.0))
     }
 
     /// For the rank at this position. Ranks that share a GPU share its energy evenly, and
@@ -53,7 +53,7 @@ impl Stretch<'_> {
             let ratio = |values: &Values| {
                 [metrics::UTILIZATION, metrics::GRAPHICS_ACTIVE]
                     .iter()
-                    .find_map(|metric| base(values, metric))
+                    .find_map(|metric| values.in_base(metric))
             };
             busy.extend(if users == 1 { ratio(values) } else { own.and_then(ratio) });
             joules.extend(self.joules(&subject, values).map(|joules| joules / users as f64));
@@ -67,8 +67,4 @@ impl Stretch<'_> {
             gpu_energy_joules: sum(&joules),
         })
     }
-}
-
-fn base(values: &Values, metric: &Metric) -> Option<f64> {
-    values.get(metric).map(|value| metric.unit.to_base(value as f64))
 }

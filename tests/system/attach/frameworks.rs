@@ -1,25 +1,19 @@
 //! NVTX, Kokkos, PSM2 and Fortran.
 
 use std::fs;
-use std::process::Command;
 
 use gpuacct_format::rank::Value;
 use gpuacct_format::{EventKind, TimerKind};
 
 use super::recording::{Recording, calls, quietly, statistic, timer};
 use super::{program, source};
+use crate::python;
 use crate::support::{Run, assert_has, instrument};
-
-fn install(recording: &Recording, package: &str) {
-    let mut pip = Command::new("/usr/bin/python3");
-    pip.args(["-m", "pip", "install", "--quiet", "--only-binary=:all:", "--target"]);
-    pip.arg(recording.path("python")).arg(package).out();
-}
 
 #[test]
 fn the_python_example_gets_its_nvtx_ranges() {
     let recording = Recording::new();
-    install(&recording, "nvtx==0.2.17");
+    python::install(&["nvtx==0.2.17"], &recording.path("python"));
     let train = || {
         let mut command = recording.exec(&["/usr/bin/python3", &source("instrument/examples/train.py")]);
         command.env("PYTHONPATH", "python");
@@ -37,7 +31,7 @@ fn the_python_example_gets_its_nvtx_ranges() {
 #[test]
 fn nvtx_from_c_has_domains_wide_strings_and_free_ranges() {
     let recording = Recording::new();
-    install(&recording, "nvidia-nvtx-cu12==12.9.79");
+    python::install(&["nvidia-nvtx-cu12==12.9.79"], &recording.path("python"));
     let flags = ["-Ipython/nvidia/nvtx/include", "-o", "ranges", "-pthread", "-ldl"];
     recording.command("cc", &[&program("ranges.c")]).args(flags).out();
     quietly(&mut recording.exec(&["--trace", "./ranges"]));
