@@ -1,10 +1,14 @@
-//! Starting a copy of this program that outlives the hook.
+//! Starting processes from a hook: those that may outlive it, and those that must not.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
 
 /// The path that this program was started from. After an upgrade it names the new binary.
 pub fn installed_path() -> PathBuf {
@@ -28,5 +32,18 @@ pub fn command(program: &Path) -> Command {
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     // SAFETY: between fork and exec this makes one async-signal-safe call and allocates nothing.
     unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
+    command
+}
+
+/// Has the kernel kill this process when the thread that started it ends.
+pub fn end_with_parent() -> io::Result<()> {
+    Ok(set_pdeathsig(Signal::SIGKILL)?)
+}
+
+/// A command that is killed when the thread that starts it ends.
+pub fn dependent_command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    // SAFETY: between fork and exec this makes one async-signal-safe call and allocates nothing.
+    unsafe { command.pre_exec(end_with_parent) };
     command
 }

@@ -87,6 +87,12 @@ impl Condition {
                     self.bind(leader.to_string()),
                     self.bind(JobSelector::component_id(*leader, *offset))
                 )),
+                JobSelector::Sluid { typed, sluid } => {
+                    ids.push(self.bind(typed.clone()));
+                    // See `JobInfo::run_id`. In every collation `/` and a digit sort before `z`.
+                    let [from, to] = [sluid.clone(), format!("{sluid}z")].map(|bound| self.bind(bound));
+                    terms.push(format!("run_id > {from} AND run_id < {to}"));
+                }
             }
         }
         if !ids.is_empty() {

@@ -35,6 +35,7 @@ use crate::hook::{self, HookArgs};
 use crate::log::Log;
 use crate::output::plain;
 use crate::sampler::Hook;
+use crate::slurm::parse_sluid;
 
 /// sacct for GPUs: what each job's GPUs and ranks did, and what held them back
 #[derive(Parser)]
@@ -118,6 +119,7 @@ fn first_word(args: &[OsString]) -> Option<usize> {
 
 fn looks_like_job_id(word: &str) -> bool {
     word.starts_with(|c: char| c.is_ascii_digit())
+        || parse_sluid(word).is_some()
         || [run::ID_PREFIX, import::ID_PREFIX].iter().any(|prefix| word.starts_with(prefix))
 }
 

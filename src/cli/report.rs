@@ -11,7 +11,7 @@ use crate::summary::{Job, Lineage, Status};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  gpuacct report 481516\n  gpuacct report 481516 --format csv --per rank")]
 pub struct Args {
-    /// A job, an array task (10_2) or a component (13+1) [default: your latest]
+    /// A job's ID or SLUID, an array task (10_2) or a component (13+1) [default: your latest]
     job: Option<JobSelector>,
     /// Also show older jobs that had this ID
     #[arg(long)]
@@ -50,6 +50,10 @@ pub fn find(
             ensure!(!lineages.is_empty(), "no record of job {id} can be read");
             if wanted.is_some() || lineages.iter().flatten().any(keeps) {
                 lineages.retain(|attempts| attempts.iter().any(keeps));
+            }
+            // A requeue gives the job another SLUID.
+            if let Some(sluid @ JobSelector::Sluid { .. }) = wanted {
+                lineages.iter_mut().for_each(|attempts| attempts.retain(|job| sluid.names(&job.info)));
             }
             let first = if all { 0 } else { lineages.len().saturating_sub(1) };
             attempts.extend(lineages.drain(first..).flatten());

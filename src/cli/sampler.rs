@@ -4,7 +4,7 @@ use std::process::{Command, ExitCode};
 
 use crate::detach;
 use crate::log::Log;
-use crate::sampler::{self, Exit, Lifetime, RuntimeDir};
+use crate::sampler::{self, Exit, Lifetime, RuntimeDir, Starter};
 
 /// Run the node's sampler in the foreground. Where none runs, a hook starts one
 #[derive(clap::Args)]
@@ -34,6 +34,7 @@ pub fn run(args: &Args, config_path: Option<&Path>) -> ExitCode {
     let Some(config) = config else {
         return ExitCode::FAILURE;
     };
+    let runtime = RuntimeDir::new(&config.runtime_dir);
     let on_panic = log.clone();
     std::panic::set_hook(Box::new(move |panic| on_panic.warn(panic)));
     let lifetime = match (args.on_demand, args.retire) {
@@ -41,14 +42,19 @@ pub fn run(args: &Args, config_path: Option<&Path>) -> ExitCode {
         (_, true) => Lifetime::Last,
         _ => Lifetime::UntilStopped,
     };
-    let outcome = sampler::serve(&config, lifetime, &log).and_then(|exit| match exit {
+    let follow_up = |exit| match exit {
         Exit::Interrupted | Exit::Upgraded if args.on_demand => Ok(ExitCode::from(sampler::RESTART_STATUS)),
         Exit::Upgraded => Err(Command::new(detach::own_path()).args(std::env::args_os().skip(1)).exec()),
-        Exit::Unsupervised => {
-            sampler::start(&RuntimeDir::new(&config.runtime_dir), config_path).map(|_| ExitCode::SUCCESS)
-        }
+        Exit::Unsupervised => sampler::start(&runtime, &config).map(|_| ExitCode::SUCCESS),
         Exit::Interrupted | Exit::Done => Ok(ExitCode::SUCCESS),
-    });
+    };
+    // After an upgrade, an older release's supervisor may start us inside a cgroup of Slurm's.
+    // It ends when we exit with 0.
+    let outcome = if args.on_demand && Starter::for_this_process(&config.host.proc_root) == Starter::Systemd {
+        sampler::systemd::start(&runtime, config.path.as_deref()).map(|()| ExitCode::SUCCESS)
+    } else {
+        sampler::serve(&config, lifetime, &log).and_then(follow_up)
+    };
     outcome.unwrap_or_else(|error| {
         log.warn(format!("{}: {error}", config.runtime_dir.display()));
         ExitCode::FAILURE

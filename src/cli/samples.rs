@@ -13,7 +13,7 @@ use crate::store::{Chunks, Store, StoredRun};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  gpuacct samples 481516 > readings.csv")]
 pub struct Args {
-    /// A job, an array task (10_2) or a component (13+1)
+    /// A job's ID or SLUID, an array task (10_2) or a component (13+1)
     job: JobSelector,
 }
 

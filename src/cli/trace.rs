@@ -22,7 +22,7 @@ use crate::summary::inside::nanoseconds;
 
 Examples:\n  gpuacct trace 481516 --output trace.json\n  gpuacct trace 481516 --format csv")]
 pub struct Args {
-    /// A job, an array task (10_2) or a component (13+1) [default: your latest]
+    /// A job's ID or SLUID, an array task (10_2) or a component (13+1) [default: your latest]
     job: Option<JobSelector>,
     /// What to write
     #[arg(long, default_value = "json")]

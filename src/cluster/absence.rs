@@ -33,13 +33,19 @@ pub fn why_unknown(job: &JobSelector, archives: &[Archive], config: &Config) -> 
             super::SACCT_PATIENCE,
             config.cluster.slurm_bin_dir.as_deref(),
             &sacct::jobs("", &[&id]),
-            &["State", "Start", "End"],
+            &["JobIDRaw", "State", "Start", "End"],
         )
         .ok()
     };
     let Some(row) = is_collecting.then(ask).flatten().and_then(|mut rows| rows.pop()) else {
         return perhaps_pruned();
     };
+    // A resize gives the job a new SLUID, and the first release recorded none.
+    let is_recorded =
+        |id: &&str| archives.iter().any(|archive| archive.records_of(id).is_ok_and(|all| !all.is_empty()));
+    if let (JobSelector::Sluid { .. }, Some(raw_id)) = (job, row.text("JobIDRaw").filter(is_recorded)) {
+        return Some(format!("is not in any record, but sacct knows it as job {raw_id}; try that ID"));
+    }
     // Records reach PostgreSQL without a collector.
     let heard_until = if spool.is_some() { mark(Mark::LastPass) } else { Some(Timestamp::now()) };
     let end = row.time("End").filter(|_| row.is_over());

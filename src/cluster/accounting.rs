@@ -9,7 +9,7 @@ use crate::archive::{Archive, Unaccounted};
 use crate::database::DatabaseError;
 use crate::log::Log;
 use crate::slurm::sacct::{self, SlurmError};
-use crate::summary::Accounting;
+use crate::summary::{AccountedAttempt, Accounting};
 
 const JOBS_A_QUESTION: u32 = 500;
 /// A job that sacct still does not know this long after its end, it never will.
@@ -59,13 +59,14 @@ fn keep(archive: &Archive, jobs: &[Unaccounted], rows: &[Accounting]) -> Result<
     let (mut known, now) = (0, Timestamp::now());
     let answers = jobs.iter().map(|job| {
         let Unaccounted { job_id, heard, .. } = job;
-        let attempts = by_id.remove(job_id.as_str()).unwrap_or_default();
+        let rows = by_id.remove(job_id.as_str()).unwrap_or_default();
+        let attempts = AccountedAttempt::all(rows.iter().copied());
         // An older job with the same ID is over, but says nothing of this one.
-        let reaches_ours = attempts.iter().any(|attempt| attempt.span().1 >= *heard);
-        let is_last_word = attempts.iter().all(|attempt| attempt.is_over())
+        let reaches_ours = attempts.iter().any(|attempt| attempt.whole.span().1 >= *heard);
+        let is_last_word = attempts.iter().all(|attempt| attempt.whole.is_over())
             && (reaches_ours || !is_slurms(job_id) || now.duration_since(*heard) > ASK_FOR);
         known += usize::from(reaches_ours);
-        (job, attempts, is_last_word)
+        (job, rows, is_last_word)
     });
     archive.put_accounting(&answers.collect::<Vec<_>>())?;
     Ok(known)

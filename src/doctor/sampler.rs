@@ -1,4 +1,4 @@
-//! Whether a sampler runs when one is needed, and answers.
+//! Whether a sampler runs when one is needed, answers, and is outside Slurm's cgroups.
 
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
@@ -10,10 +10,12 @@ use super::exam::Age;
 use super::finding::{fault, note, ok, reaching, warning};
 use crate::config::Config;
 use crate::metrics::human;
-use crate::sampler::{self, Ring, RuntimeDir};
+use crate::sampler::{self, Cgroup, Ring, RuntimeDir};
+use crate::slurm::SlurmConf;
 use crate::store::{self, Store};
 
-const START: &str = "Run `systemctl enable --now gpuacct-sampler`, and see gpuacct.log for why none runs";
+const START: &str = "Run `systemctl enable --now gpuacct-sampler`, or without systemd start `gpuacct sampler` \
+                     at boot. It takes over from any sampler that a hook started";
 
 pub fn check(exam: &Exam) {
     let (config, runtime) = (&exam.config, RuntimeDir::new(&exam.config.runtime_dir));
@@ -26,7 +28,8 @@ pub fn check(exam: &Exam) {
     if !exam.may_check("the sampler") {
         return;
     }
-    let needs_unit = exam.slurm().is_some_and(|slurm| slurm.lists("PrologFlags", "RunInJob"));
+    let hooks_cannot_start_one = exam.slurm().is_some_and(SlurmConf::runs_hooks_in_job)
+        && !sampler::has_systemd(&config.host.proc_root);
     let until = Instant::now() + exam.limits.timeout / 2;
     let answer = loop {
         reaching("the sampler");
@@ -42,12 +45,18 @@ pub fn check(exam: &Exam) {
             Err(_) => runtime.notices().len() + open_runs(exam),
         };
         match unattended {
-            0 if needs_unit => {
-                return fault("no sampler runs, and under RunInJob a hook's would die with its job", START);
+            0 if hooks_cannot_start_one => {
+                return fault(
+                    "no sampler runs, and under RunInJob only systemd can start one for a hook",
+                    START,
+                );
             }
             0 => return ok("no sampler runs, and no job needs one; the next prolog starts it"),
             _ if Instant::now() > until => {
-                return fault("no sampler runs, though jobs are waiting for one", START);
+                return fault(
+                    "no sampler runs, though jobs are waiting for one; gpuacct.log may say why",
+                    START,
+                );
             }
             // One may be starting, or have been restarted.
             _ => std::thread::sleep(Duration::from_millis(200)),
@@ -59,17 +68,31 @@ pub fn check(exam: &Exam) {
             format!("the sampler has {calls} stuck in the driver"),
             "See `dmesg`; drain the node, and reset the GPUs or reboot",
         );
-    } else if needs_unit && answer.is_on_demand {
-        fault("a hook started the sampler, so under RunInJob it will die with that job", START);
+    } else if hooks_cannot_start_one && answer.is_on_demand {
+        fault("the sampler will exit when it is idle, and under RunInJob no hook can start another", START);
     } else {
         ok("the sampler answers");
     }
+    check_cgroup(config, &runtime, answer.is_on_demand);
     let ages = config.path.as_deref().and_then(Age::of_file).zip(Age::of_file(&runtime.pid_file()));
     if ages.is_some_and(|(settings, sampler)| settings.0 + Duration::from_secs(1) < sampler.0) {
         let mend =
             format!("Send SIGTERM to the process in {}; its jobs carry on", runtime.pid_file().display());
         warning("the configuration has changed since the sampler started", mend);
     }
+}
+
+fn check_cgroup(config: &Config, runtime: &RuntimeDir, is_on_demand: bool) {
+    let Some(pid) = runtime.sampler_pid() else {
+        return;
+    };
+    let place = match Cgroup::of(&config.host.proc_root, pid) {
+        Cgroup::Job => "a job's cgroup, so Slurm may kill it, or drain the node when that job ends",
+        Cgroup::Slurmd => "slurmd's cgroup, where it can stop slurmd from restarting",
+        Cgroup::Other => return,
+    };
+    let mend = if is_on_demand { START.to_owned() } else { format!("Send it SIGTERM. {START}") };
+    fault(format!("the sampler, pid {pid}, is in {place}"), mend);
 }
 
 /// A store that cannot be read is the store check's business.

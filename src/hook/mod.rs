@@ -1,7 +1,8 @@
 //! The prolog and the epilog.
 //!
 //! The process that Slurm starts only stamps the time, starts a detached worker and waits
-//! for it. It touches no file of ours, so nothing can hold it past the deadline.
+//! for it. It touches no file of ours, so nothing can hold it past the deadline. Inside a cgroup
+//! of Slurm's the worker ends with it; elsewhere the worker may finish late.
 
 mod worker;
 
@@ -28,6 +29,7 @@ const MAX_WORKERS: usize = 3;
 /// A line from the worker to the waiting hook.
 #[derive(Serialize, Deserialize)]
 enum Message {
+    Started,
     DeadlineMs(i64),
     Trouble(String),
     Done,
@@ -52,15 +54,14 @@ pub fn wait_for_worker(role: &'static str) {
         loop {
             let left_ms = stamp.boot_ms + deadline_ms - MARGIN_MS - clock::boot_ms();
             match messages.recv_timeout(Duration::from_millis(left_ms.max(0) as u64)) {
+                Ok(Message::Started) => {}
                 Ok(Message::DeadlineMs(configured)) => deadline_ms = configured,
                 Ok(Message::Trouble(text)) => {
                     drop(io::stderr().write_all(format!("gpuacct {role}: {text}\n").as_bytes()))
                 }
                 Ok(Message::Done) => return,
                 Err(RecvTimeoutError::Timeout) => {
-                    return log.warn(format!(
-                        "gave up waiting at the deadline of {deadline_ms} ms; the work goes on"
-                    ));
+                    return log.warn(format!("gave up waiting at the deadline of {deadline_ms} ms"));
                 }
                 Err(RecvTimeoutError::Disconnected) => {
                     break log.warn("a worker died before it had finished");

@@ -9,10 +9,11 @@ use nix::unistd::{User, alarm};
 use super::Message;
 use crate::clock::{self, Stamp};
 use crate::config::Config;
+use crate::detach;
 use crate::log::Log;
 use crate::output::plain;
 use crate::probe::gpu::Claim;
-use crate::sampler::{self, Hook, Notice, RuntimeDir};
+use crate::sampler::{self, Hook, Notice, RuntimeDir, Starter};
 use crate::slurm::check_job_id;
 use crate::slurm::gres::GresConf;
 use crate::slurm::hook_env::{HookEnv, split_gpus};
@@ -35,13 +36,21 @@ pub struct HookArgs {
     gpus: Option<String>,
 }
 
-fn tell(message: &Message) {
-    // The hook may be gone by now.
-    let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(message));
+/// Sends the hook a message. Returns false if the hook has exited.
+fn tell(message: &Message) -> bool {
+    writeln!(std::io::stdout(), "{}", serde_json::json!(message)).is_ok()
 }
 
 pub fn work(hook: Hook, stamp: Stamp, args: &HookArgs, config_path: Option<&Path>) {
     alarm::set(MAX_OVERTIME.as_secs() as u32);
+    // This comes before the configuration, whose file may hang.
+    if Starter::for_this_process(Path::new("/proc")) != Starter::Itself {
+        let _ = detach::end_with_parent();
+        // The kernel sends no signal for a hook that had exited by then.
+        if !tell(&Message::Started) {
+            return;
+        }
+    }
     if !Config::off_switch(config_path).exists() {
         let (config, mut problems) = sampler::usable_config(config_path);
         let mut log = Log::unattended(hook.name());
@@ -78,9 +87,11 @@ fn notify(
 
     let waited = Duration::from_millis((clock::boot_ms() - stamp.boot_ms).max(0) as u64);
     let until = Instant::now() + config.hook_deadline.saturating_sub(waited).max(LEAST_WAIT);
-    let answer = sampler::ring_or_start(&runtime, unposted.as_deref(), config.path.as_deref(), until);
+    let answer = sampler::ring_or_start(&runtime, unposted.as_deref(), config, until);
     let answer = answer.map_err(|error| format!("job {job_id}: the sampler did not answer: {error}"))?;
-    answer.troubles.into_iter().for_each(|trouble| tell(&Message::Trouble(trouble)));
+    for trouble in answer.troubles {
+        tell(&Message::Trouble(trouble));
+    }
     Ok(())
 }
 
@@ -100,14 +111,14 @@ fn describe(hook: Hook, stamp: Stamp, args: &HookArgs, config: &Config) -> Resul
         None => slurm_claims(&env, config, &node, &job.cluster),
     };
     Ok(Notice {
-        version: Notice::VERSION,
+        version: Notice::version_for(&claims),
         hook,
         stamp,
         boot_id: clock::boot_id(&config.host.proc_root),
         deadline_ms: clock::millis(config.hook_deadline),
+        sluid: job.sluid.clone(),
         job,
         node,
-        sluid: env.sluid(),
         slurm_start: env.start_time(),
         cpus: env.cpus(),
         claims,

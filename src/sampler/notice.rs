@@ -36,6 +36,7 @@ pub struct Notice {
     /// In an epilog, `attempt` may already count the requeue that ended the run.
     pub job: JobInfo,
     pub node: String,
+    /// Repeats `job.sluid`, because the first release's sampler reads it here.
     pub sluid: Option<String>,
     pub slurm_start: Option<Timestamp>,
     pub cpus: Option<u32>,
@@ -47,7 +48,13 @@ pub struct Notice {
 
 impl Notice {
     /// Raised only for a change that an older sampler, which may still be running, would misread.
-    pub const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+
+    /// The lowest version that can hold these claims. An older sampler takes such a notice itself,
+    /// and leaves one of a higher version to its successor.
+    pub fn version_for(claims: &[Claim]) -> u32 {
+        if claims.iter().any(|claim| matches!(claim, Claim::NthMinor(_))) { 2 } else { 1 }
+    }
 
     pub fn read(json: &[u8]) -> Result<Self, Fault> {
         from_versioned(json, Self::VERSION)
@@ -56,6 +63,6 @@ impl Notice {
     /// The ID of the run that this notice opens. Reading a notice twice gives the same run.
     pub fn run_id(&self) -> String {
         let Self { job, node, stamp, .. } = self;
-        format!("{}/{}/{node}/{}.{}", job.cluster, job.job_id, stamp.unix_ms, stamp.boot_ms)
+        job.run_id(&format!("{node}/{}.{}", stamp.unix_ms, stamp.boot_ms))
     }
 }

@@ -110,7 +110,6 @@ fn lock(runtime: &RuntimeDir, lifetime: Lifetime) -> io::Result<Option<File>> {
             .or_else(|error| if runtime.path().exists() { Err(error) } else { Ok(None) });
     }
     runtime.create()?;
-    let holder = || fs::read_to_string(runtime.pid_file()).ok()?.trim().parse().ok().map(Pid::from_raw);
     let until = Instant::now() + Duration::from_secs(10);
     while Instant::now() < until {
         if let Some(lock) = runtime.try_lock(NAME)? {
@@ -118,13 +117,13 @@ fn lock(runtime: &RuntimeDir, lifetime: Lifetime) -> io::Result<Option<File>> {
         }
         // One that gives way exits without an answer.
         if doorbell::ring(runtime, Ring::Yield, until).is_ok() {
-            let Some(pid) = holder().filter(|_| lifetime == Lifetime::Last) else {
+            let Some(pid) = runtime.sampler_pid().filter(|_| lifetime == Lifetime::Last) else {
                 break;
             };
             kill(pid, Signal::SIGTERM)?;
         }
         std::thread::sleep(Duration::from_millis(10));
     }
-    let pid = holder().map(|pid| format!(", with pid {pid}")).unwrap_or_default();
+    let pid = runtime.sampler_pid().map(|pid| format!(", with pid {pid}")).unwrap_or_default();
     Err(io::Error::other(format!("another sampler is running{pid}")))
 }

@@ -6,6 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nix::unistd::Pid;
+
 use super::notice::Notice;
 use crate::config::Config;
 use crate::{clock, files};
@@ -28,6 +30,10 @@ impl RuntimeDir {
 
     pub fn pid_file(&self) -> PathBuf {
         self.0.join("sampler.pid")
+    }
+
+    pub fn sampler_pid(&self) -> Option<Pid> {
+        fs::read_to_string(self.pid_file()).ok()?.trim().parse().ok().map(Pid::from_raw)
     }
 
     pub fn shelter(&self) -> PathBuf {

@@ -1,4 +1,4 @@
-//! Starting the sampler from a hook, and keeping it running, where systemd does not.
+//! Starting the sampler from a hook, and keeping it running where systemd does not.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -10,7 +10,10 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use super::doorbell::{Answer, Ring, carry, ring};
+use super::placement::Starter;
 use super::runtime::RuntimeDir;
+use super::systemd;
+use crate::config::Config;
 use crate::detach;
 use crate::log::{Log, SYSLOG_VARIABLE};
 
@@ -27,7 +30,7 @@ const SHORT_LIFE: Duration = Duration::from_secs(10);
 pub fn ring_or_start(
     runtime: &RuntimeDir,
     unposted: Option<&[u8]>,
-    config: Option<&Path>,
+    config: &Config,
     until: Instant,
 ) -> io::Result<Answer> {
     let mut started: Option<Instant> = None;
@@ -47,19 +50,38 @@ pub fn ring_or_start(
     }
 }
 
-/// Starts a supervisor. Returns false if there is one already.
-pub fn start(runtime: &RuntimeDir, config: Option<&Path>) -> io::Result<bool> {
-    // The supervisor inherits the lock, so of many hooks at once only one starts it.
+/// Has an on-demand sampler started, by systemd or under a supervisor. Returns false if another
+/// process is seeing to that.
+pub fn start(runtime: &RuntimeDir, config: &Config) -> io::Result<bool> {
+    // Of many hooks at once, only the holder of this lock acts. A supervisor inherits it.
     let Some(lock) = runtime.try_lock("supervisor.lock")? else {
         return Ok(false);
     };
-    let mut command = detach::command(&detach::own_path());
-    with_sampler_args(&mut command, "--supervise", config).stdin(lock).current_dir("/").env_clear();
-    command.envs(std::env::var_os(SYSLOG_VARIABLE).map(|socket| (SYSLOG_VARIABLE, socket))).spawn()?;
+    let path = config.path.as_deref();
+    match Starter::for_this_process(&config.host.proc_root) {
+        Starter::Systemd => systemd::start(runtime, path)?,
+        Starter::Itself => {
+            let mut command = detach::command(&detach::own_path());
+            with_sampler_args(&mut command, "--supervise", path).stdin(lock).current_dir("/").env_clear();
+            command
+                .envs(std::env::var_os(SYSLOG_VARIABLE).map(|socket| (SYSLOG_VARIABLE, socket)))
+                .spawn()?;
+        }
+        Starter::Nobody => {
+            return Err(io::Error::other(
+                "none runs, and none was started: this hook is inside a job's cgroup, where a sampler would \
+                 keep the job from ending, and there is no systemd to ask. Start `gpuacct sampler` at boot",
+            ));
+        }
+    }
     Ok(true)
 }
 
-fn with_sampler_args<'a>(command: &'a mut Command, role: &str, config: Option<&Path>) -> &'a mut Command {
+pub(super) fn with_sampler_args<'a>(
+    command: &'a mut Command,
+    role: &str,
+    config: Option<&Path>,
+) -> &'a mut Command {
     command.args(["sampler", role]).args(config.into_iter().flat_map(|path| ["--config".as_ref(), path]))
 }
 

@@ -30,8 +30,19 @@ const KEYS: [&str; 13] = [
 pub struct GresConf {
     /// In the order of their GRES indices, unless AutoDetect is on.
     gpus: Vec<Gpu>,
-    autodetect_everywhere: bool,
-    autodetect_here: Option<bool>,
+    autodetect_everywhere: AutoDetect,
+    autodetect_here: Option<AutoDetect>,
+}
+
+/// How Slurm orders the GPUs that it detects.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum AutoDetect {
+    #[default]
+    Off,
+    /// As the vendor's library lists them, which for NVML is by PCI address.
+    LibraryOrder,
+    /// By device file. `AutoDetect=nvidia` reads only /proc, and knows nothing of MIG.
+    FileOrder,
 }
 
 #[derive(Debug, PartialEq)]
@@ -47,7 +58,7 @@ impl GresConf {
         let mut gres = Self::default();
         conf::each_line(path, cluster, &mut |line| gres.add_line(line, node))?;
         // Slurm numbers only GPUs that it has files for, so it must have read something else.
-        if gres.gpus.is_empty() && !gres.autodetects() {
+        if gres.gpus.is_empty() && gres.autodetect() == AutoDetect::Off {
             return Err(ConfError::new(path, format!("no GPU files and no AutoDetect for node {node}")));
         }
         if gres.gpus.iter().any(|gpu| gpu.kind != gres.gpus[0].kind) && slurm_conf.exists() {
@@ -69,10 +80,14 @@ impl GresConf {
             return Ok(());
         }
         if let Some(plugin) = pairs.get("autodetect") {
-            let on = !plugin.eq_ignore_ascii_case("off");
+            let autodetect = match plugin.to_lowercase().as_str() {
+                "off" => AutoDetect::Off,
+                "nvidia" => AutoDetect::FileOrder,
+                _ => AutoDetect::LibraryOrder,
+            };
             match nodes {
-                Some(_) => self.autodetect_here = Some(on),
-                None => self.autodetect_everywhere = on,
+                Some(_) => self.autodetect_here = Some(autodetect),
+                None => self.autodetect_everywhere = autodetect,
             }
         }
         if pairs.get("name").is_some_and(|name| name.eq_ignore_ascii_case("gpu")) {
@@ -87,7 +102,7 @@ impl GresConf {
         Ok(())
     }
 
-    fn autodetects(&self) -> bool {
+    fn autodetect(&self) -> AutoDetect {
         self.autodetect_here.unwrap_or(self.autodetect_everywhere)
     }
 
@@ -102,19 +117,36 @@ impl GresConf {
 
     /// The device behind a GRES index. `mig_minors` is the driver's table of capability files.
     pub fn claim(&self, index: u32, mig_minors: &str) -> Claim {
+        let autodetect = self.autodetect();
         if self.gpus.is_empty() {
-            return Claim::Detected(index);
+            return if autodetect == AutoDetect::FileOrder {
+                Claim::NthMinor(index)
+            } else {
+                Claim::Detected(index)
+            };
         }
         let unknown = |why: String| Claim::Unknown(format!("GRES index {index} {why}"));
-        let claims = self.gpus.iter().map(|Gpu { files, .. }| {
+        let claim = |Gpu { files, .. }: &Gpu| {
             device_claim(files, mig_minors)
                 .unwrap_or_else(|| unknown(format!("is {}, which is no NVIDIA GPU", files.join(","))))
-        });
-        if self.autodetects() {
-            return Claim::DetectedAmong { position: index, listed: claims.collect() };
+        };
+        // Slurm matches the library's GPUs with the listed ones by name, so a link matches none.
+        // Those that match come first, and the rest follow in the order of their files' names.
+        let is_matched = |gpu: &&Gpu| {
+            autodetect == AutoDetect::LibraryOrder
+                && !gpu.files.iter().any(|file| Path::new(file).is_symlink())
+        };
+        let (matched, mut rest): (Vec<&Gpu>, Vec<&Gpu>) = self.gpus.iter().partition(is_matched);
+        if autodetect != AutoDetect::Off {
+            rest.sort_by(|a, b| natord::compare(&a.files.join(","), &b.files.join(",")));
         }
-        let listed = claims.into_iter().nth(index as usize);
-        listed.unwrap_or_else(|| unknown(format!("is beyond the {} GPUs in gres.conf", self.gpus.len())))
+        match (index as usize).checked_sub(matched.len()).map(|position| rest.get(position)) {
+            None => {
+                Claim::DetectedAmong { position: index, listed: matched.into_iter().map(claim).collect() }
+            }
+            Some(Some(gpu)) => claim(gpu),
+            Some(None) => unknown(format!("is beyond the {} GPUs in gres.conf", self.gpus.len())),
+        }
     }
 }
 
@@ -130,10 +162,12 @@ fn check_spelling(key: &str) -> Result<(), String> {
 }
 
 fn device_claim(files: &[String], mig_minors: &str) -> Option<Claim> {
+    // The number in the name of the device behind any links, or else in the name as written.
     let numbered = |prefix: &'static str| {
-        files
-            .iter()
-            .filter_map(move |file| file.rsplit('/').next()?.strip_prefix(prefix)?.parse::<u32>().ok())
+        let number = move |path: &Path| path.file_name()?.to_str()?.strip_prefix(prefix)?.parse::<u32>().ok();
+        files.iter().map(Path::new).filter_map(move |file| {
+            file.canonicalize().ok().and_then(|device| number(&device)).or_else(|| number(file))
+        })
     };
     let minor = numbered("nvidia").next()?;
     let capabilities: Vec<u32> = numbered("nvidia-cap").collect();

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
+use super::{SlurmConf, parse_sluid};
 use crate::summary::JobInfo;
 
 /// In a job's comment, this keeps DCGM off the node while the job runs.
@@ -42,11 +43,12 @@ impl HookEnv {
     pub fn job(&self, job_id: String) -> JobInfo {
         let node_list = self.node_list();
         let listed = || Some(crate::hostlist::expand(node_list.as_ref()?).ok()?.len() as u32);
-        let exit_code = self.exit_code("SLURM_JOB_EXIT_CODE");
+        let [exit_code, worst_step_exit_code] = self.exit_codes();
         let shown = |(status, signal)| format!("{status}:{signal}");
         JobInfo {
             cluster: self.text("SLURM_CLUSTER_NAME").unwrap_or_default(),
             job_id,
+            sluid: self.sluid(),
             attempt: self.number("SLURM_JOB_RESTART_COUNT").unwrap_or(0),
             user: self.text("SLURM_JOB_USER"),
             uid: self.number("SLURM_JOB_UID").or(self.number("SLURM_UID")),
@@ -62,7 +64,7 @@ impl HookEnv {
                 _ => None,
             },
             exit_code: exit_code.map(shown),
-            worst_step_exit_code: self.exit_code("SLURM_JOB_DERIVED_EC").map(shown),
+            worst_step_exit_code: worst_step_exit_code.map(shown),
             ..JobInfo::default()
         }
     }
@@ -71,9 +73,17 @@ impl HookEnv {
         self.text("SLURM_JOB_NODELIST").or(self.text("SLURM_NODELIST"))
     }
 
-    fn exit_code(&self, name: &str) -> Option<(u32, u32)> {
-        let wait_status: u16 = self.number(name)?;
-        Some((u32::from(wait_status >> 8), u32::from(wait_status & 0x7f)))
+    /// The status and signal of the job, and of its worst step.
+    ///
+    /// Under `PrologFlags=RunInJob` Slurm passes zeros whatever the job did, so they are unknown.
+    fn exit_codes(&self) -> [Option<(u16, u16)>; 2] {
+        let statuses = ["SLURM_JOB_EXIT_CODE", "SLURM_JOB_DERIVED_EC"].map(|name| self.number::<u16>(name));
+        let is_in_job =
+            || SlurmConf::read(&self.slurm_conf(), &self.node()).is_ok_and(|slurm| slurm.runs_hooks_in_job());
+        if statuses.iter().flatten().max() == Some(&0) && is_in_job() {
+            return [None, None];
+        }
+        statuses.map(|status| status.map(|wait_status| (wait_status >> 8, wait_status & 0x7f)))
     }
 
     /// From Slurm 23.02 on.
@@ -82,8 +92,8 @@ impl HookEnv {
     }
 
     /// From Slurm 25.11 on; from 26.05 it names the job's cgroup.
-    pub fn sluid(&self) -> Option<String> {
-        self.text("SLURM_JOB_SLUID").filter(|id| id.chars().all(|c| c.is_ascii_alphanumeric()))
+    fn sluid(&self) -> Option<String> {
+        parse_sluid(&self.text("SLURM_JOB_SLUID")?)
     }
 
     /// This node's entry in a list such as `4(x2),1`.

@@ -15,6 +15,18 @@ pub fn check_job_id(id: &str) -> Result<String, String> {
     }
 }
 
+/// A SLUID in Slurm's own spelling: `s` and 13 digits of Crockford's base 32. Slurm reads it in any
+/// case, with O for 0, and I or L for 1.
+pub fn parse_sluid(text: &str) -> Option<String> {
+    let digit = |c: char| match c.to_ascii_uppercase() {
+        'O' => Some('0'),
+        'I' | 'L' => Some('1'),
+        c => (c.is_ascii_alphanumeric() && c != 'U').then_some(c),
+    };
+    let digits = text.strip_prefix(['s', 'S']).filter(|digits| digits.len() == 13)?;
+    std::iter::once(Some('s')).chain(digits.chars().map(digit)).collect()
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum JobSelector {
     /// `12`: that job, or the whole array or heterogeneous job that it leads.
@@ -23,6 +35,9 @@ pub enum JobSelector {
     ArrayTask { array: String, task: u32 },
     /// `13+1`. Slurm numbers the components upwards from their leader.
     Component { leader: u32, offset: u32 },
+    /// `sEKNKTV3WPV500`: one attempt of one job. It is kept as typed, because another scheduler's
+    /// ID may have the same form.
+    Sluid { typed: String, sluid: String },
 }
 
 impl JobSelector {
@@ -35,11 +50,11 @@ impl JobSelector {
             text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
         };
         let is_number = |text: &str| text.split(['_', '+']).all(|part| part.parse::<u32>().is_ok());
+        let is_job = |text: &str| is_number(text) || parse_sluid(text).is_some();
         let is_step = |text: &str| is_number(text) || ["batch", "extern", "interactive"].contains(&text);
         let mut jobs = Vec::new();
         for item in items {
-            if let Some((job, step)) =
-                item.split_once('.').filter(|(job, step)| is_number(job) && is_step(step))
+            if let Some((job, step)) = item.split_once('.').filter(|(job, step)| is_job(job) && is_step(step))
             {
                 jobs.push((job.parse()?, Some(step.to_owned())));
             }
@@ -65,6 +80,7 @@ impl JobSelector {
                 job.het_job_id == Some(leader.to_string())
                     && job.job_id == Self::component_id(*leader, *offset)
             }
+            Self::Sluid { typed, sluid } => job.sluid.as_ref() == Some(sluid) || job.job_id == *typed,
         }
     }
 }
@@ -82,7 +98,7 @@ fn without_throttles(text: &str) -> String {
 impl fmt::Display for JobSelector {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Id(id) => write!(f, "{id}"),
+            Self::Id(id) | Self::Sluid { typed: id, .. } => write!(f, "{id}"),
             Self::ArrayTask { array, task } => write!(f, "{array}_{task}"),
             Self::Component { leader, offset } => write!(f, "{leader}+{offset}"),
         }
@@ -102,6 +118,8 @@ impl FromStr for JobSelector {
             Self::ArrayTask { array: array.to_string(), task }
         } else if let Some((leader, offset)) = numbers('+') {
             Self::Component { leader, offset }
+        } else if let Some(sluid) = parse_sluid(&id) {
+            Self::Sluid { typed: id, sluid }
         } else {
             Self::Id(id)
         })
@@ -121,6 +139,17 @@ mod tests {
                 .prop_map(|(array, task)| JobSelector::ArrayTask { array: array.to_string(), task }),
             any::<(u32, u32)>().prop_map(|(leader, offset)| JobSelector::Component { leader, offset }),
         ]
+    }
+
+    #[test]
+    fn a_sluid_is_read_as_slurm_reads_it() {
+        for typed in ["sEKNKTV3WPV510", "SEKNKTV3WPV510", "seknktv3wpv5lo", "sEKNKTV3WPV5IO"] {
+            assert_eq!(parse_sluid(typed).as_deref(), Some("sEKNKTV3WPV510"));
+        }
+        for other in ["sEKNKTV3WPV51", "sEKNKTV3WPV5100", "tEKNKTV3WPV510", "sEKNKTV3WPV51U", "sEKNKTV3WPV5é"]
+        {
+            assert_eq!(parse_sluid(other), None, "{other}");
+        }
     }
 
     proptest! {

@@ -10,5 +10,5 @@ pub mod step_env;
 pub mod time;
 
 pub use conf::ConfError;
-pub use job_id::{JobSelector, check_job_id};
+pub use job_id::{JobSelector, check_job_id, parse_sluid};
 pub use slurm_conf::SlurmConf;

@@ -74,6 +74,11 @@ impl SlurmConf {
     pub fn lists(&self, key: &str, entry: &str) -> bool {
         self.value(key).is_some_and(|list| list.split(',').any(|listed| listed.eq_ignore_ascii_case(entry)))
     }
+
+    /// Whether the job's own slurmstepd runs the hooks, and not slurmd.
+    pub fn runs_hooks_in_job(&self) -> bool {
+        self.lists("PrologFlags", "RunInJob")
+    }
 }
 
 impl Node {

@@ -1,5 +1,6 @@
 //! One attempt of a job across its nodes. Its JSON is what `report --format json` prints.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -36,6 +37,9 @@ pub struct Job {
     /// sacct's own row, once a collector has asked for it.
     #[serde(skip)]
     pub accounting: Option<Accounting>,
+    /// The same, as a row for each size that the job had.
+    #[serde(skip)]
+    pub accounted_sizes: Vec<Accounting>,
     /// Allocated GPU time; a slice or a shared GPU counts by its share.
     pub gpu_seconds: f64,
     pub cost: Option<Cost>,
@@ -85,8 +89,11 @@ fn places(nodes: &[JobNode], gpus: &[JobGpu], ranks: &[JobRank]) -> HashMap<Stri
 impl Job {
     /// Joins the records, at least one, of an attempt's nodes.
     pub fn from_records(mut records: Vec<Record>) -> Self {
-        // A node without a prolog knows least, so it speaks last.
-        records.sort_by_key(|record| (record.has_note(NoteCode::NoBaseline), record.node.clone()));
+        // The first record's facts stand. A node without a prolog knows least, and one that the job
+        // gave back early never saw how the job ended.
+        records.sort_by_key(|record| {
+            (record.has_note(NoteCode::NoBaseline), Reverse(record.end), record.node.clone())
+        });
         let mut info = records[0].job.clone();
         records.iter().for_each(|record| info.fill_from(&record.job));
         info.nodes_expected = info.nodes_expected.max(records.len() as u32);
@@ -118,6 +125,7 @@ impl Job {
             qos: None,
             time_limit_seconds: None,
             accounting: None,
+            accounted_sizes: Vec::new(),
             cost: None,
             nodes_missing: missing_nodes(&info, &nodes),
             metrics: job_figures(&nodes, &gpus, info.nodes_expected),

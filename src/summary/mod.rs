@@ -26,7 +26,7 @@ mod xid;
 #[cfg(test)]
 mod tests;
 
-pub use accounting::Accounting;
+pub use accounting::{AccountedAttempt, Accounting};
 pub use cost::Tariff;
 pub use figure::{Figure, Figures, Source};
 pub use fold::Summary;

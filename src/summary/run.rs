@@ -33,6 +33,8 @@ pub struct JobInfo {
     pub cluster: String,
     /// The scheduler's own ID: for an array task, its raw ID.
     pub job_id: String,
+    /// Slurm's unique ID of this attempt, from 25.11 on.
+    pub sluid: Option<String>,
     /// How often the job had been requeued before.
     pub attempt: u32,
     pub origin: Origin,
@@ -74,6 +76,16 @@ impl JobInfo {
         }
     }
 
+    /// The ID of one of this job's runs, which `own_part` tells from the others. A SLUID comes first,
+    /// and the numeric job ID next, so that the archive's key on run IDs also finds a SLUID.
+    pub fn run_id(&self, own_part: &str) -> String {
+        let Self { cluster, job_id, .. } = self;
+        match &self.sluid {
+            Some(sluid) => format!("{sluid}/{job_id}/{cluster}/{own_part}"),
+            None => format!("{cluster}/{job_id}/{own_part}"),
+        }
+    }
+
     /// Takes a task's word for its place in an array, unless that is known. An array that has the
     /// job's own ID can be nobody else's.
     pub fn claim_array(&mut self, array: u32, task: u32) {
@@ -87,6 +99,7 @@ impl JobInfo {
     /// Takes what only another node has learnt.
     pub(super) fn fill_from(&mut self, other: &Self) {
         for (mine, theirs) in [
+            (&mut self.sluid, &other.sluid),
             (&mut self.name, &other.name),
             (&mut self.user, &other.user),
             (&mut self.account, &other.account),

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Channel, Delivery, Miss, js1};
 use crate::config::Config;
 use crate::slurm::sacct;
-use crate::summary::{Accounting, Job};
+use crate::summary::{AccountedAttempt, Accounting, Job};
 
 /// The first sacctmgr that does not lower-case the value.
 const KEEPS_CASE: (u32, u32) = (23, 2);
@@ -45,7 +45,8 @@ impl<'a> AdminComment<'a> {
     fn row(&self, job: &Job) -> Result<Accounting, Miss> {
         let id = job.info.job_id.as_str();
         let rows = sacct::ask(self.slurm_dir, &sacct::jobs(&job.info.cluster, &[id]), &FIELDS)?;
-        let runs = rows.into_iter().filter(|row| row.text("JobIDRaw") == Some(id));
+        let runs = AccountedAttempt::all(rows.iter().filter(|row| row.text("JobIDRaw") == Some(id)));
+        let runs = runs.into_iter().map(|attempt| attempt.whole);
         let unknown = || Miss::Postponed("sacct has yet to learn of a job's end".to_owned());
         let (latest, ours) =
             runs.max_by_key(|row| row.time("Submit")).zip(job.accounting.as_ref()).ok_or_else(unknown)?;

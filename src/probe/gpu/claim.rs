@@ -26,6 +26,8 @@ pub enum Claim {
         position: u32,
         listed: Vec<Claim>,
     },
+    /// A position among the boards in the order of their device files.
+    NthMinor(u32),
     /// Says why the name leads nowhere.
     Unknown(String),
 }
@@ -76,6 +78,14 @@ impl Claim {
                     in_order().filter(|device| device.as_ref().map_or(true, |device| is_listed(device)));
                 Ok(among.nth(*position as usize).transpose()?.cloned())
             }
+            Self::NthMinor(position) => {
+                let mut minors: Vec<u32> = known().filter_map(|inventory| inventory.board.minor).collect();
+                // The driver hands out the lowest free minor, so a board that does not answer fills a gap.
+                let gaps = (0..).filter(|minor| !minors.contains(minor)).take(boards.len() - minors.len());
+                minors.extend(gaps.collect::<Vec<_>>());
+                minors.sort_unstable();
+                minors.get(*position as usize).map_or(Ok(None), |minor| Self::Minor(*minor).resolve(boards))
+            }
             Self::Uuid(_) | Self::Minor(_) | Self::Slice { .. } => {
                 let devices =
                     known().flat_map(|inventory| std::iter::once(&inventory.board).chain(&inventory.slices));
@@ -117,7 +127,7 @@ impl Claim {
             Self::Uuid(uuid) => identity.uuid = Some(uuid.clone()),
             Self::Index(index) => identity.index = Some(*index),
             Self::Minor(minor) | Self::Slice { minor, .. } => identity.minor = Some(*minor),
-            Self::Detected(_) | Self::DetectedAmong { .. } | Self::Unknown(_) => {}
+            Self::Detected(_) | Self::DetectedAmong { .. } | Self::NthMinor(_) | Self::Unknown(_) => {}
         }
         identity
     }
@@ -132,7 +142,7 @@ impl Claim {
             Self::Slice { minor, gpu_instance, .. } => {
                 format!("MIG instance {gpu_instance} of /dev/nvidia{minor}")
             }
-            Self::Detected(position) | Self::DetectedAmong { position, .. } => {
+            Self::Detected(position) | Self::DetectedAmong { position, .. } | Self::NthMinor(position) => {
                 format!("GRES index {position}")
             }
         };

@@ -10,10 +10,11 @@ mod node;
 mod processes;
 mod ranks;
 mod stat;
+mod step_daemons;
 mod tree;
 mod usage;
 
-pub use cgroup::{JobLocator, Presence};
+pub use cgroup::{JobLocator, Presence, jobs_in};
 pub use job::{Census, Companions, Earlier, HostProbe, HostReading, Reaped, Request};
 pub use launches::MAX_RANKS;
 pub use membership::Members;

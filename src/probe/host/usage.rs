@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::cgroup::{JobCgroup, Walk};
+use super::step_daemons::StepDaemons;
 use super::{number_in, read_number, reread, table_entry};
 use crate::metrics::{self, Values};
 
@@ -29,6 +30,7 @@ struct Files {
 pub struct CgroupUsage {
     files: Files,
     buffer: Vec<u8>,
+    step_daemons: StepDaemons,
     /// Tells the cgroup from a later one of the same name.
     inode: Option<u64>,
     /// v1 counts a kill only in the victim's own cgroup, which soon goes away.
@@ -56,9 +58,10 @@ impl CgroupUsage {
         if afresh {
             self.reopen(cgroup, &mut usage);
         }
-        let (Self { files, buffer, .. }, values) = (self, &mut usage.values);
+        let (Self { files, buffer, step_daemons, .. }, values) = (self, &mut usage.values);
         let microseconds =
             text(files.cpu_v2.as_ref(), buffer).and_then(|stat| table_entry(stat, "usage_usec"));
+        let microseconds = microseconds.map(|with_daemons| step_daemons.subtract_from(with_daemons));
         let microseconds = microseconds.or_else(|| Some(number_in(files.cpu_v1.as_ref()?)? / 1000));
         // A cgroup in which nothing has run yet says nothing of the job.
         values.put(metrics::CPU_TIME, microseconds.map(|time| (time / 1000) as i64).filter(|time| *time > 0));
@@ -90,6 +93,9 @@ impl CgroupUsage {
             // Without the io controller there is no such file.
             io: open(unified, "io.stat"),
         };
+        if let Some(job) = unified {
+            self.step_daemons.find(job);
+        }
         let limits = [(memory, "memory.limit_in_bytes"), (unified, "memory.max")];
         let limit = limits.into_iter().find_map(|(dir, name)| read_number(&dir.as_ref()?.join(name)));
         usage.memory_limit_bytes = limit.filter(|limit| *limit < NO_LIMIT);

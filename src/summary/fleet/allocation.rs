@@ -47,14 +47,17 @@ pub fn allocated_gpu_seconds(row: &Accounting, period: Period, now: Timestamp) -
 /// The part of Slurm's allocation that this attempt's records stand for, and when that began.
 /// Slurm's own row is used where a collector has fetched it, so that a whole record counts as whole.
 pub(super) fn recorded_gpu_seconds(job: &Job, period: Period) -> (f64, Timestamp) {
-    let Some((row, from)) = job.accounting.as_ref().and_then(|row| Some((row, row.start()?))) else {
+    let Some(start) = job.accounting.as_ref().and_then(Accounting::start) else {
         let own = holds(job).filter(|(gpu, _)| !gpu.record.gpu.shared);
         return (own.filter_map(|(_, span)| period.clip(span)).map(Span::seconds).sum(), job.start);
     };
-    let to = match row.time("End") {
-        Some(end) if job.status == Status::Complete => end,
-        end => end.map_or(job.end, |end| end.min(job.end)),
+    let recorded = |row: &Accounting| {
+        let to = match row.time("End") {
+            Some(end) if job.status == Status::Complete => end,
+            end => end.map_or(job.end, |end| end.min(job.end)),
+        };
+        let span = period.clip(Span { from: row.start()?, to })?;
+        Some(gpus(row).min(job.gpus.len() as f64) * span.seconds())
     };
-    let seconds = period.clip(Span { from, to }).map_or(0.0, Span::seconds);
-    (gpus(row).min(job.gpus.len() as f64) * seconds, from)
+    (job.accounted_sizes.iter().filter_map(recorded).sum(), start)
 }
