@@ -15,7 +15,9 @@ const LIBRARY: &str = "libgpuacct.so";
 const MPI_LIBRARY: &str = "libgpuacct_mpi.so";
 /// From the executable's directory.
 const LIBRARY_DIRS: [&str; 4] = [".", "../lib", "../lib64", "../lib/gpuacct"];
-/// Each group belongs to one profiler at a time. Kokkos renamed its variable in 3.7.
+/// The variable through which each framework loads a tool, then its older names. If any of them is
+/// set, a profiler has the framework. Only the first is ever set here: since 3.7, Kokkos warns of
+/// the old name, and aborts if the two differ.
 const TOOL_VARIABLES: [&[&str]; 2] =
     [&["NVTX_INJECTION64_PATH"], &["KOKKOS_TOOLS_LIBS", "KOKKOS_PROFILE_LIBRARY"]];
 
@@ -81,7 +83,7 @@ fn setting(name: &str) -> Option<OsString> {
 fn attach(args: &Args, command: &mut Command) -> Result<()> {
     let library = find(LIBRARY)?;
     for names in TOOL_VARIABLES.iter().filter(|names| names.iter().all(|name| setting(name).is_none())) {
-        command.envs(names.iter().map(|name| (name, &library)));
+        command.env(names[0], &library);
     }
     if args.mpi || !args.papi.is_empty() || setting("GPUACCT_PAPI_EVENTS").is_some() {
         let inherited = setting("LD_PRELOAD");

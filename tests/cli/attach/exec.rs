@@ -38,9 +38,10 @@ fn it_sets_what_its_options_and_the_configuration_ask_for() {
     let recording = Recording::new();
     fs::write(recording.path("gpuacct.toml"), "runtime_dir = 'elsewhere'").unwrap();
     let plain = environment(&mut recording.exec(&[]));
-    for name in ["NVTX_INJECTION64_PATH", "KOKKOS_TOOLS_LIBS", "KOKKOS_PROFILE_LIBRARY"] {
+    for name in ["NVTX_INJECTION64_PATH", "KOKKOS_TOOLS_LIBS"] {
         assert_eq!(plain[name], library("libgpuacct.so"));
     }
+    assert!(!plain.contains_key("KOKKOS_PROFILE_LIBRARY"));
     assert_eq!(plain["GPUACCT_RUNTIME_DIR"], recording.path("elsewhere").display().to_string());
     assert!(!plain.contains_key("LD_PRELOAD") && !plain.contains_key("GPUACCT_TRACE"));
 
@@ -63,6 +64,12 @@ fn a_profilers_settings_stay() {
         set["LD_PRELOAD"],
         format!("{}:{}:libm.so.6", library("libgpuacct_mpi.so"), library("libgpuacct.so"))
     );
+}
+
+#[test]
+fn a_kokkos_tool_under_the_old_name_gets_no_rival_under_the_new() {
+    let set = environment(Recording::new().exec(&[]).env("KOKKOS_PROFILE_LIBRARY", "kp.so"));
+    assert_eq!((&*set["KOKKOS_PROFILE_LIBRARY"], set.get("KOKKOS_TOOLS_LIBS")), ("kp.so", None));
 }
 
 #[test]

@@ -59,7 +59,8 @@ fn kokkos_regions_sections_and_kernels_nest() {
     let recording = Recording::new();
     let flags = ["-I/usr/include/trilinos", "-o", "kernels", "-ltrilinos_kokkoscore"];
     recording.command("g++", &[&program("kernels.cpp")]).args(flags).out();
-    recording.exec(&["./kernels"]).out();
+    // Debian's Kokkos is 3.4, which knows only the variable's old name.
+    recording.exec(&["sh", "-c", "KOKKOS_PROFILE_LIBRARY=$KOKKOS_TOOLS_LIBS exec ./kernels"]).out();
     let file = recording.rank();
     assert_eq!(calls(&file), [("fill", 3), ("prefix", 1), ("section", 1), ("solve", 1), ("sum", 1)]);
     assert!(file.timers.iter().all(|timer| timer.kind == TimerKind::Kokkos));
