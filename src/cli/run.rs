@@ -1,5 +1,6 @@
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::log::Log;
 use crate::probe::gpu::nvml;
 use crate::probe::gpu::replay::Recording;
 use crate::probe::gpu::smi_log::{LogOptions, SmiLog};
-use crate::sampler::{self, CommandRun, Crew, Role};
+use crate::sampler::{self, CommandRun, Crew, Rendezvous, Role};
 use crate::slurm::hook_env::HookEnv;
 use crate::slurm::step_env::StepEnv;
 use crate::summary::{Job, JobInfo, Origin, Run};
@@ -25,7 +26,7 @@ pub const ID_PREFIX: &str = "run-";
 #[derive(clap::Args)]
 #[command(after_help = "The report goes to standard error, and the exit status is the command's.
 
-Example:\n  gpuacct run -- python train.py")]
+Examples:\n  gpuacct run -- python train.py\n  srun gpuacct run -- ./app")]
 pub struct Args {
     /// Take GPU readings from this nvidia-smi CSV log, not from the driver
     #[arg(long, value_name = "LOG")]
@@ -58,6 +59,9 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
     let mut crew = Crew::default();
     if let Some(step) = StepEnv::current(&run.job) {
         run.job = step.job;
+        run.cpus = step.cpus;
+        run.memory_limit_bytes = step.memory_limit_bytes;
+        run.time_limit_seconds = step.time_limit_seconds;
         let name = format!("{}.{}/{}", run.job.job_id, run.job.step.as_deref().unwrap_or_default(), run.node);
         match (step.local_tasks > 1).then(|| Role::elect(&name)).flatten() {
             Some(Role::Leader(listener)) => crew = Crew::gather(&listener, step.local_tasks as usize - 1)?,
@@ -75,6 +79,10 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
     }
     // Before the command, so that a wrong path does not cost the report of a long run.
     let destination = Destination::file_or(args.output.as_deref(), std::io::stderr())?;
+    let rendezvous = join_other_nodes(&run, args.output.as_deref());
+    if program(&args.command).ends_with("srun") {
+        run.note_srun();
+    }
     let mut recording =
         CommandRun::start(config, opener, visible.as_deref(), site::own_home(config), run, crew);
     let attended = attend(args, &recording.variables.clone(), || {
@@ -88,12 +96,31 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
         Err(failure) => return Ok(ExitCode::from(failure.shell_status())),
     };
     let (record, is_archived) = recording.finish((exit.status, exit.signal), || child.is_told_to_stop());
-    let job_id = record.job.job_id.clone();
-    if let Err(error) = args.style.print(vec![Job::from_records(vec![record])], config, destination) {
+    let (job_id, has_failed) = (record.job.job_id.clone(), record.job.state.as_deref() == Some("FAILED"));
+    let records = match rendezvous {
+        Some(rendezvous) => rendezvous.finish(record),
+        None => vec![record],
+    };
+    if records.is_empty() {
+        // Slurm may now kill the node that would have printed the report.
+        if has_failed && is_archived {
+            log.warn(format!("the command failed here; if no report follows, see `gpuacct report {job_id}`"));
+        }
+    } else if let Err(error) = args.style.print(vec![Job::from_records(records)], config, destination) {
         let kept = if is_archived { format!("; `gpuacct report {job_id}` has it") } else { String::new() };
         log.warn(format!("cannot write the report: {error}{kept}"));
     }
     Ok(ExitCode::from(exit.shell_status()))
+}
+
+/// For a step of several nodes. Only those that write to the same place share a report: the same
+/// file has the same inode on every node, and files on the nodes' own disks hardly ever do.
+fn join_other_nodes(run: &Run, output: Option<&Path>) -> Option<Rendezvous> {
+    let JobInfo { cluster, job_id, attempt, step, nodes_expected, .. } = &run.job;
+    let step = step.as_ref().filter(|_| *nodes_expected > 1)?;
+    let file = output.and_then(|path| path.metadata().ok()).filter(|file| file.is_file());
+    let name = format!("{cluster},{job_id},{attempt},{step},{}", file.map_or(0, |file| file.ino()));
+    Rendezvous::join(&site::data_dir()?.join("steps"), &name, &run.node, *nodes_expected as usize).ok()
 }
 
 /// Runs the command to its end. `meanwhile` does what is due, and says when to call it again.

@@ -17,14 +17,18 @@ use crate::cluster::Destination;
 use crate::config::{ArchiveConfig, Config, Place};
 use crate::sampler::{self, Home, Ring, RuntimeDir};
 
+/// Where gpuacct keeps files below the caller's home.
+pub fn data_dir() -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(named.or_else(|| Some(std::env::home_dir()?.join(".local/share")))?.join("gpuacct"))
+}
+
 /// A user's own data for `run` and `import`. Root has the site's.
 ///
 /// The home directory may be on NFS, so each host has its own databases in it, and hosts
 /// exchange records through a spool.
 pub fn personal_home() -> Option<Home> {
-    let named = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let data = named.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
-    let dir = data.filter(|_| !Uid::effective().is_root())?.join("gpuacct");
+    let dir = data_dir().filter(|_| !Uid::effective().is_root())?;
     Some(Home {
         state_dir: dir.join("hosts").join(nix::unistd::gethostname().unwrap_or_default()),
         access: ArchiveConfig { mode: 0o600, group: None },

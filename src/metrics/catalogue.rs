@@ -108,10 +108,17 @@ catalogue! {
     73 NVLINK_RECEIVE "gpu_nvlink_receive_bytes" "NVLink received" (Gpu Counter Bytes)
         "Payload that the GPU received over all NVLinks.";
 
+    90 FOREIGN_TIME "gpu_foreign_seconds" "Others present" (Gpu Increment Milliseconds)
+        "Time in which processes from outside the job were on its GPU; absent if none was seen.";
+    91 FOREIGN_UTILIZATION "gpu_foreign_utilization_ratio" "Others' busy" (Gpu Gauge Permille)
+        "Utilisation by processes from outside the job, while they were there.";
+    92 FOREIGN_MEMORY "gpu_foreign_memory_bytes" "Others' memory" (Gpu Gauge Bytes)
+        "GPU memory of processes from outside the job, while they were there.";
+
     100 CPU_TIME "cpu_seconds" "CPU time" (Host Accrued Milliseconds timeline)
         "User and system CPU time, children included.";
     101 MEMORY "memory_used_bytes" "Memory" (Host Gauge Bytes timeline)
-        "Anonymous and shared host memory of a job; resident memory of a rank.";
+        "Anonymous and shared host memory of a job; resident memory of a rank, with shared pages counted once.";
     102 PAGE_CACHE "memory_cache_bytes" "Page cache" (Host Gauge Bytes)
         "Cached file data, which the kernel gives up when memory is short.";
     103 OOM_KILLS "oom_kills" "Out-of-memory kills" (Host Accrued Count)

@@ -19,7 +19,8 @@ use crate::config::{Config, RetentionConfig};
 use crate::log::Log;
 use crate::probe::gpu::{Claim, GpuError, Inventory, Opener, Session, lending};
 use crate::probe::host::Members;
-use crate::summary::{GpuIdentity, NoteCode, Record, Run, RunGpu};
+use crate::slurm::step_env;
+use crate::summary::{GpuIdentity, NoteCode, Record, Run, RunGpu, SRUN_FIRST};
 
 /// No job waits on us here, and a driver without persistence mode can take this long to start.
 const DRIVER_PATIENCE: Duration = Duration::from_secs(30);
@@ -36,6 +37,7 @@ pub struct CommandRun {
     keeper: Option<Keeper>,
     courier: Option<Courier>,
     retention: RetentionConfig,
+    has_warned_of_srun: bool,
     /// Tell instrumented programs where to record.
     pub variables: Vec<(String, String)>,
     _rank_dir: Option<tempfile::TempDir>,
@@ -110,14 +112,33 @@ impl CommandRun {
         let courier = home
             .and_then(|home| home.destination)
             .map(|to| Courier::new(to, config.cluster.provisional_every, writer, &log));
-        Self {
+        let mut recording = Self {
             recorder,
             crew,
             keeper,
             courier,
             retention: config.retention.clone(),
+            has_warned_of_srun: false,
             variables,
             _rank_dir: rank_dir,
+        };
+        recording.warn_of_srun();
+        recording
+    }
+
+    /// Once the command is known to call srun, says so while the user can still start again, and
+    /// makes the record one node's part of the whole job.
+    fn warn_of_srun(&mut self) {
+        let live = &mut self.recorder.runs[0];
+        if self.has_warned_of_srun || !live.run.has_note(NoteCode::TasksElsewhere) {
+            return;
+        }
+        self.has_warned_of_srun = true;
+        Log::default().warn(format!("the tasks that srun starts will not be measured. {SRUN_FIRST}"));
+        if let Some((count, list)) = step_env::job_nodes() {
+            live.run.job.nodes_expected = count;
+            live.run.job.node_list = list;
+            live.saving.header_changed = true;
         }
     }
 
@@ -127,6 +148,7 @@ impl CommandRun {
 
     pub fn read(&mut self) {
         self.recorder.routine_round();
+        self.warn_of_srun();
         let next_in = Some(self.due_in());
         let Some(keeper) = &mut self.keeper else {
             return;

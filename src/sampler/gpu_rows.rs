@@ -3,6 +3,7 @@
 //! A MIG slice gets its fraction of the board's compute slices. Runs that share a GPU or a
 //! slice split its energy as their processes' utilisation does, or evenly when none is busy
 //! or one is unmeasured. Shares are rounded down, so they never add up to more than the board.
+//! Strangers, whose processes belong to none of a GPU's runs, take a part only by their measured utilisation.
 
 use std::collections::HashMap;
 
@@ -44,6 +45,8 @@ pub struct Holder {
     pub was_there: bool,
     /// Memory and utilisation of its own processes, where those are known.
     pub own: (Option<i64>, Option<i64>),
+    /// The processes on the GPU that are certainly not its own.
+    strangers: Vec<GpuProcess>,
 }
 
 pub fn board_uuid(identity: &GpuIdentity) -> Option<&String> {
@@ -70,7 +73,8 @@ impl GpuRound {
         let known = own_processes.filter(|_| self.has_processes_of(&gpu.identity));
         let own = known
             .map(|processes| GpuProcess::total(processes.iter().filter(|process| process.gpu_uuid == uuid)));
-        Holder { own: own.unwrap_or_default(), was_there: !live.is_new(), uuid }
+        let strangers = live.strangers.iter().filter(|process| process.gpu_uuid == uuid).cloned().collect();
+        Holder { own: own.unwrap_or_default(), was_there: !live.is_new(), strangers, uuid }
     }
 
     /// Adds the run's GPU rows to its frame, and what happened to its GPUs to its header.
@@ -80,6 +84,7 @@ impl GpuRound {
         // What is found while the epilog holds Slurm back happened during the job, such as the
         // XID that ended it. A record leaves out events from after its end.
         let end = live.ending.map(|ending| live.run.time_at(ending.end_ms));
+        let stretch_ms = (frame.at_ms - live.summary.last_ms().unwrap_or(0)).clamp(0, live.plan.max_gap_ms);
         let mut rivals: Vec<&Holder> = Vec::new();
         for (position, holder) in (0..).zip(own) {
             let last_energy = live.summary.last_count(Subject::Gpu(position), metrics::ENERGY);
@@ -99,7 +104,23 @@ impl GpuRound {
             let mut values = Values::default();
             if let Some((reading, taken_ms)) = reading {
                 let is_sibling = |other: &RunGpu| board_uuid(&other.identity) == board_uuid(&gpu.identity);
-                values = self.row(gpu, reading, holder, &rivals, !earlier.iter().any(is_sibling));
+                let strangers = strangers(holder, &rivals);
+                values = self.row(gpu, reading, holder, &rivals, &strangers, !earlier.iter().any(is_sibling));
+                if !strangers.is_empty() {
+                    let (memory, utilization) = GpuProcess::total(strangers.iter().copied());
+                    values.set(metrics::FOREIGN_TIME, stretch_ms);
+                    values.put(metrics::FOREIGN_MEMORY, memory);
+                    values.put(metrics::FOREIGN_UTILIZATION, utilization);
+                    if utilization != Some(0) && !live.plan.gpus_with_strangers.contains(&holder.uuid) {
+                        live.plan.gpus_with_strangers.push(holder.uuid.clone());
+                        live.saving.header_changed = true;
+                    }
+                }
+                // A counter spans the readings that lack it, so one that others have moved is not read again.
+                if gpu.shared || live.plan.gpus_with_strangers.contains(&holder.uuid) {
+                    let traffic = metrics::TRAFFIC.iter().flat_map(|(total, rate)| [total, rate]);
+                    traffic.for_each(|metric| values.put(metric, None));
+                }
                 let age_ms = Some(self.boot_ms - taken_ms).filter(|age_ms| *age_ms > STALE_AFTER_MS);
                 values.put(metrics::READING_AGE, age_ms);
                 note_events(gpu, reading, holder.was_there, last_energy, time);
@@ -135,6 +156,7 @@ impl GpuRound {
         reading: &Reading,
         holder: &Holder,
         rivals: &[&Holder],
+        strangers: &[&GpuProcess],
         is_first_on_board: bool,
     ) -> Values {
         let mut values = reading.values.clone_with_room(4);
@@ -155,30 +177,32 @@ impl GpuRound {
         }
         values.extend(self.profiles.get(&holder.uuid).into_iter().flat_map(Values::iter));
 
-        let (own_memory, own_utilization) = holder.own;
         let present = present(holder, rivals);
-        if present.len() > 1 {
+        let (_, foreign_utilization) = GpuProcess::total(strangers.iter().copied());
+        let (own_memory, own_utilization) = if present.len() == 1 && !strangers.is_empty() {
+            all_but(strangers, reading, &holder.uuid)
+        } else {
+            holder.own
+        };
+        let is_divided = present.len() > 1 || foreign_utilization != Some(0);
+        if is_divided {
             let others_too =
                 [metrics::UTILIZATION_PEAK, metrics::MEMORY_BUSY].into_iter().chain(metrics::PROFILING);
             others_too.for_each(|metric| values.put(metric, None));
             values.put(metrics::UTILIZATION, own_utilization.filter(|_| gpu.identity.mig.is_none()));
-            values.put(metrics::GPU_MEMORY, own_memory);
-        } else if values.get(metrics::GPU_MEMORY).is_none() && !reading.lost {
-            // Where GPU and host share their memory, only processes have a figure.
-            values.put(metrics::GPU_MEMORY, own_memory);
         }
-        if gpu.shared {
-            metrics::TRAFFIC
-                .iter()
-                .flat_map(|(total, rate)| [total, rate])
-                .for_each(|metric| values.put(metric, None));
+        // Where GPU and host share their memory, only processes have a figure.
+        let lacks_memory = values.get(metrics::GPU_MEMORY).is_none() && !reading.lost;
+        if is_divided || !strangers.is_empty() || lacks_memory {
+            values.put(metrics::GPU_MEMORY, own_memory);
         }
         // A first reading counts as taken at the prolog's stamp, but the others have been charged
         // up to the moment itself. Power integrated from it would charge that time twice.
         if !holder.was_there && present.len() > 1 && values.get(metrics::ENERGY).is_none() {
             values.put(metrics::POWER, None);
         }
-        let busy: Option<i64> = present.iter().map(|holder| holder.own.1).sum();
+        let others = present.iter().filter(|other| !std::ptr::eq(**other, holder)).map(|other| other.own.1);
+        let busy: Option<i64> = others.chain([own_utilization, foreign_utilization]).sum();
         let weight = match (own_utilization, busy) {
             (Some(own), Some(busy @ 1..)) => own as f64 / busy as f64,
             _ => 1.0 / present.len() as f64,
@@ -205,6 +229,30 @@ fn present<'a>(holder: &'a Holder, rivals: &[&'a Holder]) -> Vec<&'a Holder> {
     let present: Vec<_> =
         rivals.iter().copied().filter(|other| other.was_there || !holder.was_there).collect();
     if present.is_empty() { vec![holder] } else { present }
+}
+
+/// The processes that are none of the GPU's holders'.
+fn strangers<'a>(holder: &'a Holder, rivals: &[&Holder]) -> Vec<&'a GpuProcess> {
+    let is_stranger_to = |rival: &Holder, pid| rival.strangers.iter().any(|process| process.pid == pid);
+    holder
+        .strangers
+        .iter()
+        .filter(|process| rivals.iter().all(|rival| is_stranger_to(rival, process.pid)))
+        .collect()
+}
+
+/// The memory and utilisation of a GPU's only holder beside strangers. A process of unknown owner
+/// counts as the holder's, as it does when the board's own figures are used.
+fn all_but(strangers: &[&GpuProcess], reading: &Reading, uuid: &str) -> (Option<i64>, Option<i64>) {
+    let Some(processes) = &reading.processes else {
+        return (None, None);
+    };
+    let is_holders = |process: &&GpuProcess| {
+        process.gpu_uuid == uuid && strangers.iter().all(|stranger| stranger.pid != process.pid)
+    };
+    let (memory, utilization) = GpuProcess::total(processes.iter().filter(is_holders));
+    // An MPS server's utilisation includes that of its clients, who then have none of their own.
+    (memory, utilization.filter(|_| strangers.iter().all(|stranger| stranger.utilization.is_some())))
 }
 
 /// `weight` of this GPU or slice, as a share of its board. `None` for all of it.

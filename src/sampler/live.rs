@@ -9,7 +9,7 @@ use super::inside::Inside;
 use crate::clock;
 use crate::config::{Config, HostConfig};
 use crate::metrics::{self, Metric};
-use crate::probe::gpu::Claim;
+use crate::probe::gpu::{Claim, GpuProcess};
 use crate::probe::host::{
     Census, Companions, Earlier, HostProbe, HostReading, MAX_PROCESSES, MAX_RANKS, Members, Presence, Request,
 };
@@ -36,6 +36,9 @@ pub struct Plan {
     pub claims: Vec<Option<Claim>>,
     /// Whether Slurm gave the job shards or MPS, rather than whole GPUs.
     pub shares_gpus: bool,
+    /// The UUIDs of its GPUs on which strangers have worked.
+    #[serde(default)]
+    pub gpus_with_strangers: Vec<String>,
     pub refuses_dcgm: bool,
     /// The most that has been seen of the job's cgroup.
     pub presence: Presence,
@@ -61,6 +64,7 @@ impl Plan {
             asked: claims.to_vec(),
             claims: claims.iter().cloned().map(Some).collect(),
             shares_gpus: false,
+            gpus_with_strangers: Vec::new(),
             refuses_dcgm: false,
             presence: Presence::Absent,
             epilog: None,
@@ -101,6 +105,8 @@ pub struct LiveRun {
     pub published_ms: Option<i64>,
     /// Under `run`, the node's other tasks.
     pub companions: Arc<Mutex<Companions>>,
+    /// Others' processes on its GPUs, by the newest reading of the host.
+    pub strangers: Vec<GpuProcess>,
     pub inside: Inside,
     host: Option<Worker<Request, HostReading>>,
 }
@@ -130,6 +136,7 @@ impl LiveRun {
             saving: Saving { header_changed: true, ..Saving::default() },
             published_ms: None,
             companions: Arc::default(),
+            strangers: Vec::new(),
             inside: Inside::default(),
             host: None,
         }
@@ -226,8 +233,28 @@ impl LiveRun {
         if let Some(ranks) = reading.ranks.take() {
             (self.run.ranks, self.saving.header_changed) = (ranks, true);
         }
+        self.strangers = std::mem::take(&mut reading.strangers);
         if let Some(census) = &reading.census {
+            if self.plan.members == Members::OwnDescendants {
+                self.note_others_work(census);
+            }
             self.take_census(census, at_ms);
+        }
+    }
+
+    /// For `run`, which follows only its command's own processes.
+    fn note_others_work(&mut self, census: &Census) {
+        if census.has_srun {
+            self.run.note_srun();
+        }
+        if !self.strangers.is_empty() {
+            self.note(NoteCode::ForeignProcesses, "other processes used the same GPUs");
+        }
+        if census.has_unknown_on_gpus && !self.run.has_note(NoteCode::TasksElsewhere) {
+            self.note(
+                NoteCode::UnknownProcesses,
+                "the GPUs' figures include processes that could not be traced to the command",
+            );
         }
     }
 

@@ -11,7 +11,7 @@ use crate::log::Log;
 use crate::metrics::{self, Values};
 use crate::probe::gpu::dcgm::Profiler;
 use crate::probe::gpu::{Depth, GpuError, GpuProcess, Opener, Session};
-use crate::probe::host::{HostReading, Members, NodeProbe, Request};
+use crate::probe::host::{HostReading, NodeProbe, Request};
 use crate::probe::inside::RankDirs;
 use crate::summary::{EventKind, Frame, GpuIdentity, NoteCode, Subject};
 use crate::worker::{self, Worker};
@@ -133,7 +133,7 @@ impl Recorder {
             let mut frame = Frame { at_ms: live.frame_time(boot_ms), ..Frame::default() };
             let mut values = Values::default();
             if let Some(host) = host {
-                self.note_strays(live, &gpus, &host.gpu_processes);
+                self.note_strays(live, &host.gpu_processes);
                 values = host.values;
                 frame.rows =
                     host.rank_values.into_iter().map(|(rank, row)| (Subject::Rank(rank), row)).collect();
@@ -233,8 +233,9 @@ impl Recorder {
             self.session.boards().iter().map(|board| board.as_ref().ok()?.board.uuid.clone()).collect();
         let mut depths = vec![Depth::Processes; uuids.len()];
         for (live, gpu) in readers.iter().flat_map(|live| live.run.gpus.iter().map(move |gpu| (live, gpu))) {
-            // Each stretch's energy is divided among a GPU's jobs, and credited to open regions.
-            let needs_counters = is_full || gpu.shared || !live.run.profiles.is_empty();
+            // Each stretch's energy is divided among a GPU's users, and credited to open regions.
+            let needs_counters =
+                is_full || gpu.shared || !live.strangers.is_empty() || !live.run.profiles.is_empty();
             let routine = if needs_counters { Depth::Metrics } else { Depth::Gauges };
             let depth = if live.wants_snapshot() { Depth::Snapshot } else { routine };
             if let Some(index) =
@@ -269,6 +270,7 @@ impl Recorder {
                 at_ms,
                 is_full,
                 gpu_processes: gpus.processes().cloned().collect(),
+                gpus: uuids(readers[position], |_| true),
                 exclusive_gpus: uuids(readers[position], |gpu| !is_shared(gpu)),
                 unread_gpus: uuids(readers[position], |gpu| !gpus.has_processes_of(gpu)),
             };
@@ -322,27 +324,13 @@ impl Recorder {
         profile.by_uuid
     }
 
-    /// Notes the run's processes on others' GPUs, and under `run` others' processes on its own.
-    fn note_strays(&self, live: &mut LiveRun, gpus: &GpuRound, own: &[GpuProcess]) {
+    /// Notes the run's processes on others' GPUs.
+    fn note_strays(&self, live: &mut LiveRun, own: &[GpuProcess]) {
         let strays: Vec<_> = own.iter().filter(|process| !live.holds(&process.gpu_uuid)).collect();
         for process in strays {
             let problem = format!("the job's processes ran on {}, which it does not hold", process.gpu_uuid);
             if live.note(NoteCode::GpuMapping, &problem) {
                 self.log.warn(format!("job {}: {problem}", live.run.job.job_id));
-            }
-        }
-        // The command's processes are gone by its last reading, but the driver may still list them.
-        if live.plan.members == Members::OwnDescendants && live.ending.is_none() {
-            let is_foreign = |process: &GpuProcess| {
-                live.holds(&process.gpu_uuid)
-                    && !own.contains(process)
-                    && !live.run.ranks.iter().any(|rank| rank.identity.pid == process.pid)
-            };
-            if gpus.processes().any(is_foreign) {
-                live.note(
-                    NoteCode::ForeignProcesses,
-                    "other processes used the same GPUs, and are part of their figures",
-                );
             }
         }
     }

@@ -3,6 +3,9 @@
 use super::check_job_id;
 use crate::summary::JobInfo;
 
+/// Slurm gives a job without a time limit an end that is this far off.
+const NO_TIME_LIMIT_SECONDS: u64 = 365 * 86_400;
+
 fn text(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
@@ -23,8 +26,33 @@ pub fn entry_at(list: &str, mut position: usize) -> Option<u32> {
     None
 }
 
+/// The number and the list of the whole job's nodes. `None` outside an allocation.
+pub fn job_nodes() -> Option<(u32, Option<String>)> {
+    Some((number("SLURM_JOB_NUM_NODES")?, text("SLURM_JOB_NODELIST")))
+}
+
+/// Slurm states the memory in MiB, in the way in which it was asked for. Zero is all of the node's.
+fn memory_limit_bytes(cpus: Option<u32>) -> Option<u64> {
+    let times = |name, count: Option<u32>| number::<u64>(name)?.checked_mul(count?.into());
+    let mib = number("SLURM_MEM_PER_NODE")
+        .or_else(|| times("SLURM_MEM_PER_GPU", number("SLURM_GPUS_ON_NODE")))
+        .or_else(|| times("SLURM_MEM_PER_CPU", cpus));
+    mib.filter(|mib| *mib > 0)?.checked_mul(1 << 20)
+}
+
+/// From Slurm 23.02 on.
+fn time_limit_seconds() -> Option<u64> {
+    let seconds = number::<u64>("SLURM_JOB_END_TIME")?.checked_sub(number("SLURM_JOB_START_TIME")?)?;
+    (1..NO_TIME_LIMIT_SECONDS).contains(&seconds).then_some(seconds)
+}
+
 pub struct StepEnv {
     pub job: JobInfo,
+    /// The step's cores and memory on this node.
+    pub cpus: Option<u32>,
+    pub memory_limit_bytes: Option<u64>,
+    /// The whole job's.
+    pub time_limit_seconds: Option<u64>,
     /// The tasks or ranks on this node that were started with this one; 1 in a batch script.
     pub local_tasks: u32,
 }
@@ -42,6 +70,8 @@ impl StepEnv {
         let mut job = JobInfo {
             job_id: check_job_id(&text("SLURM_JOB_ID")?).ok()?,
             step: Some(step.map_or("batch".to_owned(), |step| step.to_string())),
+            // Without -J, srun names a job after its program, which says nothing here.
+            name: text("SLURM_JOB_NAME").filter(|name| name != "gpuacct").or(job.name.clone()),
             cluster: text("SLURM_CLUSTER_NAME").unwrap_or_default(),
             attempt: number("SLURM_RESTART_COUNT").unwrap_or(0),
             account: text("SLURM_JOB_ACCOUNT"),
@@ -62,7 +92,14 @@ impl StepEnv {
         }
         // Of the tasks of `srun --pty`, only the one with the terminal runs our command.
         let tasks = local_tasks().filter(|_| text("SLURM_PTY_PORT").is_none());
-        Some(Self { job, local_tasks: local_ranks.or(tasks).unwrap_or(1) })
+        let cpus = number("SLURM_CPUS_ON_NODE");
+        Some(Self {
+            job,
+            cpus,
+            memory_limit_bytes: memory_limit_bytes(cpus),
+            time_limit_seconds: time_limit_seconds(),
+            local_tasks: local_ranks.or(tasks).unwrap_or(1),
+        })
     }
 }
 

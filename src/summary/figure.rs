@@ -105,6 +105,12 @@ impl Figures {
         }
     }
 
+    pub fn remove(&mut self, metric: &Metric) -> Option<Figure> {
+        let place = self.metrics.iter().position(|own| *own == metric)?;
+        self.metrics.remove(place);
+        Some(self.figures.remove(place))
+    }
+
     /// How busy the GPUs were. A MIG slice has no utilisation, but its engine's activity says the same.
     pub fn busy(&self) -> Option<&Figure> {
         self.get(metrics::UTILIZATION).or(self.get(metrics::GRAPHICS_ACTIVE))

@@ -97,6 +97,7 @@ impl Job {
         let mut info = records[0].job.clone();
         records.iter().for_each(|record| info.fill_from(&record.job));
         info.nodes_expected = info.nodes_expected.max(records.len() as u32);
+        let time_limit_seconds = records.iter().find_map(|record| record.time_limit_seconds);
         records.sort_by(|a, b| natord::compare(&a.node, &b.node));
 
         let (mut nodes, mut gpus, mut ranks) = (Vec::new(), Vec::new(), Vec::new());
@@ -123,7 +124,7 @@ impl Job {
             status: nodes.iter().map(|node| node.status).fold(least, Status::max),
             gpu_seconds: gpus.iter().fold(0.0, |sum, gpu| sum + gpu.gpu_seconds()),
             qos: None,
-            time_limit_seconds: None,
+            time_limit_seconds,
             accounting: None,
             accounted_sizes: Vec::new(),
             cost: None,

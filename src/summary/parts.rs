@@ -116,6 +116,16 @@ impl JobGpu {
         self.figures().busy()
     }
 
+    /// How long others' processes were on it, if any were seen.
+    pub fn foreign_seconds(&self) -> Option<f64> {
+        self.figures().total(metrics::FOREIGN_TIME)
+    }
+
+    /// Neither a slice, nor shared, nor used by strangers, so that the board's figures are the job's own.
+    pub fn is_whole(&self) -> bool {
+        !self.record.gpu.shared && self.identity().mig.is_none() && self.foreign_seconds().is_none()
+    }
+
     /// Seconds with clocks lowered by heat or power. The reasons overlap, so this is the longest.
     pub fn slowed_seconds(&self) -> Option<f64> {
         metrics::SLOWDOWNS.iter().filter_map(|reason| self.figures().total(reason)).reduce(f64::max)

@@ -58,6 +58,7 @@ pub struct Record {
     pub readings: u64,
     pub cpus: Option<u32>,
     pub memory_limit_bytes: Option<u64>,
+    pub time_limit_seconds: Option<u64>,
     pub node_shared: bool,
     pub notes: Vec<Note>,
     /// Host and node-wide figures, and the sums of the GPUs' power and memory.
@@ -134,6 +135,7 @@ impl Record {
             readings: summary.frames(),
             cpus: run.cpus,
             memory_limit_bytes: run.memory_limit_bytes,
+            time_limit_seconds: run.time_limit_seconds,
             node_shared: run.node_shared,
             notes: run.notes.clone(),
             metrics: summary.figures(Subject::Node, 0, end_ms, live),
@@ -152,7 +154,8 @@ impl Record {
     }
 
     fn is_whole(&self) -> bool {
-        let flaws = [NoteCode::NoBaseline, NoteCode::NoEpilog, NoteCode::LateSnapshot];
+        let flaws =
+            [NoteCode::NoBaseline, NoteCode::NoEpilog, NoteCode::LateSnapshot, NoteCode::TasksElsewhere];
         !flaws.into_iter().any(|flaw| self.has_note(flaw))
             && !self.gpus.iter().any(|gpu| gpu.gpu.has_event(EventKind::Lost) || gpu.is_poorly_covered())
     }

@@ -10,6 +10,9 @@ use super::gpu::RunGpu;
 use super::inside::RunProfile;
 
 const MAX_NOTES: usize = 16;
+/// What to do about [`NoteCode::TasksElsewhere`].
+pub const SRUN_FIRST: &str =
+    "Put the launcher first: `srun gpuacct run -- PROGRAM`, or `mpirun gpuacct run -- PROGRAM`";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -114,6 +117,11 @@ impl JobInfo {
                 mine.clone_from(theirs);
             }
         }
+        // Under `run`, each node knows only how its own tasks ended.
+        if self.step.is_some() && other.state.as_deref() == Some("FAILED") && self.state != other.state {
+            self.state.clone_from(&other.state);
+            self.exit_code.clone_from(&other.exit_code);
+        }
         self.uid = self.uid.or(other.uid);
         if other.array_job_id.is_some() && (self.array_job_id.is_none() || self.array_claimed) {
             self.array_job_id.clone_from(&other.array_job_id);
@@ -139,6 +147,10 @@ pub enum NoteCode {
     GpuMapping,
     /// Processes from outside the run used its GPUs.
     ForeignProcesses,
+    /// Its GPUs had processes that may or may not have been the command's.
+    UnknownProcesses,
+    /// The command under `run` called srun, whose tasks are not its descendants.
+    TasksElsewhere,
     RanksDropped,
     /// An instrumented process left a file that is not the library's, or not whole.
     RankFileUnreadable,
@@ -196,6 +208,8 @@ pub struct Run {
     pub start: Timestamp,
     pub cpus: Option<u32>,
     pub memory_limit_bytes: Option<u64>,
+    /// The job's, where `run` was told it. For hooks it comes from Slurm's accounting.
+    pub time_limit_seconds: Option<u64>,
     /// Whether another job ran on the node at the same time.
     pub node_shared: bool,
     pub gpus: Vec<RunGpu>,
@@ -210,6 +224,16 @@ impl Run {
     pub fn time_at(&self, at_ms: i64) -> Timestamp {
         let later = self.start.checked_add(SignedDuration::from_millis(at_ms));
         later.unwrap_or(self.start)
+    }
+
+    pub fn has_note(&self, code: NoteCode) -> bool {
+        self.notes.iter().any(|note| note.code == code)
+    }
+
+    pub fn note_srun(&mut self) {
+        let problem = "the command started tasks through srun, so their ranks, CPU time and memory \
+                       were not measured, nor any other node";
+        self.note(NoteCode::TasksElsewhere, problem);
     }
 
     /// Adds a note unless the run has it already, and says whether it did.

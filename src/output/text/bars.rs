@@ -59,7 +59,11 @@ pub fn of(job: &Job) -> Vec<Bar> {
             Some(_) if job.findings.iter().any(|finding| finding.code == Code::Straggler) => {
                 "may include waiting on others"
             }
-            Some(_) if job.gpus.iter().any(|gpu| gpu.record.gpu.shared) => "own processes on shared GPUs",
+            Some(_)
+                if job.gpus.iter().any(|gpu| gpu.record.gpu.shared || gpu.foreign_seconds().is_some()) =>
+            {
+                "own processes on shared GPUs"
+            }
             Some(_) => "time with a kernel running",
         };
         bars.push(bar("GPU busy", busy.and_then(|busy| busy.mean), remark, busy));
@@ -98,7 +102,12 @@ pub fn of(job: &Job) -> Vec<Bar> {
             .iter()
             .filter_map(|node| Some((node.metrics.max(metrics::MEMORY)?, node.memory_limit_bytes)));
         let fullest = if job.nodes.len() > 1 { ", fullest node" } else { "" };
-        bars.push(memory_bar("Memory", peaks, fullest, job.metrics.get(metrics::MEMORY)));
+        let memory = job.metrics.get(metrics::MEMORY);
+        bars.push(if job.ran_out_of_memory() && job.metrics.max(metrics::MEMORY).is_none() {
+            bar("Memory", None, "ran out between two readings", None)
+        } else {
+            memory_bar("Memory", peaks, fullest, memory)
+        });
     }
     bars
 }

@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use super::{Lines, inside, paragraph};
 use crate::metrics::{self, Metric, human};
 use crate::summary::findings::Code;
-use crate::summary::{Cause, Event, EventKind, Job, JobGpu, Origin, Source};
+use crate::summary::{Cause, Event, EventKind, Job, JobGpu, NoteCode, Origin, Source};
 
 const MAX_EVENTS: usize = 5;
 const MAX_NOTES: usize = 5;
@@ -148,7 +148,7 @@ fn cost(job: &Job) -> String {
 
 fn data(job: &Job) -> String {
     let mut facts = Vec::new();
-    if job.info.origin == Origin::Hooks {
+    if job.info.origin == Origin::Hooks || job.info.nodes_expected > 1 {
         facts.push(format!(
             "{} of {}",
             job.nodes.len(),
@@ -189,9 +189,11 @@ fn notes(job: &Job) -> Vec<String> {
         job.findings.iter().filter(|finding| matches!(finding.code, Code::IncompleteData | Code::GpuMapping));
     let quoted: String = about_data.map(|finding| finding.message.as_str()).collect();
     let notes = job.nodes.iter().flat_map(|node| node.notes.iter().map(move |note| (node, note)));
+    let has_strangers = job.findings.iter().any(|finding| finding.code == Code::ForeignProcess);
     let place = |node: &str| if job.nodes.len() > 1 { format!("{node}: ") } else { String::new() };
     notes
         .filter(|(_, note)| !quoted.contains(&note.message))
+        .filter(|(_, note)| !(note.code == NoteCode::ForeignProcesses && has_strangers))
         .map(|(node, note)| format!("{}{}", place(&node.name), note.message))
         .collect()
 }

@@ -3,7 +3,7 @@
 //! v1: `CONTROLLER/slurm[_NODE]/uid_U/job_J/step_S/...`
 //! v2: `SLICE/[NODE_]slurmstepd.scope/{job_J or SLUID}/step_S/...`
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
@@ -52,6 +52,13 @@ pub struct JobCgroup {
 impl JobLocator {
     fn is_job_dir(&self, name: &str) -> bool {
         name.strip_prefix("job_") == Some(&self.job_id) || self.sluid.as_deref() == Some(name)
+    }
+
+    /// Whether a job's cgroup is certainly not this job's. One that is named by a SLUID can be told
+    /// only by a locator that has its own.
+    pub(super) fn is_other_job(&self, cgroup: &Path) -> bool {
+        let name = cgroup.file_name().unwrap_or_default().to_string_lossy();
+        !self.is_job_dir(&name) && (name.starts_with("job_") || self.sluid.is_some())
     }
 
     fn job_dir_in(&self, parent: &Path) -> Option<PathBuf> {
@@ -174,9 +181,7 @@ impl JobCgroup {
         for dir in &mut walk {
             let top = dir.strip_prefix(job).ok().and_then(|below| below.iter().next()?.to_str());
             let step = top.and_then(|name| name.strip_prefix("step_")).map(Rc::from);
-            let list = File::open(dir.join("cgroup.procs")).into_iter();
-            let lines = list.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
-            for pid in lines.filter_map(|line| line.parse().ok()) {
+            for pid in pids_in(&dir) {
                 if !listing.add(pid, &step) && listing.is_cut {
                     break;
                 }
@@ -186,6 +191,27 @@ impl JobCgroup {
         let lasts = ["step_batch", "step_extern"].iter().any(|step| job.join(step).is_dir());
         if lasts { Presence::WholeJob } else { Presence::Steps }
     }
+
+    /// The N of each process's `task_N`, by pid. That is its task's number in the step under v2 and
+    /// in v1's `cpuacct`. The other hierarchies of v1 count each node's tasks from zero.
+    pub fn task_numbers(&self) -> HashMap<u32, u32> {
+        let Some(job) = self.unified.as_ref().or(self.cpuacct.as_ref()) else {
+            return HashMap::new();
+        };
+        let number = |dir: &Path| {
+            let mut names = dir.strip_prefix(job).ok()?.iter();
+            names.find_map(|name| name.to_str()?.strip_prefix("task_"))?.parse::<u32>().ok()
+        };
+        let tasks = Walk::new(job).filter_map(|dir| Some((number(&dir)?, dir)));
+        let pids = tasks.flat_map(|(number, dir)| pids_in(&dir).map(move |pid| (pid, number)));
+        pids.take(Listing::MAX_PIDS).collect()
+    }
+}
+
+fn pids_in(cgroup: &Path) -> impl Iterator<Item = u32> + use<> {
+    let list = File::open(cgroup.join("cgroup.procs")).into_iter();
+    let lines = list.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    lines.filter_map(|line| line.parse().ok())
 }
 
 /// A cgroup and those below it, the nearest first, as far as the limits allow. No link is followed.

@@ -17,7 +17,7 @@ const BYTES_A_READING: u64 = 16 << 20;
 const LEAST_BYTES: u64 = 32 << 10;
 const MAX_VALUE_CHARS: usize = 256;
 /// All that is looked at, besides whether any name starts with [`TORCHRUN_PREFIX`].
-const NAMES: [&str; 21] = [
+const NAMES: [&str; 22] = [
     "GPUACCT_DCGM",
     "LOCAL_RANK",
     "OMPI_COMM_WORLD_RANK",
@@ -38,6 +38,7 @@ const NAMES: [&str; 21] = [
     "SLURM_STEPID",
     "SLURM_STEP_ID",
     "SLURM_STEP_NUM_TASKS",
+    "SSH_CONNECTION",
     "WORLD_SIZE",
 ];
 const TORCHRUN_PREFIX: &str = "TORCHELASTIC_";
@@ -84,6 +85,7 @@ pub struct Environ {
     /// In the order of [`NAMES`].
     values: [Option<String>; NAMES.len()],
     is_torchrun: bool,
+    has_variables: bool,
 }
 
 impl Environ {
@@ -92,6 +94,7 @@ impl Environ {
         let mut environ = Self::default();
         for entry in bytes.split_inclusive(|byte| *byte == 0).filter_map(|entry| entry.strip_suffix(b"\0")) {
             environ.is_torchrun |= entry.starts_with(TORCHRUN_PREFIX.as_bytes());
+            environ.has_variables |= entry.contains(&b'=');
             let mut parts = entry.splitn(2, |byte| *byte == b'=');
             let position =
                 parts.next().and_then(|name| NAMES.iter().position(|known| known.as_bytes() == name));
@@ -103,6 +106,13 @@ impl Environ {
         environ
     }
 
+    /// Takes each variable that this lacks from another environment.
+    pub fn fill_from(&mut self, other: Self) {
+        for (own, other) in self.values.iter_mut().zip(other.values) {
+            *own = own.take().or(other);
+        }
+    }
+
     fn get(&self, name: &str) -> Option<&str> {
         let position = NAMES.iter().position(|known| *known == name).expect("the name is among NAMES");
         self.values[position].as_deref().filter(|value| !value.is_empty())
@@ -110,6 +120,15 @@ impl Environ {
 
     pub fn job_id(&self) -> Option<&str> {
         self.get("SLURM_JOB_ID")
+    }
+
+    /// As after setproctitle.
+    pub fn is_blank(&self) -> bool {
+        !self.has_variables
+    }
+
+    pub fn is_from_ssh(&self) -> bool {
+        self.get("SSH_CONNECTION").is_some()
     }
 
     fn number(&self, name: &str) -> Option<u32> {

@@ -11,8 +11,10 @@ use super::accrual::Accrual;
 use super::cgroup::Presence;
 use super::environ::TaskFacts;
 use super::membership::{Members, Membership};
+use super::memory::SharedPages;
 use super::processes::Processes;
 use super::ranks::Ranks;
+use super::strangers::Strangers;
 use super::usage::{CgroupUsage, Usage};
 use crate::config::HostConfig;
 use crate::metrics::{self, Metric, Values};
@@ -67,6 +69,8 @@ pub struct Request {
     pub is_full: bool,
     /// On all of the node's GPUs.
     pub gpu_processes: Vec<GpuProcess>,
+    /// The UUIDs of the run's GPUs.
+    pub gpus: Vec<String>,
     /// The run's GPUs that no other run holds.
     pub exclusive_gpus: Vec<String>,
     /// GPUs whose processes the driver did not list this time.
@@ -81,6 +85,8 @@ pub struct HostReading {
     pub ranks: Option<Vec<RunRank>>,
     /// Those of the request's that are the run's own.
     pub gpu_processes: Vec<GpuProcess>,
+    /// Those on the run's GPUs that are certainly somebody else's.
+    pub strangers: Vec<GpuProcess>,
     pub census: Option<Census>,
 }
 
@@ -91,6 +97,10 @@ pub struct Census {
     pub facts: TaskFacts,
     pub has_too_many_ranks: bool,
     pub has_too_many_processes: bool,
+    /// Whether `srun` has been among the processes.
+    pub has_srun: bool,
+    /// Whether its GPUs have a process that is neither the run's nor certainly a stranger.
+    pub has_unknown_on_gpus: bool,
 }
 
 pub struct HostProbe {
@@ -98,6 +108,8 @@ pub struct HostProbe {
     usage: CgroupUsage,
     processes: Processes,
     ranks: Ranks,
+    shared_pages: SharedPages,
+    strangers: Strangers,
     /// The pids on all of the node's GPUs at the last reading.
     on_gpus: BTreeSet<u32>,
     searches_owed: u32,
@@ -120,6 +132,8 @@ impl HostProbe {
             membership: Membership::new(config, members),
             usage: CgroupUsage::default(),
             processes: Processes::new(config.proc_root.clone()),
+            shared_pages: SharedPages::new(),
+            strangers: Strangers::default(),
             on_gpus: BTreeSet::new(),
             searches_owed: 0,
             accruals: COUNTERS
@@ -136,9 +150,13 @@ impl HostProbe {
         if usage.values.get(metrics::IO_READ).is_none() {
             self.processes.read_io();
         }
-        if !self.ranks.update(&mut self.processes, &self.on_gpus) {
+        if !self.ranks.update(&mut self.processes, &self.membership, &self.on_gpus) {
             self.searches_owed = SEARCHES_AFTER_CHANGE;
         }
+        let sums_memory = usage.values.get(metrics::MEMORY).is_none() && !self.processes.is_partial;
+        self.shared_pages.update(&mut self.processes, sums_memory, presence.is_some());
+        let strangers =
+            self.strangers.update(&request, &self.membership, &self.processes, presence.is_some());
         let mut gpu_processes = request.gpu_processes;
         gpu_processes.retain(|process| self.processes.get(process.pid).is_some());
         let rank_values =
@@ -150,12 +168,15 @@ impl HostProbe {
             rank_values,
             ranks: std::mem::take(&mut launches.changed).then(|| launches.ranks.clone()),
             gpu_processes,
+            strangers,
             census: presence.map(|presence| Census {
                 memory_limit_bytes: usage.memory_limit_bytes,
                 presence,
                 facts: self.ranks.facts.clone(),
                 has_too_many_ranks: launches.overflowed,
                 has_too_many_processes: self.processes.is_partial,
+                has_srun: self.processes.clients.srun,
+                has_unknown_on_gpus: self.strangers.has_unknown(request.at_ms),
             }),
         }
     }
@@ -181,7 +202,7 @@ impl HostProbe {
 
     /// The cgroup's own figures where it has them, else the sums over its processes.
     fn node_values(&mut self, usage: &Usage, by_companions: &[Reaped]) -> Values {
-        let mut values = self.processes.totals();
+        let mut values = self.processes.totals(usage.values.get(metrics::MEMORY).is_none());
         if self.membership.members == Members::OwnDescendants {
             self.add_reaped(&mut values, &[&[Reaped::by_this_process()], by_companions].concat());
             return values;

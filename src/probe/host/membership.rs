@@ -15,8 +15,6 @@ use super::stat::Stat;
 use super::tree::Family;
 use crate::config::HostConfig;
 
-const MAX_ANCESTORS: usize = 64;
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Members {
@@ -46,7 +44,7 @@ impl Membership {
         known: &Processes,
         companions: &[u32],
     ) -> (Listing, Presence) {
-        let strangers = request.gpu_processes.iter().filter(|process| known.get(process.pid).is_none());
+        let unlisted = request.gpu_processes.iter().filter(|process| known.get(process.pid).is_none());
         let cgroups_of = |pid: u32| {
             let file = fs::read(self.proc_root.join(format!("{pid}/cgroup")));
             String::from_utf8_lossy(&file.unwrap_or_default()).into_owned()
@@ -56,7 +54,7 @@ impl Membership {
         if let Members::Job(job) = &self.members {
             self.cgroup.locate(&self.cgroup_root, job);
             let mut allowance = Allowance::default();
-            for process in strangers.clone() {
+            for process in unlisted.clone() {
                 if self.cgroup.tracking_dir().is_none() {
                     let cgroups = cgroups_of(process.pid);
                     self.cgroup.adopt(&self.cgroup_root, job, &cgroups);
@@ -71,7 +69,7 @@ impl Membership {
                 // A GPU's other jobs would pay for a process that could hide in a crowd.
                 let is_hidden =
                     |pid: &u32| listing.is_cut && self.cgroup.holds(&self.cgroup_root, &cgroups_of(*pid));
-                for pid in strangers.map(|process| process.pid).filter(is_hidden).collect::<Vec<_>>() {
+                for pid in unlisted.map(|process| process.pid).filter(is_hidden).collect::<Vec<_>>() {
                     listing.steps.entry(pid).or_default();
                 }
                 return (listing, presence);
@@ -99,8 +97,7 @@ impl Membership {
         let dir = |pid: u32| self.proc_root.join(pid.to_string());
         let is_owners =
             |pid: &u32| dir(*pid).metadata().is_ok_and(|dir| job.uid.is_none_or(|uid| uid == dir.uid()));
-        let parent = |pid: &u32| Some(Stat::of(&self.proc_root, *pid)?.parent);
-        let lineage = std::iter::successors(Some(pid), parent).take(MAX_ANCESTORS).take_while(is_owners);
+        let lineage = Stat::lineage(&self.proc_root, pid).take_while(is_owners);
         let lineage =
             lineage.map(|pid| Some((pid, allowance.read(&dir(pid))?))).collect::<Option<Vec<_>>>()?;
         let named_job = lineage.iter().find_map(|(_, environ)| environ.job_id());

@@ -6,11 +6,13 @@ mod environ;
 mod job;
 mod launches;
 mod membership;
+mod memory;
 mod node;
 mod processes;
 mod ranks;
 mod stat;
 mod step_daemons;
+mod strangers;
 mod tree;
 mod usage;
 

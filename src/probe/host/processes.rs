@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::accrual::Ledger;
 use super::environ::Mark;
+use super::memory::{Footprint, resident_bytes};
 use super::stat::{Image, Stat, Ticks, ticks_to_ms};
 use super::{Listing, is_trusted, reread, table_entry};
 use crate::metrics::{self, Values};
@@ -14,7 +15,7 @@ use crate::metrics::{self, Values};
 pub const MAX_PROCESSES: usize = 4096;
 /// This many keep their files open, which saves most of a read's cost.
 const MAX_HELD_OPEN: usize = 64;
-const STEP_DAEMON: &str = "slurmstepd";
+pub const STEP_DAEMON: &str = "slurmstepd";
 
 pub struct Process {
     pub stat: Stat,
@@ -27,6 +28,7 @@ pub struct Process {
     pub rank: Option<usize>,
     /// What the ranks' accounts know of.
     pub charged: Ticks,
+    pub footprint: Footprint,
     /// Bytes read and written, reaped children included.
     io: [u64; 2],
     stat_file: Option<File>,
@@ -44,6 +46,22 @@ pub struct Processes {
     pub bequests: Vec<(usize, u64)>,
     /// Whether the run has more processes than are followed.
     pub is_partial: bool,
+    pub clients: Clients,
+}
+
+/// Which programs a run has called that have a daemon start processes for them.
+#[derive(Default)]
+pub struct Clients {
+    pub srun: bool,
+    pub docker: bool,
+}
+
+impl Clients {
+    fn note(&mut self, stat: &Stat) {
+        let name = stat.name();
+        self.srun |= name == "srun";
+        self.docker |= name.starts_with("docker");
+    }
 }
 
 /// Any program can take the name, but not root's real user ID.
@@ -66,11 +84,26 @@ impl Processes {
             io: [Ledger::default(); 2],
             bequests: Vec::new(),
             is_partial: false,
+            clients: Clients::default(),
         }
     }
 
     pub fn get(&self, pid: u32) -> Option<&Process> {
         self.list.get(*self.positions.get(&pid)?)
+    }
+
+    pub fn get_mut(&mut self, pid: u32) -> Option<&mut Process> {
+        self.list.get_mut(*self.positions.get(&pid)?)
+    }
+
+    /// The processes of each rank, by its position. Ranks after the last living one are left out.
+    pub fn by_rank(&self) -> Vec<Vec<&Process>> {
+        let mut ranks = Vec::new();
+        for (process, rank) in self.list.iter().filter_map(|process| Some((process, process.rank?))) {
+            ranks.resize_with(ranks.len().max(rank + 1), Vec::new);
+            ranks[rank].push(process);
+        }
+        ranks
     }
 
     /// Slurm's daemons share the job's cgroup. None of them is a job's child, or on a GPU.
@@ -98,7 +131,12 @@ impl Processes {
             if let Some(new) = new {
                 let used = new.ticks.since(old.ticks);
                 self.ticks.credit(used.own, used.reaped);
-                self.list[position].stat = new;
+                let process = &mut self.list[position];
+                if new.image.layout() != process.stat.image.layout() {
+                    process.footprint = Footprint::default();
+                }
+                process.stat = new;
+                self.clients.note(&new);
             }
         }
         self.bury(&are_alive);
@@ -150,6 +188,7 @@ impl Processes {
             }
             let stat_file = (held < MAX_HELD_OPEN).then(|| self.open(stat.pid, "stat")).flatten();
             held += usize::from(stat_file.is_some());
+            self.clients.note(&stat);
             self.ticks.credit(stat.ticks.own, stat.ticks.reaped);
             self.positions.insert(stat.pid, self.list.len());
             self.list.push(Process {
@@ -159,6 +198,7 @@ impl Processes {
                 marks: Vec::new(),
                 rank: None,
                 charged: Ticks::default(),
+                footprint: Footprint::default(),
                 io: [0; 2],
                 stat_file,
                 io_file: None,
@@ -196,12 +236,11 @@ impl Processes {
     }
 
     /// The sums over all processes, for what no cgroup counts. Empty unless all are followed.
-    pub fn totals(&self) -> Values {
+    pub fn totals(&self, with_memory: bool) -> Values {
         let mut values = Values::with_capacity(8);
         if !self.list.is_empty() && !self.is_partial {
-            let resident: u64 = self.list.iter().map(|process| process.stat.resident_pages).sum();
             values.set(metrics::CPU_TIME, ticks_to_ms(self.ticks.total) as i64);
-            values.set(metrics::MEMORY, (resident * procfs::page_size()) as i64);
+            values.put(metrics::MEMORY, with_memory.then(|| resident_bytes(&Vec::from_iter(&self.list))));
             values.set(metrics::IO_READ, self.io[0].total as i64);
             values.set(metrics::IO_WRITE, self.io[1].total as i64);
         }

@@ -3,13 +3,19 @@
 //! A process starts a rank when its environment holds a launcher's numbering that its
 //! parent's did not. Any other process belongs to its parent's rank, which covers children,
 //! shells and containers that clean the environment.
+//!
+//! A program that sets its process title overwrites its environment. If it has no parent in the
+//! run, its number comes from the `gpuacct run` that started it, or else from its cgroup.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 use super::accrual::{Accrual, Ledger};
-use super::environ::{Allowance, Environ, Launcher, TaskFacts};
+use super::environ::{Allowance, Environ, Launcher, Mark, TaskFacts};
 use super::launches::Launches;
-use super::processes::{Process, Processes, is_step_daemon};
+use super::membership::{Members, Membership};
+use super::memory::resident_bytes;
+use super::processes::{Process, Processes, STEP_DAEMON, is_step_daemon};
 use super::stat::{Stat, Ticks, ticks_to_ms};
 use crate::metrics::{self, Values};
 use crate::probe::gpu::GpuProcess;
@@ -51,19 +57,25 @@ impl Ranks {
 
     /// Gives processes their ranks, and the ranks their CPU time. Returns false if some
     /// environments must wait for the next reading.
-    pub fn update(&mut self, processes: &mut Processes, on_gpus: &BTreeSet<u32>) -> bool {
+    pub fn update(
+        &mut self,
+        processes: &mut Processes,
+        membership: &Membership,
+        on_gpus: &BTreeSet<u32>,
+    ) -> bool {
         for (rank, ticks) in processes.bequests.drain(..) {
             self.accounts[rank].ticks.expect_from_parent(ticks);
         }
         let (mut allowance, mut is_complete) = (Allowance::default(), true);
+        let task_numbers = LazyCell::new(|| membership.cgroup.task_numbers());
         for position in 0..processes.list.len() {
             let Process { stat, classified, .. } = processes.list[position];
             if classified != Some(stat.image) {
-                let Some(environ) = allowance.read(&processes.proc_root.join(stat.pid.to_string())) else {
+                let Some(environ) = environ_of(&stat, processes, &membership.members, &mut allowance) else {
                     is_complete = false;
                     continue;
                 };
-                self.classify(processes, position, &environ);
+                self.classify(processes, position, &environ, || task_numbers.get(&stat.pid).copied());
             }
             let process = &processes.list[position];
             let rank = process.rank.or_else(|| {
@@ -91,15 +103,25 @@ impl Ranks {
         }
     }
 
-    fn classify(&mut self, processes: &mut Processes, position: usize, environ: &Environ) {
+    fn classify(
+        &mut self,
+        processes: &mut Processes,
+        position: usize,
+        environ: &Environ,
+        task_number: impl FnOnce() -> Option<u32>,
+    ) {
         environ.add_facts(&mut self.facts);
         let process = &processes.list[position];
         let (stat, parent) = (process.stat, processes.get(process.stat.parent));
         let step = process.step.clone().or(environ.step()).or(parent.and_then(|parent| parent.step.clone()));
-        let own = environ.marks(step.as_deref());
+        let mut own = environ.marks(step.as_deref());
         let elder = Some(process).filter(|process| process.classified.is_some()).or(parent);
         let inherited = elder.map_or(&[][..], |elder| &elder.marks);
         let outer_rank = elder.and_then(|elder| elder.rank);
+        let is_unnumbered = own.iter().chain(inherited).all(|mark| mark.launcher != Launcher::Srun);
+        if is_unnumbered && parent.is_none() && may_be_task(&stat) {
+            own.extend(task_marks(step.as_deref(), task_number).into_iter().flatten());
+        }
         // Whatever else a task inherited from the shell that called srun, srun started it.
         let root = &processes.proc_root;
         let is_task = parent.is_none()
@@ -134,17 +156,16 @@ impl Ranks {
         unread_gpus: &[String],
     ) -> Vec<(u32, Values)> {
         let Launches { ranks, changed, .. } = &mut self.launches;
-        let mut members: Vec<Option<(u64, Vec<&GpuProcess>)>> = vec![None; ranks.len()];
-        for (process, rank) in processes.list.iter().filter_map(|process| Some((process, process.rank?))) {
-            members[rank].get_or_insert_default().0 += process.stat.resident_pages;
-        }
+        let mut members = processes.by_rank();
+        members.resize_with(ranks.len(), Vec::new);
+        let mut on_gpus: Vec<Vec<&GpuProcess>> = vec![Vec::new(); ranks.len()];
         for on_gpu in gpu_processes {
             let Some((process, position)) =
                 processes.get(on_gpu.pid).and_then(|process| Some((process, process.rank?)))
             else {
                 continue;
             };
-            members[position].get_or_insert_default().1.push(on_gpu);
+            on_gpus[position].push(on_gpu);
             let rank = &mut ranks[position];
             if !rank.identity.gpus.contains(&on_gpu.gpu_uuid) {
                 rank.identity.gpus.push(on_gpu.gpu_uuid.clone());
@@ -153,25 +174,57 @@ impl Ranks {
                 (rank.is_launcher, *changed) = (false, true);
             }
         }
-        let (mut rows, page_bytes) = (Vec::new(), procfs::page_size());
-        for (position, ((rank, account), member)) in
-            (0..).zip(ranks.iter_mut().zip(&mut self.accounts).zip(members))
+        let mut rows = Vec::new();
+        for (position, ((rank, account), (members, on_gpus))) in
+            (0..).zip(ranks.iter_mut().zip(&mut self.accounts).zip(members.into_iter().zip(on_gpus)))
         {
-            let ended_ms = member.is_none().then(|| rank.ended_ms.unwrap_or(at_ms));
+            let ended_ms = members.is_empty().then(|| rank.ended_ms.unwrap_or(at_ms));
             *changed |= std::mem::replace(&mut rank.ended_ms, ended_ms) != ended_ms;
-            if let Some((resident_pages, on_gpus)) = member {
+            if !members.is_empty() {
                 let mut values = Values::with_capacity(metrics::PER_RANK.len());
                 let gpus = &rank.identity.gpus;
                 if !gpus.is_empty() && !gpus.iter().any(|gpu| unread_gpus.contains(gpu)) {
                     add_gpu_use(&mut values, gpus, &on_gpus);
                 }
                 values.set(metrics::CPU_TIME, account.cpu_ms.feed(ticks_to_ms(account.ticks.total)));
-                values.set(metrics::MEMORY, (resident_pages * page_bytes) as i64);
+                values.set(metrics::MEMORY, resident_bytes(&members));
                 rows.push((position, values));
             }
         }
         rows
     }
+}
+
+/// `None` once the allowance is spent. Under `run`, the command's environment began as that of the
+/// `gpuacct run` above it, which is still whole.
+fn environ_of(
+    stat: &Stat,
+    processes: &Processes,
+    members: &Members,
+    allowance: &mut Allowance,
+) -> Option<Environ> {
+    let mut read = |pid: u32| allowance.read(&processes.proc_root.join(pid.to_string()));
+    let mut environ = read(stat.pid)?;
+    if *members == Members::OwnDescendants && processes.get(stat.parent).is_none() {
+        environ.fill_from(read(stat.parent)?);
+    }
+    Some(environ)
+}
+
+/// Leaves out launchers, and a child of slurmstepd that has yet to finish its exec.
+fn may_be_task(stat: &Stat) -> bool {
+    !is_launcher(stat) && stat.name() != STEP_DAEMON && stat.image.code_address != 0
+}
+
+/// The marks of one of srun's tasks, if the step is a numbered one. Under `--mpi`, srun sets PMI's
+/// rank too, and a child that shows it must not pass for a new launch.
+fn task_marks(step: Option<&str>, number: impl FnOnce() -> Option<u32>) -> Option<[Mark; 2]> {
+    let step = step.filter(|step| step.parse::<u32>().is_ok())?;
+    let rank = number()?;
+    Some([
+        Mark { launcher: Launcher::Srun, rank, launch_id: Some(step.to_owned()) },
+        Mark { launcher: Launcher::Pmi, rank, launch_id: None },
+    ])
 }
 
 /// Whether the environment that we read was this program's, and no exec was under way.

@@ -6,6 +6,8 @@ use std::path::Path;
 
 use super::reread;
 
+const MAX_ANCESTORS: usize = 64;
+
 /// CPU time in ticks.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Ticks {
@@ -37,6 +39,13 @@ pub struct Image {
     environment_address: u64,
 }
 
+impl Image {
+    /// The same for a process and its forks. Each exec gets new addresses at random.
+    pub fn layout(&self) -> (u64, u64) {
+        (self.code_address, self.environment_address)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stat {
     pub pid: u32,
@@ -52,6 +61,11 @@ pub struct Stat {
 impl Stat {
     pub fn of(proc_root: &Path, pid: u32) -> Option<Self> {
         Self::read(&File::open(proc_root.join(format!("{pid}/stat"))).ok()?)
+    }
+
+    /// A pid, and then its ancestors'.
+    pub fn lineage(proc_root: &Path, pid: u32) -> impl Iterator<Item = u32> {
+        std::iter::successors(Some(pid), |pid| Some(Self::of(proc_root, *pid)?.parent)).take(MAX_ANCESTORS)
     }
 
     pub fn read(file: &File) -> Option<Self> {

@@ -2,7 +2,7 @@
 
 use super::{Case, Code, Finding, Owner, Severity};
 use crate::metrics::human;
-use crate::summary::{NoteCode, Status};
+use crate::summary::{NoteCode, SRUN_FIRST, Status};
 
 /// The notes of these kinds, each after its node's name.
 fn notes(case: &Case, codes: &[NoteCode]) -> Vec<String> {
@@ -41,6 +41,7 @@ pub fn incomplete(case: &Case) -> Option<Finding> {
     let coverage = job.gpus.iter().map(|gpu| gpu.record.coverage()).reduce(f64::min);
     if is_partial {
         let flaws = [
+            NoteCode::TasksElsewhere,
             NoteCode::NoBaseline,
             NoteCode::NoEpilog,
             NoteCode::LateSnapshot,
@@ -62,14 +63,18 @@ pub fn incomplete(case: &Case) -> Option<Finding> {
         }));
     }
     let headline = "part of this job was not measured".to_owned();
-    let action = if is_partial {
-        "Take totals as lower bounds; --full gives each figure's coverage"
+    let (severity, action) = if case.has_note(NoteCode::TasksElsewhere) {
+        (Severity::Warning, SRUN_FIRST)
+    } else if is_partial {
+        (Severity::Note, "Take totals as lower bounds; --full gives each figure's coverage")
+    } else if job.info.step.is_some() {
+        (Severity::Note, "Once all nodes have ended, run `gpuacct report` where their records are shared")
     } else {
-        "Run the report again on a login node, once all nodes have been collected"
+        (Severity::Note, "Run the report again on a login node, once all nodes have been collected")
     };
     let finding = Finding::new(
         Code::IncompleteData,
-        Severity::Note,
+        severity,
         Owner::Neither,
         headline,
         sentences.join(" "),

@@ -1,6 +1,7 @@
 //! GPUs that the job held and did not use, or used little.
 
 use super::peers::Mean;
+use super::strangers::is_contended;
 use super::{Case, Code, Finding, Gpu, Owner, Severity};
 use crate::metrics::{self, human};
 use crate::summary::Series;
@@ -45,10 +46,13 @@ impl<'a> Case<'a> {
     }
 }
 
-/// `excused` are the positions of GPUs whose idleness another finding explains.
+/// `excused` are the positions of GPUs whose idleness another finding explains. Strangers may have
+/// kept the job off a GPU, so one that they contended is left out too.
 pub fn idle_gpus(case: &Case, excused: &[usize]) -> Option<Finding> {
-    let idle: Vec<Gpu> =
-        case.gpus().filter(|gpu| case.is_idle(gpu) && !excused.contains(&gpu.position)).collect();
+    let idle: Vec<Gpu> = case
+        .gpus()
+        .filter(|gpu| case.is_idle(gpu) && !is_contended(gpu) && !excused.contains(&gpu.position))
+        .collect();
     let busy = case.mean_over(&idle, |gpu| case.busy(gpu))?;
     let (wasted, all) = (idle.iter().map(|gpu| gpu.gpu_seconds()).sum::<f64>(), case.job.gpus.len());
     let subject = match (idle.len(), all) {

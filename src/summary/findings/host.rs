@@ -65,7 +65,7 @@ pub fn low_cpu_use(case: &Case) -> Option<Finding> {
 pub fn memory_overrequest(case: &Case) -> Option<Finding> {
     let job = case.job;
     // A running job's peak may be yet to come, and a killed one's came between two readings.
-    if job.status == Status::Running || out_of_memory(case).is_some() {
+    if job.status == Status::Running || job.ran_out_of_memory() {
         return None;
     }
     case.covered(job.metrics.get(metrics::MEMORY))?;
@@ -83,7 +83,8 @@ pub fn memory_overrequest(case: &Case) -> Option<Finding> {
         human::bytes(limit)
     );
     let headline = format!("the job used {} of the memory that it held", human::percent(peak / limit));
-    let action = format!("Ask for {}; smaller jobs start sooner", mem_option(peak * MEMORY_HEADROOM));
+    let ask = if job.info.step.is_some() { "Unless another step needs more, ask" } else { "Ask" };
+    let action = format!("{ask} for {}; smaller jobs start sooner", mem_option(peak * MEMORY_HEADROOM));
     let finding =
         Finding::new(Code::MemoryOverrequest, Severity::Note, Owner::Job, headline, message, action);
     is_wasteful.then(|| finding.with("peak_bytes", peak).with("limit_bytes", limit))
@@ -91,23 +92,24 @@ pub fn memory_overrequest(case: &Case) -> Option<Finding> {
 
 pub fn out_of_memory(case: &Case) -> Option<Finding> {
     let job = case.job;
-    let kills = job.metrics.total(metrics::OOM_KILLS).filter(|kills| *kills > 0.0);
-    // A killed step's cgroup is usually gone before the next reading, but Slurm marks the step.
-    let has_killed_step = job.info.worst_step_exit_code.as_deref() == Some("0:125");
-    if kills.is_none() && !has_killed_step && job.state() != "OUT_OF_MEMORY" {
+    if !job.ran_out_of_memory() {
         return None;
     }
+    let kills = job.metrics.total(metrics::OOM_KILLS);
     let node = job.nodes.iter().find(|node| node.metrics.total(metrics::OOM_KILLS) > Some(0.0));
     let limit = node.or(job.nodes.first()).and_then(|node| node.memory_limit_bytes).map(|limit| limit as f64);
     let at = limit.map_or("its memory limit".to_owned(), |limit| {
         format!("its memory limit of {}", human::bytes(limit))
     });
-    let message = match kills.zip(node) {
+    let mut message = match kills.zip(node) {
         Some((kills, node)) => {
             format!("The kernel killed {kills:.0} of the job's processes on {} at {at}.", node.name)
         }
         None => format!("Slurm reports that the job, or a step of it, was killed at {at}."),
     };
+    if job.metrics.max(metrics::MEMORY).is_none() {
+        message += " The peak came between two readings.";
+    }
     let action = limit.map_or("Ask for more memory with --mem".to_owned(), |limit| {
         format!("Ask for more, such as {}", mem_option(2.0 * limit))
     });

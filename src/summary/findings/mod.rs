@@ -14,6 +14,7 @@ mod peers;
 mod programs;
 mod stall;
 mod straggler;
+mod strangers;
 mod throttling;
 
 use std::collections::BTreeMap;
@@ -42,6 +43,7 @@ pub enum Code {
     Timeout,
     ApplicationError,
     GpuMapping,
+    ForeignProcess,
     PossibleStall,
     IdleGpu,
     Straggler,
@@ -173,9 +175,8 @@ impl<'a> std::ops::Deref for Gpu<'a> {
 }
 
 impl Gpu<'_> {
-    /// Neither a slice nor shared, so that the board's figures are the job's own.
     fn is_whole(&self) -> bool {
-        !self.record.gpu.shared && self.identity().mig.is_none()
+        self.gpu.is_whole()
     }
 }
 
@@ -243,7 +244,7 @@ impl<'a> Case<'a> {
         let mut nodes: Vec<&str> = nodes.map(String::as_str).collect();
         nodes.sort_by(|a, b| natord::compare(a, b));
         nodes.dedup();
-        let contact = self.advice.contact.as_deref().unwrap_or("your admins");
+        let contact = self.advice.contact();
         if self.job.info.origin == super::Origin::Hooks {
             format!("Resubmit with --exclude={} and send this report to {contact}", nodes.join(","))
         } else {
@@ -284,7 +285,12 @@ impl<'a> Case<'a> {
         } else {
             self.gpus().any(|gpu| self.busy(&gpu).is_some())
         };
-        if self.job.elapsed_seconds < self.min_seconds() {
+        let (here, expected) = (self.job.nodes.len(), self.job.info.nodes_expected as usize);
+        if self.has_note(NoteCode::TasksElsewhere) {
+            Some("the tasks that srun started were not measured".to_owned())
+        } else if self.job.info.step.is_some() && here < expected {
+            Some(format!("this report has only {here} of the step's {expected} nodes"))
+        } else if self.job.elapsed_seconds < self.min_seconds() {
             Some(format!(
                 "a run of under {} is too short to judge",
                 humantime::format_duration(self.advice.min_runtime)
@@ -298,6 +304,8 @@ impl<'a> Case<'a> {
             Some("the loss of a GPU explains any idle or waiting ones".to_owned())
         } else if self.has_note(NoteCode::GpuMapping) {
             Some("the GPUs measured may not be the job's".to_owned())
+        } else if strangers::may_explain_waiting(self) {
+            Some("others' use of its GPUs may have slowed it".to_owned())
         } else {
             None
         }
@@ -311,6 +319,7 @@ impl<'a> Case<'a> {
             host::out_of_memory,
             limits::timeout,
             data::mapping,
+            strangers::find,
             data::incomplete,
         ]
         .into_iter()
@@ -323,7 +332,7 @@ impl<'a> Case<'a> {
             findings.extend(throttled);
         }
         // Timers are the program's own, and need no GPU or CPU figures behind them.
-        if self.job.elapsed_seconds >= self.min_seconds() {
+        if self.job.elapsed_seconds >= self.min_seconds() && !strangers::may_explain_waiting(self) {
             findings.extend(inside::slow_region(self, &findings));
         }
         findings
@@ -347,16 +356,19 @@ impl<'a> Case<'a> {
             findings.extend(throttling::routine_capping(self));
         }
         findings.extend(
-            [efficiency::idle_phase, host::low_cpu_use, host::memory_overrequest, limits::overrequest]
+            [efficiency::idle_phase, host::low_cpu_use, host::memory_overrequest]
                 .into_iter()
                 .filter_map(|rule| rule(self)),
         );
+        // One step's length does not show how long its job needs.
+        findings.extend(limits::overrequest(self).filter(|_| self.job.info.step.is_none()));
         findings
     }
 }
 
 /// Fills in the job's findings, most serious first, and its cost.
 pub fn judge(job: &mut Job, advice: &Advice, tariff: &Tariff) {
+    job.forget_figures_refuted_by_oom();
     let case = Case { job, advice };
     let mut findings = case.findings();
     findings.retain(|finding| !advice.disabled.contains(&finding.code));

@@ -210,7 +210,7 @@ impl History {
             };
             self.temperature.add(integral(metrics::TEMPERATURE));
             // A part of a board has only a part of its power.
-            self.power.add(integral(metrics::POWER).filter(|_| is_whole(gpu)));
+            self.power.add(integral(metrics::POWER).filter(|_| gpu.is_whole()));
         }
         let peaks = [self.peak_temperature, gpu.figures().max(metrics::TEMPERATURE)];
         self.peak_temperature = peaks.into_iter().flatten().reduce(f64::max);
@@ -244,7 +244,7 @@ impl History {
                 (EventKind::Xid, Some(Cause::Hardware), Some(code)) => Trouble::HardwareXid(code),
                 // On a shared board, one user's bug would seem to strike several.
                 (EventKind::Xid, Some(Cause::Unclear), Some(code))
-                    if is_whole(gpu) && !AFTERMATH_XIDS.contains(&code) =>
+                    if gpu.is_whole() && !AFTERMATH_XIDS.contains(&code) =>
                 {
                     Trouble::UnclearXid
                 }
@@ -256,10 +256,6 @@ impl History {
         }
         troubles
     }
-}
-
-fn is_whole(gpu: &JobGpu) -> bool {
-    !gpu.record.gpu.shared && gpu.identity().mig.is_none()
 }
 
 /// Those that were long enough for the job to feel.

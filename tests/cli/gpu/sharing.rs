@@ -86,8 +86,10 @@ fn mps_clients_have_their_memory_but_no_invented_utilisation() {
         node.hook("prolog", job, "0").env("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "50").out();
         assert_eq!(node.report(job)["gpus"][0]["shared"], true);
     }
-    let (server, clients) =
-        (node.task("mps", &[], "exec sleep 600"), [start_rank(&node, 1, 0), start_rank(&node, 2, 0)]);
+    std::os::unix::fs::symlink("/bin/sh", node.path("nvidia-cuda-mps-server")).unwrap();
+    let server = node.task("mps", &[], "exec ./nvidia-cuda-mps-server -c 'touch serving; sleep 600; :'");
+    eventually("the server", || node.path("serving").exists().then_some(()));
+    let clients = [start_rank(&node, 1, 0), start_rank(&node, 2, 0)];
     let [first, second] = [0, 1].map(|job| clients[job].pid());
     node.gpu(
         0,
@@ -101,7 +103,9 @@ fn mps_clients_have_their_memory_but_no_invented_utilisation() {
     assert_eq!([1, 2].map(|job| current(&node, job, BUSY)), [None; 2]);
     assert_eq!([1, 2].map(|job| current(&node, job, MEMORY)), [2, 1].map(|gib| Some((gib * GIB) as f64)));
     node.spend(0, 1000);
-    assert_eq!([1, 2].map(|job| total(&node.epilog(job), ENERGY)), [500.0; 2]);
+    let jobs = [1, 2].map(|job| node.epilog(job));
+    assert_eq!(jobs.each_ref().map(|job| total(job, ENERGY)), [500.0; 2]);
+    assert_eq!(codes(&jobs[0]), [""; 0]);
 }
 
 #[test]

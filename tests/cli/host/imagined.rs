@@ -22,21 +22,33 @@ pub struct Imagined<'a> {
     /// Ticks since boot. The default is later than any run's start.
     pub started: u64,
     pub cpu_ticks: u64,
+    pub resident_pages: u64,
+    /// Zero for a process that is exiting.
+    pub code_address: u64,
     /// Entries that are separated by spaces.
     pub environment: &'a str,
 }
 
-pub const PROCESS: Imagined =
-    Imagined { pid: 100, parent: 1, name: "app", started: 1 << 36, cpu_ticks: 0, environment: "" };
+pub const PROCESS: Imagined = Imagined {
+    pid: 100,
+    parent: 1,
+    name: "app",
+    started: 1 << 36,
+    cpu_ticks: 0,
+    resident_pages: 1,
+    code_address: 1,
+    environment: "",
+};
 
 impl Imagined<'_> {
-    /// Makes the process, with one resident page, or puts it in the place of another with its pid.
+    /// Makes the process, or puts it in the place of another with its pid.
     pub fn appear(self, node: &Node) {
-        let Self { pid, parent, name, started, cpu_ticks, environment } = self;
+        let Self { pid, parent, name, started, cpu_ticks, resident_pages, code_address, environment } = self;
         let dir = node.path(&format!("proc/{pid}"));
         fs::create_dir_all(&dir).unwrap();
         fs::write(dir.join("environ"), environment.replace(' ', "\0") + "\0").unwrap();
-        let (before, after) = (" 0".repeat(9), " 1".repeat(30));
+        let (before, after) =
+            (" 0".repeat(9), format!(" 1 {resident_pages} 1 {code_address}{}", " 1".repeat(26)));
         let stat = format!("{pid} ({name}) S {parent}{before} {cpu_ticks} 0 0 0 20 0 1 0 {started}{after}");
         // In place and at one length, because a reader may hold the file open.
         let mut file =

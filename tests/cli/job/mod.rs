@@ -6,5 +6,6 @@ mod import;
 mod lifecycle;
 mod list;
 mod run;
+mod run_in_slurm;
 mod storage;
 mod textfile;

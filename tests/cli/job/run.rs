@@ -220,11 +220,17 @@ fn a_replay_stands_in_for_the_driver_and_says_so() {
 }
 
 #[test]
-fn other_peoples_processes_on_the_gpu_are_mentioned() {
+fn other_peoples_processes_on_the_gpu_are_named_and_left_out() {
     let node = Node::with_gpus(1);
-    node.gpu(0, &format!("process {} {GIB} 50", std::process::id()));
+    node.gpu(0, &format!("util 50\nmemory_used {GIB}\nprocess {} {GIB} 50", std::process::id()));
     run(&node, &[], "true").out();
     let job = report(&node);
+    assert_eq!(
+        ["gpu_utilization_ratio", "gpu_memory_used_bytes"].map(|metric| figure(&job, metric, "max")),
+        [0.0; 2]
+    );
+    assert_eq!(job["findings"][0]["code"], "foreign-process");
+    assert_has(job["findings"][0]["action"].as_str().unwrap(), "CUDA_VISIBLE_DEVICES");
     assert_eq!(
         (&job["nodes"][0]["notes"][0]["code"], items(&job["ranks"]).len()),
         (&"foreign-processes".into(), 0)
