@@ -13,12 +13,17 @@ use crate::summary::{Job, JobInfo, Origin, Record, Run, Summary};
 
 pub const ID_PREFIX: &str = "log-";
 
-/// Report on a CSV log from `nvidia-smi --query-gpu`
+/// Report on a log from nvidia-smi: its CSV, its plain tables, or dmon
 #[derive(clap::Args)]
-#[command(after_help = "Example:
+#[command(after_help = "Timestamps are local time; set TZ for a log from another zone. Whatever had to be \
+guessed or left out is in the report's notes.
+
+Examples:
   nvidia-smi --query-gpu=timestamp,index,utilization.gpu,memory.used,power.draw \\
-      --format=csv -l 1 > gpus.csv
-  gpuacct import gpus.csv")]
+      --format=csv -l 1 > gpus.log
+  nvidia-smi -l 5 > gpus.log
+  nvidia-smi dmon -s pucm -o DT > gpus.log
+  gpuacct import gpus.log")]
 pub struct Args {
     log: PathBuf,
     /// Keep the result, for `report` and `list`

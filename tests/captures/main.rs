@@ -10,6 +10,7 @@ mod support;
 
 mod devices;
 mod series;
+mod smi_text;
 mod symbols;
 mod sysfs;
 

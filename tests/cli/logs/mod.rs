@@ -1,7 +1,13 @@
 //! nvidia-smi logs, as people really have them.
 
+mod clocks;
+mod damage;
+mod dmon;
+mod headers;
 mod limits;
 mod programs;
+mod rounds;
+mod tables;
 
 use serde_json::Value;
 
@@ -40,6 +46,22 @@ fn refusal(node: &Node, log: impl AsRef<[u8]>, options: &[&str]) -> String {
     complaint
 }
 
+/// The report's notes, one to a line.
+fn notes(job: &Value) -> String {
+    let notes = job["nodes"][0]["notes"].as_array().into_iter().flatten();
+    notes.map(|note| format!("{}\n", note["message"].as_str().unwrap())).collect()
+}
+
+/// Each GPU's energy, to the nearest joule.
+fn joules(job: &Value) -> Vec<f64> {
+    items(&job["gpus"]).iter().map(|gpu| figure(gpu, "gpu_energy_joules", "total").round()).collect()
+}
+
+/// nvidia-smi's timestamp for so many milliseconds after nine.
+fn stamp(ms: u32) -> String {
+    format!("2026/03/14 09:{:02}:{:02}.{:03}", ms / 60_000, ms / 1000 % 60, ms % 1000)
+}
+
 #[test]
 fn a_log_is_folded_on_its_own_timestamps() {
     let job = import(&Node::with_gpus(0), clean(), &[]);
@@ -61,6 +83,7 @@ fn a_log_is_folded_on_its_own_timestamps() {
     assert_near(figure(&job, "gpu_utilization_ratio", "mean"), 0.65, 1e-9);
     assert_eq!(figure(&job, "gpu_power_watts", "max"), 601.0);
     assert_eq!(job["metrics"]["gpu_energy_joules"]["source"], "estimated");
+    assert_eq!(notes(&job), "");
 }
 
 #[test]
@@ -227,6 +250,13 @@ fn what_cannot_be_read_safely_is_refused_with_its_line_and_cause() {
             &[],
             "line 13: unlike the rows before, it has no timestamp",
         ),
+        (
+            clean() + "timestamp, power.draw\n2026/03/14 09:00:50.100, 100\n",
+            &[],
+            "line 13: unlike the rows before, it names no GPU",
+        ),
+        ("==============NVSMI LOG==============\n".to_owned(), &[], "the output of `nvidia-smi -q`"),
+        ("# gpu pid type sm mem\n# Idx # C/G % %\n0 77 C 50 9\n".to_owned(), &[], "`nvidia-smi pmon`"),
         (clean(), &["--only-gpus", "1,2"], "it has no GPU 2"),
         ("utilization.gpu [%]\n50 %\n60 %\n".to_owned(), &[], "--log-interval"),
     ];
@@ -269,26 +299,4 @@ fn missing_values_and_pauses_lower_coverage_and_invent_nothing() {
     let job = import(&node, log(&[(0, "1"), (1, "1"), (2, "1"), (98, "1"), (99, "1"), (100, "1")]), &[]);
     assert_eq!(["total", "coverage"].map(|of| figure(&job, "gpu_energy_joules", of)), [800.0, 0.04]);
     assert_eq!(job["status"], "partial");
-}
-
-#[test]
-fn the_hour_that_comes_twice_is_counted_twice() {
-    let node = Node::with_gpus(0);
-    let times = ["01:40", "02:00", "02:20", "02:40", "02:00", "02:20", "02:40", "03:00"];
-    node.write(
-        "log.csv",
-        format!(
-            "timestamp, power.draw\n{}",
-            times.map(|time| format!("2026/10/25 {time}:00.000, 100\n")).concat()
-        ),
-    );
-    let job = node
-        .gpuacct(&["import", "log.csv", "--format", "json"])
-        .env("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
-        .json()[0]
-        .take();
-    assert_eq!(
-        (&job["elapsed_seconds"], figure(&job, "gpu_energy_joules", "total")),
-        (&8400.0.into(), 840_000.0)
-    );
 }

@@ -13,28 +13,33 @@ pub struct Scale {
 }
 
 impl Scale {
-    /// Whether a heading's note is a unit in which the numbers would be misread.
-    pub fn is_other_unit(self, note: &str) -> bool {
+    /// Whether a heading ends in a unit in which the numbers would be misread, as `memory.used [GiB]`
+    /// and `mem_gb` do.
+    pub fn is_other_unit(self, heading: &str) -> bool {
+        let last_word = heading.rsplit(|c: char| !c.is_ascii_alphanumeric()).find(|word| !word.is_empty());
         const UNITS: [&str; 13] =
             ["b", "bytes", "kb", "kib", "gb", "gib", "mw", "kw", "hz", "khz", "ghz", "f", "k"];
-        !self.unit.is_empty() && UNITS.iter().any(|unit| note.eq_ignore_ascii_case(unit))
+        !self.unit.is_empty() && last_word.is_some_and(|word| UNITS.contains(&word.to_lowercase().as_str()))
     }
 }
 
-const PERCENT: Scale = Scale { unit: "%", factor: 10.0, limit: 100.0, whole: true };
-const MIB: Scale = Scale { unit: "MiB", factor: 1_048_576.0, limit: 6e7, whole: true };
-const WATTS: Scale = Scale { unit: "W", factor: 1000.0, limit: 5000.0, whole: false };
-const CELSIUS: Scale = Scale { unit: "C", factor: 1.0, limit: 200.0, whole: true };
-const MEGAHERTZ: Scale = Scale { unit: "MHz", factor: 1.0, limit: 5e4, whole: true };
+pub const PERCENT: Scale = Scale { unit: "%", factor: 10.0, limit: 100.0, whole: true };
+pub const MIB: Scale = Scale { unit: "MiB", factor: 1_048_576.0, limit: 6e7, whole: true };
+pub const WATTS: Scale = Scale { unit: "W", factor: 1000.0, limit: 5000.0, whole: false };
+pub const CELSIUS: Scale = Scale { unit: "C", factor: 1.0, limit: 200.0, whole: true };
+pub const MEGAHERTZ: Scale = Scale { unit: "MHz", factor: 1.0, limit: 5e4, whole: true };
+pub const MIB_PER_SECOND: Scale = Scale { unit: "MiB/s", factor: 1024.0, limit: 1e8, whole: true };
 const MICROSECONDS: Scale = Scale { unit: "us", factor: 1e-3, limit: 1e16, whole: true };
-const COUNT: Scale = Scale { unit: "", factor: 1.0, limit: 1e15, whole: true };
+pub const COUNT: Scale = Scale { unit: "", factor: 1.0, limit: 1e15, whole: true };
 
 /// Each with its heading.
 pub type Columns = Vec<(String, Column)>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Column {
+    /// With the date, unless that has a column of its own.
     Timestamp,
+    Date,
     Index,
     Uuid,
     BusId,
@@ -148,6 +153,5 @@ pub fn suspected_typo(name: &str) -> Option<&'static str> {
     let bare = name.split(['[', '(']).next().unwrap_or_default().trim();
     let is_near =
         |known: &&str| bare.len().abs_diff(known.len()) <= 2 && strsim::damerau_levenshtein(bare, known) <= 2;
-    let near = READ.into_iter().find(is_near);
-    near.filter(|_| Column::named(name) == Column::Ignored)
+    READ.into_iter().find(is_near)
 }

@@ -1,20 +1,20 @@
-//! How a log is laid out: its delimiter, its line ending and its header.
+//! How a CSV log is laid out: its delimiter, its line ending and its header.
 
 use std::io::Read;
 
 use csv::{ReaderBuilder, Terminator};
 
 use super::columns::{Column, Columns, suspected_typo};
+use super::problem::Problem;
+use super::text::{HOLE, Text};
 
-/// The header must be within this much of the start, and within so many lines.
-pub const HEAD_BYTES: u64 = 256 << 10;
+/// The header must be within so many lines of the start.
 const HEAD_LINES: usize = 1000;
 /// nvidia-smi has some 200 fields.
 const MAX_COLUMNS: usize = 2000;
 
 pub struct Layout {
     pub delimiter: u8,
-    pub line_end: u8,
     pub columns: Columns,
 }
 
@@ -40,23 +40,39 @@ pub fn header(cells: &[&str]) -> Option<Columns> {
     (known > 1 || columns.iter().any(|(_, column)| column.is_reading())).then_some(columns)
 }
 
-pub fn check(columns: &Columns) -> Result<(), String> {
+/// Gives a header's columns the meanings of the user's names, and keeps its headings. `None` if
+/// the names are for other columns: their number differs, or a known heading says otherwise.
+pub fn renamed(headings: &[&str], given: &[String]) -> Option<Columns> {
+    let rename = |(heading, name): (&&str, &String)| {
+        let (own, named) = (Column::named(heading), Column::named(name));
+        (own == named || [own, named].contains(&Column::Ignored)).then(|| ((*heading).to_owned(), named))
+    };
+    let is_as_wide = !given.is_empty() && width(headings.iter().copied()) == given.len();
+    headings.iter().zip(given).map(rename).collect::<Option<_>>().filter(|_| is_as_wide)
+}
+
+pub fn check(columns: &Columns) -> Result<(), Problem> {
     if columns.len() > MAX_COLUMNS {
-        return Err(format!("it has more than {MAX_COLUMNS} columns"));
+        return Err(Problem::new(format!("it has more than {MAX_COLUMNS} columns")));
     }
     for (name, column) in columns {
-        if let Some(meant) = suspected_typo(name) {
-            return Err(format!("unknown field {name:?}; did you mean {meant}?"));
-        }
-        let unit = name.split(['[', '(', ']', ')']).nth(1).map(|unit| unit.trim().trim_start_matches('°'));
-        if let (Some(unit), Some(scale)) = (unit, column.scale())
-            && scale.is_other_unit(unit)
+        if let Some(meant) =
+            suspected_typo(name).filter(|_| [*column, Column::named(name)] == [Column::Ignored; 2])
         {
-            return Err(format!("the field {name:?} must be in {}, as nvidia-smi writes it", scale.unit));
+            return Err(Problem::new(format!("unknown field {name:?}; did you mean {meant}?")));
+        }
+        if let Some(scale) = column.scale().filter(|scale| scale.is_other_unit(name)) {
+            return Err(Problem::new(format!(
+                "the field {name:?} must be in {}, as nvidia-smi writes it",
+                scale.unit
+            )));
         }
     }
     if !columns.iter().any(|(_, column)| column.is_reading()) {
-        return Err("none of its fields is a reading, such as utilization.gpu or power.draw".into());
+        return Err(Problem::new(
+            "none of its fields is a reading, such as utilization.gpu or power.draw; if they have other names, \
+             give nvidia-smi's with --columns",
+        ));
     }
     Ok(())
 }
@@ -66,36 +82,37 @@ pub fn width<'a>(cells: impl DoubleEndedIterator<Item = &'a str>) -> usize {
     cells.rev().skip_while(|cell| cell.is_empty()).count()
 }
 
+/// The delimiter and the columns of the first line in the head that `columns_of` accepts.
+fn first_line(text: &Text, columns_of: impl Fn(&[&str]) -> Option<Columns>) -> Option<Layout> {
+    let line_end = text.line_end();
+    let head = text.head.replace(HOLE, char::from(line_end).encode_utf8(&mut [0]));
+    b";\t,|".iter().find_map(|&delimiter| {
+        let records = reader(head.as_bytes(), delimiter, line_end).into_records().map_while(Result::ok);
+        let columns = records
+            .take(HEAD_LINES)
+            .find_map(|record| columns_of(&Vec::from_iter(record.iter().map(str::trim))))?;
+        Some(Layout { delimiter, columns })
+    })
+}
+
+pub fn has_header(text: &Text) -> bool {
+    first_line(text, header).is_some()
+}
+
 impl Layout {
     /// From the start of a log, and the names of its fields if the user has given them.
-    pub fn of(head: &[u8], given: &[String]) -> Result<Self, String> {
-        if head.trim_ascii().is_empty() {
-            return Err("it is empty".into());
-        }
-        if head.contains(&0) {
-            return Err("it is not a text file; give the CSV that nvidia-smi wrote, unpacked".into());
-        }
-        let line_end = if head.contains(&b'\n') { b'\n' } else { b'\r' };
-        let first_of = |columns_of: &dyn Fn(&[&str]) -> Option<Columns>| {
-            b";\t,|".iter().find_map(|delimiter| {
-                let mut records =
-                    reader(head, *delimiter, line_end).into_records().map_while(Result::ok).take(HEAD_LINES);
-                let columns =
-                    records.find_map(|record| columns_of(&Vec::from_iter(record.iter().map(str::trim))));
-                Some((*delimiter, columns?))
-            })
-        };
-        let (delimiter, columns) = if given.is_empty() {
-            first_of(&header).ok_or(
+    pub fn of(text: &Text, given: &[String]) -> Result<Self, Problem> {
+        let layout = if given.is_empty() {
+            first_line(text, header).ok_or(Problem::new(
                 "found no header with nvidia-smi's field names; name the fields with --columns, such as \
                  --columns timestamp,utilization.gpu,power.draw",
-            )?
+            ))?
         } else {
             let named = || given.iter().map(|name| (name.clone(), Column::named(name))).collect();
-            first_of(&|cells| (width(cells.iter().copied()) == given.len()).then(named))
-                .unwrap_or((b',', named()))
+            first_line(text, |cells| (width(cells.iter().copied()) == given.len()).then(named))
+                .unwrap_or(Self { delimiter: b',', columns: named() })
         };
-        check(&columns)?;
-        Ok(Self { delimiter, line_end, columns })
+        check(&layout.columns)?;
+        Ok(layout)
     }
 }

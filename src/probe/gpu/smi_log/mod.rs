@@ -1,46 +1,56 @@
-//! Reading the CSV that `nvidia-smi --query-gpu` writes, as people really have it.
+//! Reading the logs that people keep with nvidia-smi: the CSV of `--query-gpu`, its plain tables
+//! and the rows of `dmon`.
+//!
+//! A reader for the log's `kind` makes rows of its `text`. The `clock` times them, `rounds` finds
+//! their GPUs where they name none, and this module gathers them into frames. Each of them adds
+//! what it guessed or left out to the notes.
 //!
 //! The log is streamed. Only its first rows are looked at ahead of time, to learn the
 //! spelling of its dates, its pace and its number of GPUs.
 
+mod calendar;
+mod clock;
 mod columns;
+mod dmon;
+mod kind;
 mod layout;
 mod numbers;
+mod omissions;
+mod problem;
+mod query;
+mod rounds;
 mod row;
-mod rows;
+mod table;
 #[cfg(test)]
 mod tests;
-mod times;
+mod text;
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use jiff::civil::DateTime;
 
-use crate::metrics;
+use crate::metrics::{self, human};
 use crate::summary::{Frame, Note, NoteCode, RunGpu, Subject};
+use clock::Clock;
+use kind::{Kind, Reader};
+pub use problem::LogError;
+use problem::Problem;
+use rounds::Rounds;
 use row::Row;
-use rows::Rows;
-use times::Calendar;
+use text::Text;
 
 const PREVIEW_ROWS: usize = 2000;
 const MAX_GPUS: usize = 1024;
-/// A clock that is set back by less than this counts as standing still.
-const CLOCK_JITTER_MS: i64 = 2000;
-
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {problem}", path.display())]
-pub struct LogError {
-    path: PathBuf,
-    problem: String,
-}
 
 /// What a log cannot say for itself.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Reading the log")]
 pub struct LogOptions {
-    /// The fields of a log without a header, as given to --query-gpu
+    /// The fields, as --query-gpu or dmon names them, where the log has no header or other names
     #[arg(long, value_delimiter = ',', value_name = "FIELDS")]
     pub columns: Vec<String>,
     /// How timestamps are written, as in strftime: '%d/%m/%Y %H:%M:%S'
@@ -49,6 +59,9 @@ pub struct LogOptions {
     /// The time between readings, for a log without timestamps
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub log_interval: Option<Duration>,
+    /// When a log without dates began, in local time: 2026-03-14 or '2026-03-14 09:00'
+    #[arg(long, value_name = "DATE")]
+    pub log_start: Option<DateTime>,
     /// How many GPUs take turns in a log that has no index, UUID or bus ID
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_GPUS as i64))]
     pub gpu_count: Option<u32>,
@@ -59,24 +72,23 @@ pub struct LogOptions {
 
 pub struct SmiLog {
     path: PathBuf,
-    rows: Rows,
+    reader: Box<dyn Reader>,
+    /// Says which other kinds of output were passed over.
+    kind_note: Option<String>,
     preview: VecDeque<Row>,
-    /// `None` for a log without timestamps.
-    calendar: Option<Calendar>,
-    interval_ms: i64,
-    /// How many GPUs take turns, where rows do not name theirs.
-    turns: usize,
-    rows_read: usize,
+    clock: Clock,
+    /// `None` where rows name their GPUs.
+    rounds: Option<Rounds>,
     /// Empty for all.
     only_gpus: Vec<u32>,
     /// Each GPU's position, by what names it in the log.
     keys: HashMap<String, usize>,
     gpus: Vec<RunGpu>,
-    /// Unix milliseconds of the first and the latest row.
-    span: Option<(i64, i64)>,
-    /// The row that belongs to the next frame.
-    carried: Option<(u32, i64, Row)>,
-    notes: Vec<String>,
+    /// Unix milliseconds of the first row.
+    start_ms: Option<i64>,
+    frames: i64,
+    /// The row that belongs to the next frame, after its GPU's position.
+    carried: Option<(u32, Row)>,
 }
 
 impl SmiLog {
@@ -84,184 +96,132 @@ impl SmiLog {
         Self::prepare(path, options).map_err(|problem| LogError { path: path.to_owned(), problem })
     }
 
-    fn prepare(path: &Path, options: &LogOptions) -> Result<Self, String> {
-        let mut rows = Rows::open(path, &options.columns)?;
-        let preview: Vec<Row> = std::iter::from_fn(|| rows.next_row().transpose())
+    fn prepare(path: &Path, options: &LogOptions) -> Result<Self, Problem> {
+        let file = File::open(path).map_err(Problem::new)?;
+        let modified = file.metadata().and_then(|metadata| metadata.modified()).ok();
+        let text = Text::new(file)?;
+        let (kind, others) = Kind::of(&text, &options.columns)?;
+        let mut reader = kind.reader(text, &options.columns)?;
+        let preview: Vec<Row> = std::iter::from_fn(|| reader.next_row().transpose())
             .take(PREVIEW_ROWS)
             .collect::<Result<_, _>>()?;
-        let first = preview.first().ok_or("it holds no readings")?;
-        let mut log = Self {
+        let first = preview.first().ok_or(Problem::new("it holds no readings"))?;
+
+        let mut clock = Clock::new(&preview, kind, options, modified)?;
+        let times = clock.times(&preview)?;
+        let rounds =
+            first.key.is_none().then(|| Rounds::new(&preview, &times, options.gpu_count)).transpose()?;
+        let of_first_gpu = preview.iter().zip(times).filter(|(row, _)| row.key == first.key);
+        let of_first_gpu = of_first_gpu.step_by(rounds.as_ref().map_or(1, Rounds::size));
+        clock.learn_interval(first, &Vec::from_iter(of_first_gpu.map(|(_, time)| time)))?;
+
+        let others = human::list(others.iter().map(|other| other.name().to_owned()).collect(), 2);
+        Ok(Self {
             path: path.to_owned(),
-            rows,
-            preview: VecDeque::new(),
-            calendar: None,
-            interval_ms: options.log_interval.map_or(0, crate::clock::millis).min(86_400_000),
-            turns: options
-                .gpu_count
-                .or(first.gpu_count)
-                .map_or(1, |count| (count as usize).clamp(1, MAX_GPUS)),
-            rows_read: 0,
+            reader,
+            kind_note: (!others.is_empty())
+                .then(|| format!("the log is read for its {}, and not for its {others}", kind.name())),
+            preview: preview.into(),
+            clock,
+            rounds,
             only_gpus: options.only_gpus.clone(),
             keys: HashMap::new(),
             gpus: Vec::new(),
-            span: None,
+            start_ms: None,
+            frames: 0,
             carried: None,
-            notes: Vec::new(),
-        };
-        if log.interval_ms == 0 {
-            log.learn_pace(&preview, options)?;
-        }
-        log.preview = preview.into();
-        Ok(log)
-    }
-
-    fn learn_pace(&mut self, preview: &[Row], options: &LogOptions) -> Result<(), String> {
-        let stamps: Vec<_> =
-            preview.iter().map_while(|row| Some((row.line, row.timestamp.as_deref()?))).collect();
-        if stamps.is_empty() {
-            return Err(
-                "it has no timestamp column; give the time between readings with --log-interval".into()
-            );
-        }
-        let calendar = Calendar::detect(&stamps, options.time_format.as_deref())?;
-        let times: Vec<i64> = stamps
-            .iter()
-            .map(|(line, text)| calendar.unix_ms(*line, text, None))
-            .collect::<Result<_, _>>()?;
-        if preview[0].key.is_none() && options.gpu_count.is_none() {
-            self.turns = times::turns(&times).ok_or_else(|| {
-                "its rows share timestamps but name no GPU; say how many GPUs it holds with --gpu-count"
-                    .to_owned()
-            })?;
-            if self.turns > 1 {
-                self.notes
-                    .push(format!("the log names no GPUs; its timestamps show {} taking turns", self.turns));
-            }
-        }
-        let of_first_gpu =
-            preview.iter().zip(times).enumerate().filter(|(position, (row, _))| match row.key {
-                Some(_) => row.key == preview[0].key,
-                None => position % self.turns == 0,
-            });
-        let times: Vec<i64> = of_first_gpu.map(|(_, (_, time))| time).collect();
-        let mut steps: Vec<i64> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        steps.sort_unstable();
-        self.interval_ms = steps.get(steps.len().saturating_sub(1) / 2).copied().unwrap_or(1000);
-        if self.interval_ms == 0 {
-            return Err(format!(
-                "line {}: timestamps such as {:?} are too coarse to tell readings apart, as when a spreadsheet \
-                 drops the seconds; use the original log, or give the time between readings with --log-interval",
-                stamps[0].0, stamps[0].1
-            ));
-        }
-        self.calendar = Some(calendar);
-        Ok(())
+        })
     }
 
     /// One row of each GPU, timed from the first row of the log.
     pub fn next_frame(&mut self) -> Result<Option<Frame>, LogError> {
-        self.gather().map_err(|problem| self.error(problem))
+        self.gather().map_err(|problem| LogError { path: self.path.clone(), problem })
     }
 
-    pub fn error(&self, problem: String) -> LogError {
-        LogError { path: self.path.clone(), problem }
+    pub fn error(&self, cause: String) -> LogError {
+        LogError { path: self.path.clone(), problem: Problem::new(cause) }
     }
 
-    fn gather(&mut self) -> Result<Option<Frame>, String> {
-        let mut round: Vec<(u32, i64, Row)> = self.carried.take().into_iter().collect();
-        let mut seen: HashSet<u32> = round.iter().map(|(gpu, ..)| *gpu).collect();
-        while let Some((gpu, at_ms, row)) = self.next_row()? {
+    fn gather(&mut self) -> Result<Option<Frame>, Problem> {
+        let mut round: Vec<(u32, Row)> = self.carried.take().into_iter().collect();
+        let mut seen: HashSet<u32> = round.iter().map(|(gpu, _)| *gpu).collect();
+        while let Some(row) = self.next_wanted()? {
+            let gpu = self.position_of(&row)?;
             let is_next_round = !seen.insert(gpu)
-                || round.first().is_some_and(|(_, then_ms, _)| at_ms - then_ms > self.max_gap_ms());
+                || round.first().is_some_and(|(_, first)| row.unix_ms - first.unix_ms > self.max_gap_ms());
             if is_next_round {
-                self.carried = Some((gpu, at_ms, row));
+                self.carried = Some((gpu, row));
                 break;
             }
-            round.push((gpu, at_ms, row));
+            round.push((gpu, row));
         }
-        let Some(&(_, at_ms, _)) = round.last() else {
+        let (Some((_, first)), Some((_, last))) = (round.first(), round.last()) else {
             return Ok(None);
         };
-        let rows = round.into_iter().map(|(gpu, read_ms, mut row)| {
-            row.values.put(metrics::READING_AGE, Some(at_ms - read_ms).filter(|age| *age > 0));
+        let counted_ms = self.clock.counted_ms(self.frames);
+        let start_ms = *self.start_ms.get_or_insert(counted_ms.unwrap_or(first.unix_ms));
+        let last_ms = last.unix_ms;
+        self.frames += 1;
+        let rows = round.into_iter().map(|(gpu, mut row)| {
+            row.values.put(metrics::READING_AGE, Some(last_ms - row.unix_ms).filter(|age| *age > 0));
             (Subject::Gpu(gpu), row.values)
         });
-        Ok(Some(Frame { at_ms, rows: rows.collect() }))
+        Ok(Some(Frame { at_ms: counted_ms.unwrap_or(last_ms) - start_ms, rows: rows.collect() }))
     }
 
-    /// The next row of a wanted GPU, and what tells that from the others.
-    fn next_wanted(&mut self) -> Result<Option<(String, Row)>, String> {
-        while let Some(mut row) =
-            self.preview.pop_front().map_or_else(|| self.rows.next_row(), |row| Ok(Some(row)))?
-        {
-            let turn = self.rows_read % self.turns;
-            self.rows_read += 1;
-            let index = &mut row.gpu.identity.index;
-            if row.key.is_none() {
-                *index = Some(turn as u32);
+    fn next_timed(&mut self) -> Result<Option<Row>, Problem> {
+        let mut row = self.preview.pop_front().map_or_else(|| self.reader.next_row(), |row| Ok(Some(row)))?;
+        row.iter_mut().try_for_each(|row| self.clock.stamp(row))?;
+        Ok(row)
+    }
+
+    /// The next row, with the index of its turn if the log names no GPUs.
+    fn next_placed(&mut self) -> Result<Option<Row>, Problem> {
+        loop {
+            if let Some(row) = self.rounds.as_mut().and_then(Rounds::next_row) {
+                return Ok(Some(row));
             }
-            let unnumbered = || format!("line {}: --only-gpus needs the field index", row.line);
-            if self.only_gpus.is_empty() || self.only_gpus.contains(&index.ok_or_else(unnumbered)?) {
-                return Ok(Some((row.key.take().unwrap_or_else(|| turn.to_string()), row)));
+            match (self.next_timed()?, &mut self.rounds) {
+                (Some(row), None) if row.key.is_none() && self.gpus.len() > 1 => {
+                    return Err(Problem::at(row.line, "unlike the rows before, it names no GPU"));
+                }
+                (row, None) => return Ok(row),
+                (Some(row), Some(rounds)) => rounds.add(row)?,
+                (None, Some(rounds)) => {
+                    rounds.finish();
+                    return Ok(rounds.next_row());
+                }
+            }
+        }
+    }
+
+    /// The next row of a GPU that `--only-gpus` allows.
+    fn next_wanted(&mut self) -> Result<Option<Row>, Problem> {
+        while let Some(row) = self.next_placed()? {
+            let index =
+                || row.gpu.identity.index.ok_or(Problem::at(row.line, "--only-gpus needs the field index"));
+            if self.only_gpus.is_empty() || self.only_gpus.contains(&index()?) {
+                return Ok(Some(row));
             }
         }
         let is_in_log = |index: &&u32| self.gpus.iter().any(|gpu| gpu.identity.index == Some(**index));
-        self.only_gpus
-            .iter()
-            .find(|index| !is_in_log(index))
-            .map_or(Ok(None), |index| Err(format!("it has no GPU {index}")))
+        let absent = self.only_gpus.iter().find(|index| !is_in_log(index));
+        absent.map_or(Ok(None), |index| Err(Problem::new(format!("it has no GPU {index}"))))
     }
 
-    fn next_row(&mut self) -> Result<Option<(u32, i64, Row)>, String> {
-        let Some((key, row)) = self.next_wanted()? else {
-            return Ok(None);
-        };
-        let gpu = match self.keys.get(&key).copied() {
-            Some(gpu) => gpu,
-            None if self.keys.len() == MAX_GPUS => {
-                return Err(format!("line {}: more than {MAX_GPUS} GPUs", row.line));
-            }
-            None => {
-                let mut gpu = row.gpu.clone();
-                gpu.identity.index.get_or_insert(self.gpus.len() as u32);
-                self.keys.insert(key, self.gpus.len());
-                self.gpus.push(gpu);
-                self.gpus.len() - 1
-            }
-        };
-        if let (Some(was), Some(is)) = (&self.gpus[gpu].identity.uuid, &row.gpu.identity.uuid)
-            && was != is
-        {
-            return Err(format!(
-                "line {}: {is:?} has the index of {was:?}; give each node's log by itself",
-                row.line
-            ));
+    /// The position of a row's GPU, which is added if it is new.
+    fn position_of(&mut self, row: &Row) -> Result<u32, Problem> {
+        let key = row.key.clone().unwrap_or_else(|| row.gpu.identity.index.unwrap_or(0).to_string());
+        let position = *self.keys.entry(key).or_insert(self.gpus.len());
+        if position == MAX_GPUS {
+            return Err(Problem::at(row.line, format!("more than {MAX_GPUS} GPUs")));
         }
-        let unix_ms = self.time_of(&row, gpu)?;
-        let first_ms = self.span.map_or(unix_ms, |(first_ms, _)| first_ms);
-        self.span = Some((first_ms, unix_ms));
-        Ok(Some((gpu as u32, unix_ms - first_ms, row)))
-    }
-
-    fn time_of(&self, row: &Row, gpu: usize) -> Result<i64, String> {
-        let latest_ms = self.span.map(|(_, latest_ms)| latest_ms);
-        let Some(calendar) = &self.calendar else {
-            let step_ms = if gpu == 0 { self.interval_ms } else { 0 };
-            return Ok(latest_ms.map_or(Timestamp::now().as_millisecond(), |latest_ms| latest_ms + step_ms));
-        };
-        let text = row
-            .timestamp
-            .as_ref()
-            .ok_or_else(|| format!("line {}: unlike the rows before, it has no timestamp", row.line))?;
-        let unix_ms =
-            calendar.unix_ms(row.line, text, latest_ms.map(|latest_ms| latest_ms - CLOCK_JITTER_MS))?;
-        match latest_ms {
-            Some(latest_ms) if unix_ms < latest_ms - CLOCK_JITTER_MS => Err(format!(
-                "line {}: {text:?} is earlier than the row before; sort the log by time",
-                row.line
-            )),
-            _ => Ok(unix_ms.max(latest_ms.unwrap_or(unix_ms))),
+        if position == self.gpus.len() {
+            self.gpus.push(row.gpu.clone());
+            self.gpus[position].identity.index.get_or_insert(position as u32);
         }
+        update(&mut self.gpus[position], row)?;
+        Ok(position as u32)
     }
 
     /// The GPUs met so far, by their position in frames.
@@ -271,17 +231,45 @@ impl SmiLog {
 
     /// The time of the first row, once a frame has been read.
     pub fn start(&self) -> Timestamp {
-        self.span.and_then(|(first_ms, _)| Timestamp::from_millisecond(first_ms).ok()).unwrap_or_default()
+        self.start_ms.and_then(|start_ms| Timestamp::from_millisecond(start_ms).ok()).unwrap_or_default()
     }
 
     /// A longer pause means that the logger was not running.
     pub fn max_gap_ms(&self) -> i64 {
-        (5 * self.interval_ms).max(2000)
+        self.clock.max_gap_ms()
     }
 
-    /// What was assumed or passed over, once the log has been read.
+    /// What was guessed or left out, once the log has been read.
     pub fn notes(&self) -> Vec<Note> {
-        let messages = self.notes.iter().cloned().chain(self.rows.notes());
+        let messages = (self.rounds.iter().flat_map(Rounds::notes))
+            .chain(self.clock.notes())
+            .chain(self.kind_note.clone())
+            .chain(self.reader.notes());
         messages.map(|message| Note { code: NoteCode::Log, message }).collect()
     }
+}
+
+/// Adds to a GPU what its earlier rows lacked, and refuses a row that is of another board.
+fn update(gpu: &mut RunGpu, row: &Row) -> Result<(), Problem> {
+    let (known, new) = (&mut gpu.identity, &row.gpu.identity);
+    for (was, is) in [(&known.uuid, &new.uuid), (&known.pci_address, &new.pci_address)] {
+        if let Some((was, is)) = was.as_ref().zip(is.as_ref()).filter(|(was, is)| was != is) {
+            let cause = format!("{is:?} has the index of {was:?}; give each node's log by itself");
+            return Err(Problem::at(row.line, cause));
+        }
+    }
+    match (&known.model, &new.model) {
+        (Some(was), Some(is)) if was != is && row.key.is_none() => {
+            let cause =
+                format!("{is:?} has the turn of {was:?}; say how many GPUs the log holds with --gpu-count");
+            return Err(Problem::at(row.line, cause));
+        }
+        (None, _) => known.model.clone_from(&new.model),
+        _ => {}
+    }
+    known.memory_total_bytes = known.memory_total_bytes.or(new.memory_total_bytes);
+    if gpu.start_snapshot.is_none() {
+        gpu.start_snapshot.clone_from(&row.gpu.start_snapshot);
+    }
+    Ok(())
 }

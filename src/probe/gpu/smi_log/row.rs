@@ -2,13 +2,29 @@
 
 use super::columns::{Column, Columns};
 use super::numbers;
+use super::problem::Problem;
 use crate::metrics::{self, Values};
 use crate::summary::{RunGpu, Snapshot};
+
+/// What came between a row and the one before it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Follows {
+    #[default]
+    Row,
+    Header,
+    /// A hole, which has taken an unknown number of rows.
+    Loss,
+}
 
 #[derive(Default)]
 pub struct Row {
     pub line: u64,
+    pub follows: Follows,
     pub timestamp: Option<String>,
+    /// Where the log has a column for it.
+    pub date: Option<String>,
+    /// What the timestamp means, once the log's clock has read it.
+    pub unix_ms: i64,
     /// Tells this row's GPU from the others.
     pub key: Option<String>,
     pub gpu_count: Option<u32>,
@@ -19,7 +35,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn parse(line: u64, columns: &Columns, cells: &[&str]) -> Result<Self, String> {
+    pub fn parse(line: u64, columns: &Columns, cells: &[&str]) -> Result<Self, Problem> {
         let mut row = Self { line, ..Self::default() };
         let (mut spare, mut free_bytes) = (Values::default(), None);
         let identity = &mut row.gpu.identity;
@@ -30,7 +46,8 @@ impl Row {
             if numbers::is_missing(cell) {
                 continue;
             }
-            let complain = |problem: &str| format!("line {line}: the value {cell:?} of {name} {problem}");
+            let complain =
+                |problem: &str| Problem::at(line, format!("the value {cell:?} of {name} {problem}"));
             let mut stored = 0;
             if let Some(scale) = column.scale() {
                 let number = numbers::parse(cell, scale).map_err(|problem| complain(&problem))?;
@@ -42,6 +59,7 @@ impl Row {
             }
             let text = || Some((*cell).to_owned());
             match *column {
+                Column::Date => row.date = text(),
                 Column::Index => identity.index = stored.try_into().ok(),
                 Column::Uuid => identity.uuid = text(),
                 Column::BusId => identity.pci_address = text(),
@@ -86,6 +104,9 @@ impl Row {
             (identity.memory_total_bytes, free_bytes, row.values.get(metrics::GPU_MEMORY))
         {
             identity.memory_total_bytes = Some((free + used) as u64);
+        }
+        if let (Some(date), Some(time)) = (&row.date, &mut row.timestamp) {
+            *time = format!("{date} {time}");
         }
         let index = identity.index.map(|index| index.to_string());
         row.key = index.or(identity.uuid.clone()).or(identity.pci_address.clone());

@@ -39,6 +39,56 @@ fn clean(readings: &[(u32, u32, u32)]) -> Vec<u8> {
     table(readings, true).iter().map(|row| row.join(", ") + "\n").collect::<String>().into()
 }
 
+/// A log that names no GPUs, though each draws 100 W more than the one before. Steps within a round
+/// take up to 4 ms. `slow` are the rows before which a step takes longer, and by how much.
+fn unnamed(gpus: usize, rows: usize, interval_ms: i64, slow: &[(Index, i64)]) -> Vec<String> {
+    let mut time = jiff::civil::date(2026, 3, 14).at(9, 0, 0, 7_000_000);
+    let line = |row: usize| {
+        let usual_ms =
+            if row.is_multiple_of(gpus) { interval_ms + (row * 7 % 3) as i64 } else { (row * 7 % 5) as i64 };
+        let more_ms = slow.iter().filter(|(at, _)| at.index(rows) == row).map(|(_, ms)| *ms).max();
+        time += jiff::SignedDuration::from_millis(usual_ms + more_ms.unwrap_or(0));
+        format!("{}, {} W\n", time.strftime("%Y/%m/%d %H:%M:%S%.3f"), 100 * (row % gpus + 1))
+    };
+    (0..rows).map(line).collect()
+}
+
+/// How many rows each GPU has. A row with another GPU's power is a failure.
+fn rows_by_gpu(lines: &[String]) -> Vec<usize> {
+    let mut counts = Vec::new();
+    let frames = read(format!("timestamp, power.draw [W]\n{}", lines.concat()).as_bytes()).unwrap();
+    for (subject, values) in frames.into_iter().flat_map(|frame| frame.rows) {
+        let Subject::Gpu(gpu) = subject else { panic!("{subject:?}") };
+        assert_eq!(values.get(metrics::POWER), Some(100_000 * (i64::from(gpu) + 1)));
+        counts.resize(counts.len().max(gpu as usize + 1), 0);
+        counts[gpu as usize] += 1;
+    }
+    counts
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 60, ..crate::seeded_cases() })]
+
+    #[test]
+    fn slow_steps_neither_hide_a_gpu_nor_lose_a_row(
+        gpus in select(&[1, 2, 2, 3, 4, 8, 8, 16][..]),
+        interval_ms in select(&[20, 100, 200, 1000, 5000, 60_000][..]),
+        slow in vec((any::<Index>(), 20..=650i64), 0..=10),
+    ) {
+        let rounds = 2100 / gpus;
+        prop_assert_eq!(rows_by_gpu(&unnamed(gpus, rounds * gpus, interval_ms, &slow)), vec![rounds; gpus]);
+    }
+
+    #[test]
+    fn lost_rows_give_no_gpu_anothers_readings(gpus in select(&[2, 3, 8][..]), from: Index, lost in 1..20usize) {
+        let mut lines = unnamed(gpus, 40 * gpus, 1000, &[]);
+        let from = from.index(lines.len() - 20);
+        lines.drain(from..from + lost);
+        let counts = rows_by_gpu(&lines);
+        prop_assert!(counts.len() == gpus && counts.iter().sum::<usize>() > lines.len() - 2 * gpus, "{counts:?}");
+    }
+}
+
 proptest! {
     #![proptest_config(crate::seeded_cases())]
 
@@ -71,6 +121,20 @@ proptest! {
         let kept = &log[..least + cut.index(log.len() - least)];
         let whole = (3..=readings.len()).rfind(|rows| clean(&readings[..*rows]).len() - 1 <= kept.len()).unwrap();
         prop_assert_eq!(read(kept).unwrap(), read(&clean(&readings[..whole])).unwrap());
+    }
+
+    #[test]
+    fn zeros_anywhere_cost_only_the_lines_that_they_touch(readings in readings(), from: Index, length in 1..150usize) {
+        let (mut log, least) = (clean(&readings), clean(&readings[..3]).len());
+        let from = least + from.index(log.len() - least);
+        let to = log.len().min(from + length);
+        let lines = log.split_inclusive(|byte| *byte == b'\n').scan(0, |end, line| {
+            let start = std::mem::replace(end, *end + line.len());
+            Some(if *end <= from || start > to { line } else { &[] })
+        });
+        let untouched = Vec::from_iter(lines).concat();
+        log[from..to].fill(0);
+        prop_assert_eq!(read(&log).unwrap(), read(&untouched).unwrap());
     }
 
     #[test]

@@ -1,0 +1,151 @@
+//! The rows of `nvidia-smi dmon`, in aligned columns or, with `--format csv`, between commas.
+//!
+//! Its columns depend on the driver and on `-s`, so they are found by their headings.
+//!
+//! ```text
+//! #Date       Time        gpu    pwr  gtemp  mtemp     sm    mem
+//! #YYYYMMDD   HH:MM:SS    Idx      W      C      C      %      %
+//!  20260314   09:00:00      0    312     61      -     97     40
+//! ```
+
+use super::columns::{CELSIUS, COUNT, Column, Columns, MEGAHERTZ, MIB, MIB_PER_SECOND, PERCENT, WATTS};
+use super::kind::Reader;
+use super::omissions::Omissions;
+use super::problem::Problem;
+use super::row::Row;
+use super::text::{Line, Lines};
+use crate::metrics;
+
+/// What dmon waits between rounds without `-d`.
+pub const DEFAULT_INTERVAL_MS: i64 = 1000;
+
+fn column(heading: &str) -> Column {
+    let percent = |metric| Column::Metric(metric, PERCENT);
+    match heading.to_lowercase().as_str() {
+        "date" => Column::Date,
+        "time" => Column::Timestamp,
+        "gpu" => Column::Index,
+        "pwr" => Column::Metric(metrics::POWER, WATTS),
+        "temp" | "gtemp" => Column::Metric(metrics::TEMPERATURE, CELSIUS),
+        "mtemp" => Column::Metric(metrics::MEMORY_TEMPERATURE, CELSIUS),
+        // Despite its name, this is `utilization.gpu`, and not the share of SMs at work.
+        "sm" => percent(metrics::UTILIZATION),
+        "mem" => percent(metrics::MEMORY_BUSY),
+        "mclk" => Column::Metric(metrics::MEMORY_CLOCK, MEGAHERTZ),
+        "pclk" => Column::Metric(metrics::SM_CLOCK, MEGAHERTZ),
+        "fb" => Column::Metric(metrics::GPU_MEMORY, MIB),
+        "sbecc" => Column::Metric(metrics::ECC_CORRECTED, COUNT),
+        "dbecc" => Column::Metric(metrics::ECC_UNCORRECTED, COUNT),
+        "pci" => Column::Metric(metrics::PCIE_REPLAYS, COUNT),
+        "rxpci" => Column::Spare(metrics::PCIE_RECEIVE_RATE, MIB_PER_SECOND),
+        "txpci" => Column::Spare(metrics::PCIE_TRANSMIT_RATE, MIB_PER_SECOND),
+        // The rest come with `--gpm-metrics`.
+        "gract" => percent(metrics::GRAPHICS_ACTIVE),
+        "smutil" => percent(metrics::SM_ACTIVE),
+        "smocc" => percent(metrics::SM_OCCUPANCY),
+        "intutil" => percent(metrics::INTEGER_ACTIVE),
+        "mmaact" => percent(metrics::TENSOR_ACTIVE),
+        "dram" => percent(metrics::DRAM_ACTIVE),
+        "fp64" => percent(metrics::FP64_ACTIVE),
+        "fp32" => percent(metrics::FP32_ACTIVE),
+        "fp16" => percent(metrics::FP16_ACTIVE),
+        "pcirx" => Column::Metric(metrics::PCIE_RECEIVE_RATE, MIB_PER_SECOND),
+        "pcitx" => Column::Metric(metrics::PCIE_TRANSMIT_RATE, MIB_PER_SECOND),
+        "nvlrx" => Column::Metric(metrics::NVLINK_RECEIVE_RATE, MIB_PER_SECOND),
+        "nvltx" => Column::Metric(metrics::NVLINK_TRANSMIT_RATE, MIB_PER_SECOND),
+        _ => Column::Ignored,
+    }
+}
+
+fn cells(line: &str) -> impl Iterator<Item = &str> {
+    line.split(|c: char| c.is_whitespace() || c == ',').filter(|cell| !cell.is_empty())
+}
+
+/// The columns, if these are dmon's headings: `gpu`, after the date and time if there are any,
+/// and then a reading. pmon has `pid` in that place.
+fn columns<'a>(headings: impl Iterator<Item = &'a str>) -> Option<Columns> {
+    let columns: Columns = headings.map(|name| (name.to_owned(), column(name))).collect();
+    let mut after_time =
+        columns.iter().skip_while(|(_, column)| matches!(column, Column::Date | Column::Timestamp));
+    let starts_well = after_time.next()?.1 == Column::Index;
+    let (name, first) = after_time.next()?;
+    (starts_well && (first.is_reading() || name == "pviol")).then_some(columns)
+}
+
+pub fn header(line: &str) -> Option<Columns> {
+    columns(cells(line.strip_prefix('#')?))
+}
+
+pub struct Dmon {
+    lines: Lines,
+    /// Empty before the first header.
+    columns: Columns,
+    /// Of the previous row, if its columns were aligned.
+    row_length: Option<usize>,
+    has_megabytes_per_second: bool,
+    omissions: Omissions,
+}
+
+impl Dmon {
+    /// `given` are the headings of a log that has none.
+    pub fn new(lines: Lines, given: &[String]) -> Self {
+        let mut dmon = Self {
+            lines,
+            columns: Columns::new(),
+            row_length: None,
+            has_megabytes_per_second: false,
+            omissions: Omissions::default(),
+        };
+        dmon.set_columns(columns(given.iter().map(String::as_str)).unwrap_or_default());
+        dmon
+    }
+
+    fn set_columns(&mut self, columns: Columns) {
+        self.omissions.add_unread(&columns);
+        self.has_megabytes_per_second |= columns.iter().any(|(name, _)| name == "rxpci");
+        self.columns = columns;
+    }
+
+    /// Whether a row has all of its cells. A last line without its ending may stop within its
+    /// last number, unless it is as long as the aligned row before it.
+    fn is_whole(&self, line: &Line, cells: &[&str]) -> bool {
+        cells.len() == self.columns.len() && (line.has_ending || self.row_length == Some(line.text.len()))
+    }
+}
+
+impl Reader for Dmon {
+    fn next_row(&mut self) -> Result<Option<Row>, Problem> {
+        while let Some(line) = self.lines.next_line()? {
+            // A dmon that was killed leaves half a row, to which the next one appends its header.
+            let (text, comment) = line.text.split_at(line.text.find('#').unwrap_or(line.text.len()));
+            let cells: Vec<&str> = cells(text).collect();
+            let starts_with_digit = text.trim_start().starts_with(|c: char| c.is_ascii_digit());
+            let mut row = None;
+            if line.has_hole {
+                self.omissions.holes.add(line.number, 1);
+            } else if starts_with_digit && comment.is_empty() && self.is_whole(&line, &cells) {
+                row = Some(Row::parse(line.number, &self.columns, &cells)?);
+            } else if starts_with_digit && !self.columns.is_empty() {
+                self.omissions.cut_lines.add(line.number, 1);
+            } else if !cells.is_empty() && (starts_with_digit || !self.columns.is_empty()) {
+                self.omissions.remarks.add(line.number, 1);
+            }
+            if let Some(row) = row {
+                self.row_length = text.trim_start().contains("  ").then_some(text.len());
+                self.omissions.impossible_values.add(line.number, row.impossible_values);
+                return Ok(Some(row));
+            }
+            if let Some(columns) = header(comment).filter(|_| line.has_ending) {
+                self.set_columns(columns);
+            }
+        }
+        Ok(None)
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let unit = self
+            .has_megabytes_per_second
+            .then(|| "the MB/s of rxpci and txpci are taken as MiB/s".to_owned());
+        unit.into_iter().chain(self.omissions.notes()).chain(self.omissions.unread()).collect()
+    }
+}
