@@ -112,7 +112,7 @@ pub fn header(per: Per) -> String {
     let named = JOB_KEYS.iter().chain(&["status"]).chain(own_columns(per)).map(|name| (*name).to_owned());
     let figures = metrics_of(per)
         .flat_map(|metric| statistics(metric).map(|(suffix, _)| format!("{}{suffix}", metric.name)));
-    line(named.chain(figures))
+    line(named.chain(figures).chain(["log_notes".to_owned()]))
 }
 
 pub fn rows(job: &Job, per: Per) -> Vec<String> {
@@ -130,12 +130,13 @@ pub fn rows(job: &Job, per: Per) -> Vec<String> {
         optional_text(&info.state),
         job.status.name().to_owned(),
     ];
+    let log_notes = text(&Vec::from_iter(job.nodes.iter().flat_map(|node| node.log_notes())).join(" | "));
     let row = |(own, figures): (Vec<String>, &Figures)| {
         let cells = metrics_of(per).flat_map(|metric| {
             let figure = figures.get(metric);
             statistics(metric).map(move |(_, cell)| figure.map(cell).unwrap_or_default())
         });
-        line(shared.iter().cloned().chain(own).chain(cells))
+        line(shared.iter().cloned().chain(own).chain(cells).chain([log_notes.clone()]))
     };
     own_cells(job, per).into_iter().map(row).collect()
 }

@@ -126,6 +126,10 @@ pub fn job_samples(job: &Job, chosen: &[JobLabel], with_ranks: bool) -> Vec<Samp
             ),
         ];
         samples.extend(facts.map(|(name, help, value)| Sample::new(name, help, &of_node, value)));
+        samples.extend(node.log_notes().map(|note| {
+            let help = "What was guessed or left out in reading an nvidia-smi log.";
+            Sample::new("log_note_info", help, &labels(&of_node, [("note", Some(note))]), 1.0)
+        }));
         add_figures(&mut samples, "", &of_node, &node.metrics, |metric| metric.scope != Scope::Gpu);
         for gpu in gpus {
             let (identity, label) = (gpu.identity(), gpu.identity().label());

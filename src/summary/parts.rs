@@ -7,7 +7,7 @@ use serde_with::skip_serializing_none;
 use super::combine::{Part, combine};
 use super::figure::{Figure, Figures};
 use super::record::{GpuRecord, RankRecord, Record, Status};
-use super::run::Note;
+use super::run::{Note, NoteCode};
 use crate::metrics::{self, Metric, Scope};
 
 #[skip_serializing_none]
@@ -86,6 +86,11 @@ impl JobNode {
             notes: record.notes,
             metrics: figures,
         }
+    }
+
+    /// What was guessed or left out in reading the log behind an import or a replay.
+    pub fn log_notes(&self) -> impl Iterator<Item = &str> {
+        self.notes.iter().filter(|note| note.code == NoteCode::Log).map(|note| note.message.as_str())
     }
 
     pub fn mean_cores(&self) -> Option<f64> {

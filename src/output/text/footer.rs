@@ -32,6 +32,8 @@ pub fn topics(job: &Job, full: bool) -> Vec<(&'static str, Vec<String>)> {
         }
         entries
     };
+    // A figure that rests on a guess must never be shown without it.
+    let most_notes = MAX_NOTES.max(job.nodes.iter().flat_map(|node| node.log_notes()).count());
     let mut topics = vec![
         ("Errors", vec![errors(job)]),
         ("Events", limited(events(job), MAX_EVENTS)),
@@ -39,7 +41,7 @@ pub fn topics(job: &Job, full: bool) -> Vec<(&'static str, Vec<String>)> {
         ("Node", vec![node_wide(job)]),
         ("Cost", vec![cost(job)]),
         ("Data", vec![data(job)]),
-        ("Note", limited([notes(job), inside::problems(job)].concat(), MAX_NOTES)),
+        ("Note", limited([notes(job), inside::problems(job)].concat(), most_notes)),
         ("Trace", Vec::from_iter(inside::trace_hint(job))),
     ];
     topics.retain(|(_, entries)| entries.iter().any(|entry| !entry.is_empty()));
