@@ -36,7 +36,7 @@ const JOB_ENVIRONMENT: [(&str, &str); 4] = [
 ];
 
 /// One cluster at a time: some tests measure CPU time.
-static TURN: Mutex<()> = Mutex::new(());
+pub static TURN: Mutex<()> = Mutex::new(());
 
 #[derive(Default)]
 pub struct Setup<'a> {
@@ -57,6 +57,20 @@ pub struct Lab {
 
 pub fn source(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
+}
+
+/// The stand-in's script for a node's four idle GPUs.
+pub fn gpu_script(node: &str) -> String {
+    let mut script = "system driver 570.86.15\n".to_owned();
+    for (index, minor) in MINORS.into_iter().enumerate() {
+        let settings = format!(
+            "uuid GPU-{node}-{index}\nminor {minor}\nmemory_total {}\nname NVIDIA A100\nutil 0\npower 50000\n\
+             power_limit 400000\nenergy 1000000000\nbusy_with_processes 90 300000",
+            40 * GIB
+        );
+        script.extend(settings.lines().map(|line| format!("gpu{index} {line}\n")));
+    }
+    script
 }
 
 fn set_mode(path: &Path, mode: u32) {
@@ -123,13 +137,7 @@ impl Lab {
             fs::write(dir.join(shared), "").unwrap();
             set_mode(&dir.join(shared), 0o666);
         }
-        self.script(node, "system driver 570.86.15");
-        for (index, minor) in (0..).zip(MINORS) {
-            let identity = format!("uuid GPU-{node}-{index}\nminor {minor}\nmemory_total {}", 40 * GIB);
-            self.gpu(node, index, &identity);
-            self.gpu(node, index, "name NVIDIA A100\nutil 0\npower 50000\npower_limit 400000");
-            self.gpu(node, index, "energy 1000000000\nbusy_with_processes 90 300000");
-        }
+        self.script(node, &gpu_script(node));
     }
 
     fn slurm_lab(&self, action: &str) -> Command {

@@ -29,3 +29,4 @@ mod python;
 mod sacct;
 mod server;
 mod straggler;
+mod vm;

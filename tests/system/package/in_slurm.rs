@@ -54,7 +54,8 @@ fn a_job_is_recorded_from_the_deb_and_outlives_its_removal() {
 
 #[test]
 fn the_readme_sets_slurm_up_and_reports_a_job() {
-    let ([_, install, first_job], [settings]) = (&readme_blocks("sh")[..], &readme_blocks("ini")[..]) else {
+    let ([_, _, install, first_job], [settings]) = (&readme_blocks("sh")[..], &readme_blocks("ini")[..])
+    else {
         panic!("the README has a block that no test runs");
     };
     let shipped = include_str!("../../../slurm/slurm.conf")

@@ -21,7 +21,7 @@ use crate::support::Run;
 const BUILT: [&str; 3] = ["gpuacct", "libgpuacct.so", "libgpuacct_mpi.so"];
 
 /// Kept between runs, beside cargo's own directories.
-fn workshop(name: &str) -> PathBuf {
+pub fn workshop(name: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
 }
 
@@ -43,13 +43,13 @@ fn build() -> &'static str {
     })
 }
 
-struct Packages {
-    deb: String,
+pub struct Packages {
+    pub deb: String,
     rpm: String,
 }
 
 /// The first release of this version, or the second, which upgrades it.
-fn packages(release: usize) -> &'static Packages {
+pub fn packages(release: usize) -> &'static Packages {
     static MADE: [OnceLock<Packages>; 2] = [OnceLock::new(), OnceLock::new()];
     MADE[release - 1].get_or_init(|| {
         let dir = workshop(&format!("packages-{release}"));
@@ -72,7 +72,7 @@ fn shell(script: &str) -> Command {
 }
 
 /// The README's blocks in one language.
-fn readme_blocks(language: &str) -> Vec<&'static str> {
+pub fn readme_blocks(language: &str) -> Vec<&'static str> {
     let blocks = include_str!("../../../README.md").split("```").skip(1).step_by(2);
     blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
 }
