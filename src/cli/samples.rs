@@ -8,6 +8,7 @@ use crate::config::Config;
 use crate::output::csv;
 use crate::slurm::JobSelector;
 use crate::store::{Chunks, Store, StoredRun};
+use crate::summary::Run;
 
 /// Print this node's raw readings of a job, as CSV
 #[derive(clap::Args)]
@@ -29,13 +30,16 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         if named.is_none() && !lineages.is_empty() {
             continue;
         }
+        // A requeue gives the job another SLUID, so its other attempts are not meant.
+        let is_meant = |run: &Run| !matches!(args.job, JobSelector::Sluid { .. }) || args.job.names(&run.job);
         let since = named.map(|attempts| attempts[0].start);
         for dir in site::state_dirs(config) {
             let Some(store) = Store::read(&dir).map_err(|error| failure = Some(error)).ok().flatten() else {
                 continue;
             };
             let runs: Vec<StoredRun<IgnoredAny>> = store.runs_of(&id)?;
-            for StoredRun { run, end_ms, .. } in runs.iter().filter(|stored| Some(stored.run.start) >= since)
+            for StoredRun { run, end_ms, .. } in
+                runs.iter().filter(|stored| Some(stored.run.start) >= since && is_meant(&stored.run))
             {
                 let mut written = out.write_all(header.take().unwrap_or_default().as_bytes());
                 store.frames(&run.id, Chunks::All, |frame| {

@@ -26,6 +26,7 @@ mod package;
 mod postgres;
 mod prometheus;
 mod python;
+mod resize;
 mod sacct;
 mod server;
 mod straggler;

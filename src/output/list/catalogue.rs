@@ -110,6 +110,7 @@ pub const FIELDS: &[(&str, i16, Overflow, Cell)] = &[
     ("SMActive", 8, Mark, |row| row.figures().mean(metrics::SM_ACTIVE).map(Value::Ratio)),
     ("Status", 8, Mark, |row| text(Some(row.job.status.name()))),
     ("UUID", 40, Mark, |row| joined(row.gpus().filter_map(|(_, gpu)| gpu.identity().uuid.clone()))),
+    ("SLUID", 14, Mark, |row| text(row.job.info.sluid.as_ref())),
 ];
 
 fn text(text: Option<impl ToString>) -> Option<Value> {

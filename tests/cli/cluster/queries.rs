@@ -84,6 +84,39 @@ pub fn many_jobs_come_in_order_and_add_up(site: &Site) {
     assert_eq!(figure(&job, "gpu_energy_joules", "total"), 70.0 * 71.0 / 2.0);
 }
 
+/// The job gives n2 back after one hour, and reaches its limit after three.
+pub fn a_resized_job_is_one_attempt_and_is_asked_for_once(site: &Site) {
+    let row = |state: &str, from: f64, to: f64, gpus: u32| {
+        let [start, end] = [from, to].map(|hours| at(hours).as_second());
+        json!({"JobIDRaw": 1, "JobID": "1", "State": state, "Submit": start, "Start": start, "End": end,
+               "ElapsedRaw": end - start, "AllocTRES": format!("gres/gpu={gpus}"), "NNodes": gpus, "TimelimitRaw": 180})
+    };
+    site.sacct_knows(&[row("RESIZING", 0.0, 1.0, 2), row("TIMEOUT", 1.0, 3.0, 1)]);
+    let part = |node, end| record(1, node, (0.0, end), [gpu(node, 0)]).with(json!({"nodes_expected": 2}));
+    site.plant(&[part("n1", 3.0), part("n2", 1.0)]);
+    site.collect();
+    assert_eq!(site.login.read("slurm/calls").lines().count(), 1);
+    assert_eq!(
+        site.ask("list -nPD -j 1 -o state,elapsed,nnodes,start,end,finding"),
+        "TIMEOUT|03:00:00|2|2026-03-10T00:00:00|2026-03-10T03:00:00|timeout\n"
+    );
+}
+
+pub fn a_sluid_finds_its_job(site: &Site) {
+    let sluids = ["sEKNKTV3WPV50Y", "sEKNKTV3WPV50Z", "sEKNKTV3WPV510"];
+    for (job, sluid) in (1..).zip(sluids) {
+        site.run_job(job, &[("SLURM_JOB_SLUID", sluid), ("SLURM_CLUSTER_NAME", "zzz")]);
+    }
+    let resized = "sEKNKTV3WPV999";
+    let sacct = "#!/bin/sh\nfor word; do case $word in --delimiter=*) end=${word#*=};; esac; done\n";
+    site.install("sacct", &format!("{sacct}case $* in *{resized}) echo \"2$end$end$end$end\";; esac"));
+    site.collect();
+    for (job, sluid) in (1..).zip(sluids) {
+        assert_eq!(site.listed(&format!("-j {sluid}")), format!("{job} "));
+    }
+    assert_has(&site.login.gpuacct(&[resized]).complaint(), "sacct knows it as job 2");
+}
+
 pub fn health_finds_the_hot_card(site: &Site) {
     let card = |index, slowed| gpu("n1", index).busy(0.9).total("gpu_sw_thermal_seconds", slowed);
     site.plant(&[

@@ -110,7 +110,8 @@ macro_rules! cluster_suite {
         $crate::cluster_suite!($site; queries;
             a_period_finds_what_ran_or_waited_in_it, many_jobs_come_in_order_and_add_up, health_finds_the_hot_card,
             users_text_stays_text, a_job_cannot_pass_as_a_task_of_anothers_array,
-            a_record_cannot_replace_or_join_anothers, a_job_is_announced_once);
+            a_record_cannot_replace_or_join_anothers, a_job_is_announced_once,
+            a_resized_job_is_one_attempt_and_is_asked_for_once, a_sluid_finds_its_job);
         $crate::cluster_suite!($site; self;
             two_nodes_make_one_report, a_running_job_is_seen_and_then_replaced, attempts_and_clusters_stay_apart,
             sacct_adds_what_hooks_never_learn, an_unknown_job_is_explained, pruning_takes_whole_old_jobs);
@@ -186,7 +187,7 @@ pub fn attempts_and_clusters_stay_apart(site: &Site) {
 pub fn sacct_adds_what_hooks_never_learn(site: &Site) {
     site.login.configure("advice.min_runtime = \"0s\"\nadvice.disabled = [\"idle-gpu\"]");
     let start = now();
-    (11..=13).for_each(|job| site.run_job(job, &[]));
+    (11..=14).for_each(|job| site.run_job(job, &[]));
     let without = site.login.gpuacct(&["collect"]).exits(0);
     assert_has(&text(&without.stderr), "sacct is not installed here; carrying on");
     assert!(site.login.report(11)["state"].is_null());
@@ -203,14 +204,17 @@ pub fn sacct_adds_what_hooks_never_learn(site: &Site) {
         attempt(11, "10_1", "TIMEOUT", 1),
         attempt(12, "10_2", "COMPLETED", 600),
         attempt(13, "13", "COMPLETED", 20),
+        // Backfill's word for no limit.
+        attempt(14, "14", "COMPLETED", 365 * 24 * 60),
     ]);
-    assert_has(&site.collect(), "sacct knew 3 jobs");
+    assert_has(&site.collect(), "sacct knew 4 jobs");
     site.collect();
     let calls = site.login.read("slurm/calls");
-    assert!(calls.lines().count() == 1 && calls.contains("--clusters=lab --jobs=11,12,13"), "{calls}");
+    assert!(calls.lines().count() == 1 && calls.contains("--clusters=lab --jobs=11,12,13,14"), "{calls}");
 
-    let jobs = [11, 12, 13].map(|job| site.login.report(job));
-    assert_eq!(jobs.each_ref().map(codes), [vec!["timeout"], vec!["time-overrequest"], vec![]]);
+    let jobs = [11, 12, 13, 14].map(|job| site.login.report(job));
+    assert_eq!(jobs.each_ref().map(codes), [vec!["timeout"], vec!["time-overrequest"], vec![], vec![]]);
+    assert_eq!(jobs[3].get("time_limit_seconds"), None);
     assert_eq!([&jobs[0]["name"], &jobs[0]["state"], &jobs[0]["qos"]], [name, "TIMEOUT", "long"]);
     assert_has(jobs[1]["findings"][0]["action"].as_str().unwrap(), "--time=00:15:00");
     assert_has(&site.login.text_report(12), "of a 10h00m limit");

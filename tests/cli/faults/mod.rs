@@ -9,6 +9,7 @@ mod driver;
 mod hooks;
 mod kills;
 mod late;
+mod placement;
 mod reboot;
 mod releases;
 mod rig;

@@ -1,6 +1,7 @@
 //! CPU time, memory, out-of-memory kills and I/O from a job's cgroup.
 
 use std::fs;
+use std::io::Write;
 
 use nix::unistd::getuid;
 use serde_json::Value;
@@ -113,6 +114,35 @@ fn v1_cpu_time_adds_up_over_steps_between_which_the_cgroup_went_away() {
     let job = node.epilog(1);
     assert_eq!(figure(&job, "cpu_seconds", "total"), 15.0);
     assert!(figure(&job, "cpu_seconds", "coverage") < 1.0);
+}
+
+#[test]
+fn v2_leaves_out_the_cpu_time_of_slurmstepd_also_after_its_step() {
+    let node = Node::with_gpus(0);
+    // In place, as the kernel's files are: the sampler holds them open.
+    let count = |dir: &str, seconds: u32| {
+        fs::create_dir_all(node.path(&v2(dir))).unwrap();
+        let mut file = fs::OpenOptions::new();
+        let mut file = file
+            .create(true)
+            .truncate(false)
+            .write(true)
+            .open(node.path(&v2(&format!("{dir}/cpu.stat"))))
+            .unwrap();
+        file.write_all(format!("usage_usec {seconds:03}000000\n").as_bytes()).unwrap();
+    };
+    count("step_batch/slurm", 1);
+    count("step_0/slurm", 2);
+    count("", 13);
+    node.prolog(1, "");
+    await_figure(&node, 1, "cpu_seconds", "total", 10.0);
+    // The daemon's count runs ahead of the job's for a moment.
+    count("step_0/slurm", 4);
+    assert_eq!(figure(&node.report(1), "cpu_seconds", "total"), 10.0);
+    fs::remove_dir_all(node.path(&v2("step_0"))).unwrap();
+    node.report(1);
+    count("", 20);
+    assert_eq!(figure(&node.epilog(1), "cpu_seconds", "total"), 15.0);
 }
 
 #[test]

@@ -52,6 +52,9 @@ fn gres_indices_follow_gres_conf() {
         ("AutoDetect=nvml", [0, 1]),
         ("AutoDetect=nvml\nName=gpu File=/dev/nvidia[0-3]", [0, 1]),
         ("AutoDetect=nvml\nName=gpu File=/dev/nvidia[0,1,3]", [1, 2]),
+        ("AutoDetect=nvidia", [2, 3]),
+        ("AutoDetect=nvidia\nName=gpu File=/dev/nvidia[3,1,2]", [3, 0]),
+        ("AutoDetect=nvml\nNodeName=n1 AutoDetect=NVIDIA", [2, 3]),
         ("AutoDetect=nvml\nNodeName=n1 AutoDetect=off Name=gpu File=/dev/nvidia[0-3]", [2, 3]),
         ("NodeName=n2 AutoDetect=nvml\nName=gpu File=/dev/nvidia[0-3]", [2, 3]),
         ("Name=gpu Type=a100 File=/dev/nvidia[0-1]\nName=gpu Type=v100 File=/dev/nvidia[2-3]", [0, 1]),
@@ -61,6 +64,36 @@ fn gres_indices_follow_gres_conf() {
         let report = finish(&node, job, &mut node.hook("prolog", job, "0,1"));
         assert_eq!(uuids(&report), indices.map(|index| format!("GPU-{index}")), "{gres_conf}");
         assert_eq!(mapping_complaint(&report), "", "{gres_conf}");
+    }
+}
+
+#[test]
+fn autodetect_nvidia_passes_over_missing_device_files_but_not_over_a_lost_gpu() {
+    let node = Node::with_gpus(3);
+    node.write("etc/gres.conf", "AutoDetect=nvidia\n");
+    [10, 2, 0].into_iter().enumerate().for_each(|(index, minor)| node.gpu(index, &format!("minor {minor}")));
+    assert_eq!(uuids(&finish(&node, 1, &mut node.hook("prolog", 1, "0,1,2"))), ["GPU-2", "GPU-1", "GPU-0"]);
+    node.gpu(2, "all error 15");
+    assert_eq!(uuids(&finish(&node, 2, &mut node.hook("prolog", 2, "1"))), ["GPU-1"]);
+}
+
+#[test]
+fn a_link_in_gres_conf_means_the_device_behind_it() {
+    let node = shuffled_node();
+    (0..4).for_each(|minor| node.write(&format!("dev/nvidia{minor}"), ""));
+    for (link, target) in
+        [("gpu-b", "nvidia0"), ("gpu-a", "gpu-c"), ("gpu-c", "nvidia1"), ("nvidia9", "nvidia3")]
+    {
+        std::os::unix::fs::symlink(target, node.path("dev").join(link)).unwrap();
+    }
+    let cases = [
+        ("Name=gpu File=@/dev/gpu-b,@/dev/gpu-a,@/dev/nvidia9", ["GPU-2", "GPU-3", "GPU-1"]),
+        ("AutoDetect=nvml\nName=gpu File=@/dev/gpu-b,@/dev/gpu-a,@/dev/nvidia3", ["GPU-1", "GPU-3", "GPU-2"]),
+    ];
+    for (job, (gres_conf, expected)) in (1..).zip(cases) {
+        node.write("etc/gres.conf", gres_conf.replace("@/dev", &node.path("dev").to_string_lossy()));
+        let report = finish(&node, job, &mut node.hook("prolog", job, "0,1,2"));
+        assert_eq!((uuids(&report), mapping_complaint(&report)), (expected.to_vec(), ""), "{gres_conf}");
     }
 }
 

@@ -315,3 +315,17 @@ fn the_sampler_and_its_threads_keep_to_their_cpus() {
     assert_eq!(node.epilog(2)["status"], "complete");
     assert_has(&node.read("state/gpuacct.log"), "cannot keep to `sampler_cpus` [99999]");
 }
+
+#[test]
+fn under_run_in_job_a_zero_exit_code_is_unknown() {
+    let node = Node::with_gpus(0);
+    let cases = [("Alloc", "0", Some("0:0")), ("x11,runinjob", "0", None), ("RunInJob", "768", Some("3:0"))];
+    for (job, (flags, wait_status, expected)) in (1..).zip(cases) {
+        node.write("etc/slurm.conf", format!("PrologFlags={flags}\n"));
+        node.prolog(job, "");
+        let names = ["SLURM_JOB_EXIT_CODE", "SLURM_JOB_DERIVED_EC"];
+        node.hook("epilog", job, "").envs(names.map(|name| (name, wait_status))).out();
+        let report = node.report(job);
+        assert_eq!(["exit_code", "worst_step_exit_code"].map(|key| report[key].as_str()), [expected; 2]);
+    }
+}

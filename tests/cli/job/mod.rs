@@ -7,5 +7,6 @@ mod lifecycle;
 mod list;
 mod run;
 mod run_in_slurm;
+mod sluid;
 mod storage;
 mod textfile;

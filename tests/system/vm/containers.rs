@@ -3,7 +3,6 @@
 use std::process::Command;
 
 use super::machine::Vm;
-use super::*;
 use crate::package::workshop;
 use crate::support::*;
 

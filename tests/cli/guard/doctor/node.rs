@@ -65,17 +65,41 @@ fn the_textfile_needs_a_directory_that_node_exporter_reads() {
 }
 
 #[test]
-fn a_sampler_that_a_hook_started_will_not_do_under_run_in_job() {
+fn only_with_systemd_will_a_hooks_sampler_do_under_run_in_job() {
     let node = installed();
+    node.configure("host.proc_root = \"proc\"");
     node.prolog(1, "0");
     node.doctor("sampler").passes();
     node.hook_lines("PrologFlags=RunInJob");
-    node.doctor("sampler").faults("systemctl enable --now gpuacct-sampler");
+    node.doctor("sampler").faults("start `gpuacct sampler` at boot");
+    node.write("proc/1/comm", "systemd\n");
+    node.doctor("sampler").passes();
+    node.epilog(1);
+    node.wait_for_sampler_to_exit();
+    node.doctor("sampler").passes().has("ok", "the next prolog starts it");
+}
+
+#[test]
+fn a_sampler_in_slurms_cgroups_is_a_fault() {
+    let node = installed();
+    node.configure("host.proc_root = \"proc\"");
+    node.prolog(1, "0");
+    let place = |cgroup: &str| {
+        node.write(
+            &format!("proc/{}/cgroup", node.sampler_pid().unwrap()),
+            format!("0::/system.slice/{cgroup}\n"),
+        );
+        node.doctor("sampler")
+    };
+    place("gpuacct-sampler.service").passes();
+    place("slurmd.service").faults("is in slurmd's cgroup, where it can stop slurmd from restarting");
+    place("slurmstepd.scope/job_1/step_extern/slurm").faults("is in a job's cgroup");
 }
 
 #[test]
 fn a_sampler_must_answer_while_jobs_run() {
     let node = installed();
+    node.configure("host.proc_root = \"proc\"");
     node.hook_lines("PrologFlags=RunInJob");
     node.doctor("sampler").faults("systemctl enable --now gpuacct-sampler");
     node.write("gpuacct.off", "");
