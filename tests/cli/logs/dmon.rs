@@ -151,7 +151,11 @@ fn a_row_that_is_cut_is_left_out_and_the_next_dmon_may_have_other_columns() {
             [4200.0, 10_500.0],
             "line 28 of the log is cut short",
         ),
-        (format!("{first}Terminated\n"), [2000.0, 5000.0], "hold no readings: 1"),
+        (
+            format!("{first}Terminated\n1 of 2 a b c d e f g h i j k\n"),
+            [2000.0, 5000.0],
+            "hold no readings: 2",
+        ),
     ] {
         let job = import(&node, log, &[]);
         assert_eq!(joules(&job), energy);

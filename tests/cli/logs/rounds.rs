@@ -55,6 +55,21 @@ fn slow_steps_at_even_distances_are_not_taken_for_rounds() {
 }
 
 #[test]
+fn a_faint_rhythm_is_several_gpus_only_if_the_readings_take_turns_too() {
+    let node = Node::with_gpus(0);
+    let polled = |watts: &dyn Fn(u32) -> u32| {
+        let row = |row: u32| format!("{}, {} W\n", stamp(20 * (row / 2) + 6 * (row % 2)), watts(row));
+        import(&node, log(&Vec::from_iter((0..200).map(row))), &[])
+    };
+    assert_eq!(extremes(&polled(&|row| 100 + row / 10)), [[100.0, 119.0]]);
+    assert_eq!(extremes(&polled(&|row| 100 + row / 10 + 50 * (row % 2))), [[100.0, 119.0], [150.0, 169.0]]);
+
+    let untimed =
+        import(&node, format!("power.draw\n{}", "100\n300\n200\n".repeat(5)), &["--log-interval", "1s"]);
+    assert_has(&notes(&untimed), "taken to be of one, though its readings repeat every 3 rows");
+}
+
+#[test]
 fn after_lost_rows_each_gpu_has_its_own_again() {
     let node = Node::with_gpus(0);
     let whole = rows(3, &[]);

@@ -9,7 +9,6 @@ use super::calendar::{Calendar, FIRST_YEAR};
 use super::kind::Kind;
 use super::omissions::Tally;
 use super::problem::Problem;
-use super::rounds::median;
 use super::row::Row;
 use super::{LogOptions, dmon};
 
@@ -17,6 +16,18 @@ use super::{LogOptions, dmon};
 const JITTER_MS: i64 = 2000;
 const HOUR_MS: i64 = 3_600_000;
 const DAY_MS: i64 = 24 * HOUR_MS;
+
+/// The steps from each time to the next, shortest first.
+pub fn sorted_steps(times: &[i64]) -> Vec<i64> {
+    let mut steps: Vec<i64> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    steps.sort_unstable();
+    steps
+}
+
+/// The lower median of sorted values.
+pub fn median(sorted: &[i64]) -> Option<i64> {
+    sorted.get(sorted.len().saturating_sub(1) / 2).copied()
+}
 
 pub struct Clock {
     /// `None` where rounds are timed by counting them.
@@ -110,9 +121,7 @@ impl Clock {
         if self.calendar.is_none() {
             return Ok(());
         }
-        let mut steps: Vec<i64> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        steps.sort_unstable();
-        self.interval_ms = median(&steps).unwrap_or(1000);
+        self.interval_ms = median(&sorted_steps(times)).unwrap_or(1000);
         if self.interval_ms != 0 {
             return Ok(());
         }

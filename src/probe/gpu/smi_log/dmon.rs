@@ -10,6 +10,7 @@
 
 use super::columns::{CELSIUS, COUNT, Column, Columns, MEGAHERTZ, MIB, MIB_PER_SECOND, PERCENT, WATTS};
 use super::kind::Reader;
+use super::numbers;
 use super::omissions::Omissions;
 use super::problem::Problem;
 use super::row::Row;
@@ -59,6 +60,10 @@ fn column(heading: &str) -> Column {
 
 fn cells(line: &str) -> impl Iterator<Item = &str> {
     line.split(|c: char| c.is_whitespace() || c == ',').filter(|cell| !cell.is_empty())
+}
+
+fn is_value(cell: &str) -> bool {
+    numbers::is_missing(cell) || cell.chars().all(|c| c.is_ascii_digit() || ":.-/".contains(c))
 }
 
 /// The columns, if these are dmon's headings: `gpu`, after the date and time if there are any,
@@ -120,14 +125,16 @@ impl Reader for Dmon {
             let (text, comment) = line.text.split_at(line.text.find('#').unwrap_or(line.text.len()));
             let cells: Vec<&str> = cells(text).collect();
             let starts_with_digit = text.trim_start().starts_with(|c: char| c.is_ascii_digit());
+            // Other programs' lines may start with a number too, but seldom have only numbers.
+            let is_row = starts_with_digit && cells.iter().all(|cell| is_value(cell));
             let mut row = None;
             if line.has_hole {
                 self.omissions.holes.add(line.number, 1);
-            } else if starts_with_digit && comment.is_empty() && self.is_whole(&line, &cells) {
+            } else if is_row && comment.is_empty() && self.is_whole(&line, &cells) {
                 row = Some(Row::parse(line.number, &self.columns, &cells)?);
-            } else if starts_with_digit && !self.columns.is_empty() {
+            } else if is_row && !self.columns.is_empty() {
                 self.omissions.cut_lines.add(line.number, 1);
-            } else if !cells.is_empty() && (starts_with_digit || !self.columns.is_empty()) {
+            } else if !cells.is_empty() && (is_row || !self.columns.is_empty()) {
                 self.omissions.remarks.add(line.number, 1);
             }
             if let Some(row) = row {

@@ -58,6 +58,10 @@ impl Kind {
             (Self::Dmon, text.head_lines().any(|line| dmon::header(line).is_some())),
             (Self::Tables, tables > 0),
         ];
+        let with_header = Vec::from_iter(headers.iter().filter(|(_, has_header)| *has_header));
+        if let ([(only, _)], [], true) = (&with_header[..], given, tables != 1) {
+            return Ok((*only, Vec::new()));
+        }
         let mut found: Vec<(Self, usize)> = (headers.into_iter())
             .map(|(kind, has_header)| (kind, has_header, kind.rows_in_head(text, given)))
             .filter(|(_, has_header, rows)| *has_header || *rows > 0)

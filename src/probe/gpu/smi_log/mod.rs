@@ -12,6 +12,7 @@ mod calendar;
 mod clock;
 mod columns;
 mod dmon;
+mod gpu_count;
 mod kind;
 mod layout;
 mod numbers;
@@ -36,6 +37,7 @@ use jiff::civil::DateTime;
 use crate::metrics::{self, human};
 use crate::summary::{Frame, Note, NoteCode, RunGpu, Subject};
 use clock::Clock;
+use gpu_count::GpuCount;
 use kind::{Kind, Reader};
 pub use problem::LogError;
 use problem::Problem;
@@ -109,8 +111,8 @@ impl SmiLog {
 
         let mut clock = Clock::new(&preview, kind, options, modified)?;
         let times = clock.times(&preview)?;
-        let rounds =
-            first.key.is_none().then(|| Rounds::new(&preview, &times, options.gpu_count)).transpose()?;
+        let count = first.key.is_none().then(|| GpuCount::find(&preview, &times, options.gpu_count));
+        let rounds = count.transpose()?.map(Rounds::new);
         let of_first_gpu = preview.iter().zip(times).filter(|(row, _)| row.key == first.key);
         let of_first_gpu = of_first_gpu.step_by(rounds.as_ref().map_or(1, Rounds::size));
         clock.learn_interval(first, &Vec::from_iter(of_first_gpu.map(|(_, time)| time)))?;

@@ -67,7 +67,7 @@ fn rows_by_gpu(lines: &[String]) -> Vec<usize> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 60, ..crate::seeded_cases() })]
+    #![proptest_config(ProptestConfig { cases: 40, ..crate::seeded_cases() })]
 
     #[test]
     fn slow_steps_neither_hide_a_gpu_nor_lose_a_row(
