@@ -50,6 +50,9 @@ fn old_and_new_layouts_give_the_same_figures() {
     let node = Node::with_gpus(0);
     let new = log(DATE_AND_TIME, NEW, 0);
     let commas = new.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(", ") + "\n").collect();
+    let quoted =
+        |line: &str| Vec::from_iter(line.split_whitespace().map(|cell| format!("{cell:?}"))).join(";");
+    let spreadsheet = new.lines().map(|line| quoted(line).replace("\"-\"", "") + "\n").collect();
     let headless =
         new.lines().filter(|line| !line.starts_with('#')).map(|line| format!("{line}\n")).collect();
     let names = ["--columns", "date,time,gpu,pwr,gtemp,mtemp,sm,mem,enc,dec,jpg,ofa,mclk,pclk"];
@@ -58,6 +61,7 @@ fn old_and_new_layouts_give_the_same_figures() {
         (new.replace('\n', "\r\n"), &[]),
         (new.trim_end().to_owned(), &[]),
         (commas, &[]),
+        (spreadsheet, &[]),
         (headless, &names),
         (new, &[]),
     ] {
@@ -162,4 +166,6 @@ fn a_row_that_is_cut_is_left_out_and_the_next_dmon_may_have_other_columns() {
         assert_eq!(figure(&job["gpus"][1], "gpu_sm_clock_hertz", "min"), 1410e6);
         assert_has(&notes(&job), note);
     }
+    let misnamed = refusal(&node, first.replace("pclk", "pclk more"), &[]);
+    assert_has(&misnamed, "no readings; lines of the log that are cut short and were left out: 22");
 }

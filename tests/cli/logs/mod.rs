@@ -135,7 +135,10 @@ fn however_it_was_saved_it_gives_the_same_figures() {
         ("old Mac", clean().replace('\n', "\r"), &[]),
         (
             "retyped headings",
-            clean().replace("power.draw [W]", "Power Draw (W)").replace("memory.", "memory_"),
+            clean()
+                .replace("power.draw [W]", "Power Draw (W)")
+                .replace("memory.", "memory_")
+                .replace("[MiB]", "[Mi B]"),
             &[],
         ),
         ("no last line ending", clean().trim_end().to_owned(), &[]),

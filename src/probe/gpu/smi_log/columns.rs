@@ -16,10 +16,12 @@ impl Scale {
     /// Whether a heading ends in a unit in which the numbers would be misread, as `memory.used [GiB]`
     /// and `mem_gb` do.
     pub fn is_other_unit(self, heading: &str) -> bool {
-        let last_word = heading.rsplit(|c: char| !c.is_ascii_alphanumeric()).find(|word| !word.is_empty());
+        let last_word = || heading.rsplit(|c: char| !c.is_ascii_alphanumeric()).next();
+        let note = heading.split(['[', '(', ']', ')']).nth(1).or_else(last_word).unwrap_or_default();
+        let note = note.trim().trim_start_matches('°');
         const UNITS: [&str; 13] =
             ["b", "bytes", "kb", "kib", "gb", "gib", "mw", "kw", "hz", "khz", "ghz", "f", "k"];
-        !self.unit.is_empty() && last_word.is_some_and(|word| UNITS.contains(&word.to_lowercase().as_str()))
+        !self.unit.is_empty() && UNITS.iter().any(|unit| note.eq_ignore_ascii_case(unit))
     }
 }
 

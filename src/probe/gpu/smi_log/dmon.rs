@@ -10,7 +10,7 @@
 
 use super::columns::{CELSIUS, COUNT, Column, Columns, MEGAHERTZ, MIB, MIB_PER_SECOND, PERCENT, WATTS};
 use super::kind::Reader;
-use super::numbers;
+use super::numbers::{self, starts_with_digit};
 use super::omissions::Omissions;
 use super::problem::Problem;
 use super::row::Row;
@@ -58,12 +58,12 @@ fn column(heading: &str) -> Column {
     }
 }
 
-fn cells(line: &str) -> impl Iterator<Item = &str> {
-    line.split(|c: char| c.is_whitespace() || c == ',').filter(|cell| !cell.is_empty())
-}
-
-fn is_value(cell: &str) -> bool {
-    numbers::is_missing(cell) || cell.chars().all(|c| c.is_ascii_digit() || ":.-/".contains(c))
+/// A spreadsheet may have saved dmon's CSV with semicolons and quotes.
+fn cells(line: &str) -> Vec<&str> {
+    match [';', ','].into_iter().find(|delimiter| line.contains(*delimiter)) {
+        Some(delimiter) => line.split(delimiter).map(|cell| cell.trim_matches([' ', '"'])).collect(),
+        None => line.split_whitespace().collect(),
+    }
 }
 
 /// The columns, if these are dmon's headings: `gpu`, after the date and time if there are any,
@@ -78,7 +78,7 @@ fn columns<'a>(headings: impl Iterator<Item = &'a str>) -> Option<Columns> {
 }
 
 pub fn header(line: &str) -> Option<Columns> {
-    columns(cells(line.strip_prefix('#')?))
+    columns(cells(line.trim_start_matches('"').strip_prefix('#')?).into_iter())
 }
 
 pub struct Dmon {
@@ -111,6 +111,15 @@ impl Dmon {
         self.columns = columns;
     }
 
+    /// Whether these cells are a row, or the start of one. Other programs' lines may start with a
+    /// number too, but seldom go on with numbers.
+    fn is_row(&self, cells: &[&str]) -> bool {
+        let fits = |(cell, (_, column)): (&&str, &(String, Column))| {
+            *column == Column::Ignored || starts_with_digit(cell) || numbers::is_missing(cell)
+        };
+        cells.first().is_some_and(|cell| starts_with_digit(cell)) && cells.iter().zip(&self.columns).all(fits)
+    }
+
     /// Whether a row has all of its cells. A last line without its ending may stop within its
     /// last number, unless it is as long as the aligned row before it.
     fn is_whole(&self, line: &Line, cells: &[&str]) -> bool {
@@ -123,10 +132,8 @@ impl Reader for Dmon {
         while let Some(line) = self.lines.next_line()? {
             // A dmon that was killed leaves half a row, to which the next one appends its header.
             let (text, comment) = line.text.split_at(line.text.find('#').unwrap_or(line.text.len()));
-            let cells: Vec<&str> = cells(text).collect();
-            let starts_with_digit = text.trim_start().starts_with(|c: char| c.is_ascii_digit());
-            // Other programs' lines may start with a number too, but seldom have only numbers.
-            let is_row = starts_with_digit && cells.iter().all(|cell| is_value(cell));
+            let cells = cells(text.trim_end_matches('"'));
+            let is_row = self.is_row(&cells);
             let mut row = None;
             if line.has_hole {
                 self.omissions.holes.add(line.number, 1);

@@ -87,7 +87,9 @@ impl Kind {
 fn refuse_known_mistakes(text: &Text, is_of_no_kind: bool) -> Result<(), Problem> {
     let head = &text.head;
     let unread = UNREAD_OUTPUTS.iter().find(|(words, _)| head.contains(words));
-    let cause: String = if head.contains("Every ") && head.contains("\x1b[H") {
+    // `watch` moves the cursor home, under its title or on the terminal's alternate screen.
+    let is_screen = head.contains("\x1b[H") && (head.contains("Every ") || head.contains("\x1b[?1049h"));
+    let cause: String = if is_screen {
         "it is the screen of `watch`, which repaints only what changes; log with `nvidia-smi -l 1` instead"
             .into()
     } else if !is_of_no_kind {

@@ -5,6 +5,7 @@ use std::io::Read;
 use csv::{ReaderBuilder, Terminator};
 
 use super::columns::{Column, Columns, suspected_typo};
+use super::numbers::starts_with_digit;
 use super::problem::Problem;
 use super::text::{HOLE, Text};
 
@@ -28,7 +29,7 @@ pub fn reader<R: Read>(source: R, delimiter: u8, line_end: u8) -> csv::Reader<R>
 /// The columns, if these cells are a header.
 pub fn header(cells: &[&str]) -> Option<Columns> {
     // This is asked of every line, and most are told by the number that they start with.
-    if cells.first()?.starts_with(|c: char| c.is_ascii_digit()) {
+    if starts_with_digit(cells.first()?) {
         return None;
     }
     // A line split at the wrong delimiter is one cell, which may well start with a field's name.

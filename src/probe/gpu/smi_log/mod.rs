@@ -107,7 +107,9 @@ impl SmiLog {
         let preview: Vec<Row> = std::iter::from_fn(|| reader.next_row().transpose())
             .take(PREVIEW_ROWS)
             .collect::<Result<_, _>>()?;
-        let first = preview.first().ok_or(Problem::new("it holds no readings"))?;
+        let first = preview.first().ok_or_else(|| {
+            Problem::new([vec!["it holds no readings".to_owned()], reader.notes()].concat().join("; "))
+        })?;
 
         let mut clock = Clock::new(&preview, kind, options, modified)?;
         let times = clock.times(&preview)?;

@@ -9,6 +9,10 @@ pub fn is_missing(cell: &str) -> bool {
     cell.starts_with('[') || words.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
+pub fn starts_with_digit(cell: &str) -> bool {
+    cell.starts_with(|c: char| c.is_ascii_digit())
+}
+
 /// The number in the scale's own unit. The error completes the sentence "The value ...".
 pub fn parse(cell: &str, scale: Scale) -> Result<f64, String> {
     let cell = cell.trim_start_matches('\'').replace('\u{2212}', "-");

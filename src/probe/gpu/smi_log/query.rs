@@ -7,7 +7,7 @@ use csv::StringRecord;
 use super::columns::{Column, Columns, MIB, WATTS};
 use super::kind::Reader;
 use super::layout::{self, Layout, width};
-use super::numbers;
+use super::numbers::{self, starts_with_digit};
 use super::omissions::Omissions;
 use super::problem::Problem;
 use super::row::{Follows, Row};
@@ -36,10 +36,6 @@ pub struct Query {
     /// The units that the first row and its headings leave out. `None` before that row.
     assumed_units: Option<Vec<String>>,
     omissions: Omissions,
-}
-
-fn starts_with_digit(cell: &str) -> bool {
-    cell.starts_with(|c: char| c.is_ascii_digit())
 }
 
 impl Reader for Query {

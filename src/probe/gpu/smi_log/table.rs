@@ -11,6 +11,7 @@
 
 use super::columns::{Column, Columns};
 use super::kind::Reader;
+use super::numbers::starts_with_digit;
 use super::omissions::{Omissions, Tally};
 use super::problem::Problem;
 use super::row::Row;
@@ -206,7 +207,7 @@ fn cells(line: &str) -> Option<[&str; 3]> {
 /// The first word if it is a number. The driver has many words for "no value", and none starts so.
 fn first_number(cell: &str) -> &str {
     let word = cell.split_whitespace().next();
-    word.filter(|word| word.starts_with(|c: char| c.is_ascii_digit())).unwrap_or_default()
+    word.filter(|word| starts_with_digit(word)).unwrap_or_default()
 }
 
 /// The two numbers of "68W / 70W".
