@@ -28,7 +28,7 @@ pub const ID_PREFIX: &str = "run-";
 
 Examples:\n  gpuacct run -- python train.py\n  srun gpuacct run -- ./app")]
 pub struct Args {
-    /// Take GPU readings from this nvidia-smi CSV log, not from the driver
+    /// Take GPU readings from this nvidia-smi log, not from the driver
     #[arg(long, value_name = "LOG")]
     replay: Option<PathBuf>,
     /// Write the report here, not to standard error
