@@ -67,6 +67,7 @@ class Node:
             "state_dir": "state",
             "runtime_dir": "run",
             "gpu__nvml_library": "./libnvidia-ml.so.1",
+            "gpu__kernel_log": "/dev/null",
         }
         settings = {
             **places,

@@ -292,6 +292,7 @@ def start_sampler(
         "interval": "1s",
         "hook_deadline": "20s",
         "gpu.nvml_library": "./libnvidia-ml.so.1",
+        "gpu.kernel_log": "/dev/null",
         "host.cgroup_root": "cgroup" if has_cgroups else "none",
         "host.sys_root": "sys",
     }

@@ -67,6 +67,7 @@ def record(
     """A profiled run has a rank on each GPU. From 64 seconds on, its timelines are as long as any job's."""
     settings = {
         "gpu.nvml_library": "nvml/libnvidia-ml.so.1",
+        "gpu.kernel_log": "/dev/null",
         "host.cgroup_root": "cgroup",
         "host.sys_root": "sys",
     }

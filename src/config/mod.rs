@@ -203,6 +203,7 @@ impl Config {
             &mut self.state_dir,
             &mut self.runtime_dir,
             &mut self.announce.mail_program,
+            &mut self.gpu.kernel_log,
             proc_root,
             cgroup_root,
             sys_root,

@@ -14,6 +14,7 @@ use crate::output::{Format, Per};
 pub struct GpuConfig {
     pub nvml_library: PathBuf,
     pub gres_conf: Option<PathBuf>,
+    pub kernel_log: PathBuf,
     pub gpm: bool,
     pub dcgm: bool,
     pub dcgm_library: Option<PathBuf>,
@@ -89,6 +90,7 @@ impl Default for GpuConfig {
         Self {
             nvml_library: "libnvidia-ml.so.1".into(),
             gres_conf: None,
+            kernel_log: "/dev/kmsg".into(),
             gpm: true,
             dcgm: false,
             dcgm_library: None,

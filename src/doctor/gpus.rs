@@ -1,15 +1,20 @@
 //! Whether the driver answers, and what each GPU can be asked.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::time::{Duration, Instant};
 
 use super::finding::{fault, note, ok, reaching, warning};
 use super::{Exam, gres, isolation};
 use crate::config::GpuConfig;
 use crate::metrics::{self, Metric, human};
+use crate::probe::gpu::kernel_log::KernelLog;
 use crate::probe::gpu::{Depth, GpuError, Inventory, Reading, Session, dcgm, nvml};
 use crate::sampler::RuntimeDir;
 
 const RESET: &str = "See `dmesg` and `nvidia-smi`; drain the node, and reset the GPU or reboot";
+const PERSIST: &str =
+    "Turn persistence mode on: `systemctl enable --now nvidia-persistenced`, or `nvidia-smi -pm 1`";
 
 pub fn check(exam: &Exam) {
     let (settings, timeout) = (&exam.config.gpu, exam.limits.timeout);
@@ -22,12 +27,21 @@ pub fn check(exam: &Exam) {
     isolation::wait_for_stuck_checks(&exam.config.host.proc_root);
     reaching("the driver");
     let mut session = Session::new(nvml::opener(settings.nvml_library.clone(), settings.gpm));
-    let version = match session.open(timeout / 2, true) {
+    let began = Instant::now();
+    let version = match session.open_within(timeout * 3 / 4, timeout / 8, true) {
         Ok(system) => system.driver_version.clone(),
         Err(error) => return explain_failure(exam, &error),
     };
-    let readings = session.read(timeout / 4, |_| Depth::Metrics);
+    // A driver may leave the start of each GPU to the first call about it.
+    while session.is_starting() && began.elapsed() < timeout * 3 / 4 {
+        std::thread::sleep(Duration::from_millis(50));
+        let _ = session.open(timeout / 8, false);
+    }
+    let start_time = began.elapsed();
+    let readings = session.read(timeout / 8, |_| Depth::Metrics);
     let boards = session.boards();
+    let is_persistent = boards.iter().copied().flatten().any(|board| board.is_persistent != Some(false));
+    let may_be_starting = session.is_starting() && !is_persistent;
     let version = version.as_deref().unwrap_or("of unknown version");
     ok(format!("driver {version} has {}", human::count(boards.len(), "GPU")));
     let mut offers: BTreeMap<Offer, Vec<String>> = BTreeMap::new();
@@ -39,15 +53,22 @@ pub fn check(exam: &Exam) {
             (Err(GpuError::Forbidden), _) if !exam.is_admin() => {
                 note(format!("GPU {index} is not yours to check"))
             }
+            (Err(GpuError::Unresponsive), _) | (Ok(_), None) if may_be_starting => {
+                slow_start(format!("GPU {index}: {}", GpuError::Unresponsive))
+            }
             (Err(error), _) => fault(format!("GPU {index}: {error}"), RESET),
             (Ok(_), Some(_)) => fault(format!("GPU {index}: {}", GpuError::Lost), RESET),
             (Ok(_), None) => fault(format!("GPU {index}: {}", GpuError::Unresponsive), RESET),
         }
     }
     offers.iter().for_each(|(offer, indices)| offer.describe(&indices.join(","), settings.dcgm));
+    check_persistence(&boards, start_time);
+    if !boards.is_empty() {
+        check_kernel_log(exam);
+    }
     gres::check(exam, &boards);
     reaching("the driver");
-    session.close(timeout / 8);
+    session.close(timeout / 16);
     if settings.dcgm && offers.keys().any(|offer| !offer.is_profiled) {
         reaching(format!("DCGM at {}", settings.dcgm_address));
         match dcgm::check_connection(settings.dcgm_library.as_deref(), &settings.dcgm_address) {
@@ -60,6 +81,43 @@ pub fn check(exam: &Exam) {
     }
 }
 
+/// A driver that has not started yet cannot be asked whether it has persistence mode.
+fn slow_start(silence: impl Display) {
+    fault(
+        format!(
+            "{silence}, and may still be starting: without persistence mode, that takes seconds for each GPU"
+        ),
+        format!("{PERSIST}. If it is on, and a longer --timeout does not help, see `dmesg`"),
+    );
+}
+
+fn check_persistence(boards: &[&Result<Inventory, GpuError>], start_time: Duration) {
+    let lacking = boards.iter().copied().flatten().filter(|board| board.is_persistent == Some(false));
+    let labels: Vec<String> = lacking.map(|inventory| inventory.board.label()).collect();
+    if !labels.is_empty() {
+        let message = format!(
+            "persistence mode is off for GPU {}. The driver took {:.1} s to start, and a job that begins meanwhile is not read until then",
+            labels.join(","),
+            start_time.as_secs_f64()
+        );
+        warning(message, PERSIST);
+    }
+}
+
+fn check_kernel_log(exam: &Exam) {
+    let path = &exam.config.gpu.kernel_log;
+    if exam.may_check("the kernel's log") {
+        reaching(path.display());
+        match KernelLog::open(path) {
+            Ok(_) => ok(format!("XIDs are also read from {}", path.display())),
+            Err(error) => note(format!(
+                "XIDs 79, 119 and 120 go unseen, because `gpu.kernel_log` cannot be read: {}: {error}",
+                path.display()
+            )),
+        }
+    }
+}
+
 fn explain_failure(exam: &Exam, error: &GpuError) {
     let library = &exam.config.gpu.nvml_library;
     let mend = format!(
@@ -67,7 +125,7 @@ fn explain_failure(exam: &Exam, error: &GpuError) {
         GpuConfig::default().nvml_library.display()
     );
     match (error, exam.expected_gpus()) {
-        (GpuError::Unresponsive, _) => fault(error, RESET),
+        (GpuError::Unresponsive, _) => slow_start(error),
         (GpuError::Forbidden, _) if !exam.is_admin() => note("the GPUs are not yours to check"),
         (_, Some(count @ 1..)) => fault(
             format!("{error}, though slurm.conf gives this node {}", human::count(count as usize, "GPU")),

@@ -93,12 +93,18 @@ catalogue! {
         "Memory pages newly retired after errors.";
     63 REMAPPED_ROWS "gpu_remapped_rows" "Remapped rows" (Gpu Counter Count)
         "Memory rows newly remapped after errors.";
-    64 PCIE_REPLAYS "gpu_pcie_replays" "PCIe replays" (Gpu Counter Count)
+    64 PCIE_REPLAYS "gpu_pcie_replays" "PCIe replays" (Gpu Counter Count timeline)
         "PCIe packets that had to be sent again.";
-    65 NVLINK_ERRORS "gpu_nvlink_errors" "NVLink errors" (Gpu Counter Count)
+    65 NVLINK_ERRORS "gpu_nvlink_errors" "NVLink errors" (Gpu Counter Count timeline)
         "CRC, replay and recovery errors on all NVLinks.";
     66 XID_ERRORS "gpu_xid_errors" "XID errors" (Gpu Increment Count)
         "Errors that the driver announced with an XID code.";
+    67 NVLINK_CRC_ERRORS "gpu_nvlink_crc_errors" "NVLink CRC errors" (Gpu Counter Count)
+        "Packets that arrived damaged on any NVLink; from Blackwell on, also those dropped.";
+    68 NVLINK_REPLAY_ERRORS "gpu_nvlink_replay_errors" "NVLink replay errors" (Gpu Counter Count)
+        "Replay errors on all NVLinks, which GPUs before Blackwell count.";
+    69 NVLINK_RECOVERY_ERRORS "gpu_nvlink_recovery_errors" "NVLink recoveries" (Gpu Counter Count)
+        "Times that an NVLink had to be recovered, with or without success.";
     70 PCIE_TRANSMIT "gpu_pcie_transmit_bytes" "PCIe sent" (Gpu Counter Bytes)
         "Data that the GPU sent over PCIe.";
     71 PCIE_RECEIVE "gpu_pcie_receive_bytes" "PCIe received" (Gpu Counter Bytes)
@@ -132,7 +138,7 @@ catalogue! {
         "Data that the whole node sent over InfiniBand, Omni-Path or Slingshot.";
     121 FABRIC_RECEIVE "fabric_receive_bytes" "Fabric received" (NodeWide Increment Bytes)
         "Data that the whole node received over InfiniBand, Omni-Path or Slingshot.";
-    122 FABRIC_ERRORS "fabric_errors" "Fabric errors" (NodeWide Increment Count)
+    122 FABRIC_ERRORS "fabric_errors" "Fabric errors" (NodeWide Increment Count timeline)
         "Link errors on the node's fabric ports.";
     123 CPU_ENERGY "cpu_energy_joules" "CPU energy" (NodeWide Increment Millijoules)
         "Energy drawn by all of the node's CPU packages, from RAPL.";
@@ -205,6 +211,14 @@ pub const TRAFFIC: [(&Metric, &Metric); 4] = [
     (NVLINK_TRANSMIT, NVLINK_TRANSMIT_RATE),
     (NVLINK_RECEIVE, NVLINK_RECEIVE_RATE),
 ];
+
+pub const PCIE_BYTES: [&Metric; 2] = [PCIE_TRANSMIT, PCIE_RECEIVE];
+
+/// Whether a GPU's PCIe byte counters have passed 32 bits. Until then they may wrap, and above
+/// 430 MB/s they do so unseen between two readings.
+pub fn are_pcie_counters_wide(value: impl Fn(&Metric) -> Option<i64>) -> bool {
+    PCIE_BYTES.into_iter().any(|metric| value(metric) > Some(u32::MAX.into()))
+}
 
 /// The whole of a board, in the unit of [`ENERGY_SHARE`] and [`HELD_SHARE`].
 pub const WHOLE_SHARE: i64 = 1_000_000;

@@ -17,13 +17,11 @@ use super::reopened::RETRY_AFTER;
 use crate::clock::{self, Stamp};
 use crate::config::{Config, RetentionConfig};
 use crate::log::Log;
-use crate::probe::gpu::{Claim, GpuError, Inventory, Opener, Session, lending};
+use crate::probe::gpu::{Claim, GpuError, Inventory, LONGEST_START, Opener, Session, lending};
 use crate::probe::host::Members;
 use crate::slurm::step_env;
 use crate::summary::{GpuIdentity, NoteCode, Record, Run, RunGpu, SRUN_FIRST};
 
-/// No job waits on us here, and a driver without persistence mode can take this long to start.
-const DRIVER_PATIENCE: Duration = Duration::from_secs(30);
 /// What is not delivered by then goes with the next `run` on this host.
 const DELIVERY_PATIENCE: Duration = Duration::from_secs(10);
 /// Slurm or MPI may be waiting for our exit to end the other tasks.
@@ -55,7 +53,7 @@ impl CommandRun {
     ) -> Self {
         let log = Log::default();
         let mut recorder = Recorder::new(config, &log, opener.clone());
-        let failure = recorder.session.open(DRIVER_PATIENCE, true).err();
+        let failure = recorder.session.open(LONGEST_START, true).err();
         let boards = recorder.session.boards();
         let mut gpus = visible_gpus(&boards, visible);
         let is_own =
@@ -64,7 +62,7 @@ impl CommandRun {
             crew.boards.drain(..).filter(|(uuid, _)| !is_own(uuid)).map(|(_, line)| line).collect();
         if !borrowed.is_empty() {
             recorder = Recorder::new(config, &log, lending::with_borrowed(opener, borrowed));
-            let _ = recorder.session.open(DRIVER_PATIENCE, true);
+            let _ = recorder.session.open(LONGEST_START, true);
         }
         for uuid in crew.gpus.drain(..) {
             let found = Claim::Uuid(uuid).resolve(&recorder.session.boards()).ok().flatten();
@@ -86,7 +84,10 @@ impl CommandRun {
         run.node_shared = true;
         let stamp = Stamp::now();
         run.start = stamp.time();
-        let claims = vec![None; run.gpus.len()];
+        // The recorder goes on asking for a GPU that has not answered, and notes why it does not.
+        let pending =
+            |gpu: &RunGpu| gpu.identity.index.filter(|_| gpu.identity.uuid.is_none()).map(Claim::Index);
+        let claims = run.gpus.iter().map(pending).collect();
         let refuses_dcgm = std::env::var_os("GPUACCT_DCGM").is_some_and(|value| value == "off");
         let plan =
             Plan { claims, refuses_dcgm, ..Plan::new(config, stamp.boot_ms, Members::OwnDescendants, &[]) };
@@ -214,21 +215,30 @@ impl CommandRun {
 /// Hands this task's GPUs to the node's recorder. `None` if that is gone, or not our own.
 pub fn follow(leader: &SocketAddr, opener: &Opener, visible: Option<&str>) -> Option<Follower> {
     let mut session = Session::new(opener.clone());
-    let _ = session.open(DRIVER_PATIENCE, true);
+    let _ = session.open(LONGEST_START, true);
     Follower::join(leader, opener, &visible_gpus(&session.boards(), visible)).ok()
 }
 
-/// As CUDA does it: numbers count the accessible GPUs, and the list ends at its first bad entry.
+/// As CUDA does it: numbers count the GPUs that we may use, and the list ends at its first bad entry.
+/// A GPU that has failed keeps its number. If the list names it, its identity is only its index.
 fn visible_gpus(boards: &[&Result<Inventory, GpuError>], visible: Option<&str>) -> Vec<GpuIdentity> {
-    let accessible: Vec<_> = boards.iter().copied().filter(|board| board.is_ok()).collect();
-    let claims: Vec<Claim> = match visible {
-        Some(list) => list.split(',').map(|name| Claim::parse(name.trim(), Claim::Index)).collect(),
-        None => (0..accessible.len() as u32).map(Claim::Index).collect(),
+    let permitted: Vec<_> =
+        (0..).zip(boards).filter(|(_, board)| ***board != Err(GpuError::Forbidden)).collect();
+    let find = |name: &str| match Claim::parse(name.trim(), Claim::Index) {
+        Claim::Index(number) => {
+            let claim = Claim::Index(permitted.get(number as usize)?.0);
+            claim.resolve(boards).unwrap_or(Some(claim.known_identity()))
+        }
+        claim => claim.resolve(boards).ok().flatten(),
+    };
+    let inventories = || boards.iter().copied().flatten();
+    let devices: Vec<GpuIdentity> = match visible {
+        Some(list) => list.split(',').map_while(find).collect(),
+        None => inventories().map(|inventory| inventory.board.clone()).collect(),
     };
     let mut gpus: Vec<GpuIdentity> = Vec::new();
-    for device in claims.iter().map_while(|claim| claim.resolve(&accessible).ok().flatten()) {
-        let inventory =
-            accessible.iter().filter_map(|board| board.as_ref().ok()).find(|board| board.board == device);
+    for device in devices {
+        let inventory = inventories().find(|inventory| inventory.board == device);
         let slices = inventory.map(|inventory| inventory.slices.clone()).filter(|slices| !slices.is_empty());
         for device in slices.unwrap_or(vec![device]) {
             if !gpus.contains(&device) {

@@ -168,7 +168,7 @@ impl Follower {
     pub fn join(address: &SocketAddr, opener: &Opener, gpus: &[GpuIdentity]) -> io::Result<Self> {
         let greet = |greeting| greet(address, &greeting);
         for gpu in gpus {
-            if let (Some(board), Some(index)) = (super::gpu_rows::board_uuid(gpu), gpu.index) {
+            if let (Some(board), Some(index)) = (gpu.board_uuid(), gpu.index) {
                 let (line, opener) = (greet(Greeting::Board(board.clone()))?, opener.clone());
                 thread::spawn(move || lending::lend(&opener, index, line));
             }

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 
 use super::live::LiveRun;
 use crate::metrics::{self, Metric, Values, WHOLE_SHARE};
+use crate::probe::gpu::xids::Report;
 use crate::probe::gpu::{GpuProcess, Reading};
 use crate::summary::{Cause, Event, EventKind, Frame, GpuIdentity, RunGpu, Subject};
 
@@ -33,9 +34,13 @@ pub struct GpuRound {
     pub boot_ms: i64,
     /// By the board's UUID, with the time since boot at which each was taken.
     pub boards: Vec<(String, (Reading, i64))>,
+    /// By the board's UUID. A board whose XIDs cannot be known has no entry.
+    pub xids: HashMap<String, Vec<Report>>,
     /// From DCGM, by the UUID of the board or slice.
     pub profiles: HashMap<String, Values>,
     pub is_released: bool,
+    /// Whether the driver may still be starting, so that silence is no GPU's fault.
+    pub is_starting: bool,
 }
 
 /// One run's hold on a GPU or slice in this round.
@@ -49,13 +54,9 @@ pub struct Holder {
     strangers: Vec<GpuProcess>,
 }
 
-pub fn board_uuid(identity: &GpuIdentity) -> Option<&String> {
-    identity.mig.as_ref().map(|slice| &slice.board_uuid).or(identity.uuid.as_ref())
-}
-
 impl GpuRound {
-    fn reading_of(&self, identity: &GpuIdentity) -> Option<&(Reading, i64)> {
-        let wanted = board_uuid(identity)?;
+    pub fn reading_of(&self, identity: &GpuIdentity) -> Option<&(Reading, i64)> {
+        let wanted = identity.board_uuid()?;
         self.boards.iter().find(|(uuid, _)| uuid == wanted).map(|(_, reading)| reading)
     }
 
@@ -101,11 +102,16 @@ impl GpuRound {
             // A reading from before the run may hold the previous job's energy.
             let reading =
                 self.reading_of(&gpu.identity).filter(|(_, taken_ms)| *taken_ms >= live.plan.start_boot_ms);
+            let siblings: Vec<&GpuIdentity> = (earlier.iter().map(|other| &other.identity))
+                .filter(|other| other.board_uuid() == gpu.identity.board_uuid())
+                .collect();
+            // The XIDs in a run's first round are from before it.
+            let since_ms = if holder.was_there { live.plan.start_boot_ms } else { i64::MAX };
+            let xid_count = self.add_xids(gpu, &siblings, since_ms, time);
             let mut values = Values::default();
             if let Some((reading, taken_ms)) = reading {
-                let is_sibling = |other: &RunGpu| board_uuid(&other.identity) == board_uuid(&gpu.identity);
                 let strangers = strangers(holder, &rivals);
-                values = self.row(gpu, reading, holder, &rivals, &strangers, !earlier.iter().any(is_sibling));
+                values = self.row(gpu, reading, holder, &rivals, &strangers, siblings.is_empty());
                 if !strangers.is_empty() {
                     let (memory, utilization) = GpuProcess::total(strangers.iter().copied());
                     values.set(metrics::FOREIGN_TIME, stretch_ms);
@@ -123,7 +129,7 @@ impl GpuRound {
                 }
                 let age_ms = Some(self.boot_ms - taken_ms).filter(|age_ms| *age_ms > STALE_AFTER_MS);
                 values.put(metrics::READING_AGE, age_ms);
-                note_events(gpu, reading, holder.was_there, last_energy, time);
+                note_events(gpu, reading, last_energy, time);
                 match &reading.snapshot {
                     Some(snapshot) if live.ending.is_some() && age_ms.is_none() => {
                         gpu.set_end_snapshot(snapshot.clone(), time)
@@ -133,12 +139,14 @@ impl GpuRound {
                     }
                     _ => {}
                 }
-            } else if self.is_released || live.plan.claims[position as usize].is_none() {
+            } else if self.is_released || (live.plan.claims[position as usize].is_none() && !self.is_starting)
+            {
                 self.note_silence(gpu, time);
             }
             if let Some(end) = end {
                 gpu.events.iter_mut().for_each(|event| event.time = event.time.min(end));
             }
+            values.put(metrics::XID_ERRORS, xid_count);
             values.put(metrics::HELD_SHARE, part(gpu, 1.0 / present(holder, &rivals).len() as f64));
             let after = (
                 gpu.shared,
@@ -160,7 +168,6 @@ impl GpuRound {
         is_first_on_board: bool,
     ) -> Values {
         let mut values = reading.values.clone_with_room(4);
-        values.put(metrics::XID_ERRORS, reading.xids.as_ref().map(|xids| xids.len() as i64));
         if gpu.identity.mig.is_some() {
             // A job with two slices of one board must not count the board's errors twice.
             let is_counted = |metric: &Metric| is_first_on_board && metric.is_total();
@@ -209,6 +216,25 @@ impl GpuRound {
         };
         values.put(metrics::ENERGY_SHARE, part(gpu, weight));
         values
+    }
+
+    /// Makes events of the XIDs that concern this GPU or slice. Returns their number, without those
+    /// that `siblings`, the run's earlier slices of the same board, have counted.
+    fn add_xids(
+        &self,
+        gpu: &mut RunGpu,
+        siblings: &[&GpuIdentity],
+        since_ms: i64,
+        time: Timestamp,
+    ) -> Option<i64> {
+        let mut count = 0;
+        for Report { xid, boot_ms } in self.xids.get(gpu.identity.board_uuid()?)? {
+            if *boot_ms >= since_ms && xid.concerns(&gpu.identity) {
+                gpu.add_event(Event::xid(xid, time));
+                count += i64::from(!siblings.iter().any(|sibling| xid.concerns(sibling)));
+            }
+        }
+        Some(count)
     }
 
     fn note_silence(&self, gpu: &mut RunGpu, time: Timestamp) {
@@ -261,17 +287,7 @@ fn part(gpu: &RunGpu, weight: f64) -> Option<i64> {
     Some((fraction * weight * WHOLE_SHARE as f64) as i64).filter(|share| *share < WHOLE_SHARE)
 }
 
-fn note_events(
-    gpu: &mut RunGpu,
-    reading: &Reading,
-    was_there: bool,
-    last_energy: Option<i64>,
-    time: Timestamp,
-) {
-    // The XIDs in a run's first reading are from before it.
-    for code in reading.xids.iter().flatten().filter(|_| was_there) {
-        gpu.add_event(Event::xid(*code, time));
-    }
+fn note_events(gpu: &mut RunGpu, reading: &Reading, last_energy: Option<i64>, time: Timestamp) {
     if reading.lost {
         mark_lost(gpu, time);
     }

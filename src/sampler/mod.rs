@@ -7,6 +7,7 @@ mod crew;
 mod daemon;
 mod doorbell;
 mod executable;
+mod gpu_claims;
 mod gpu_rows;
 mod home;
 mod inbox;

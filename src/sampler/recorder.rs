@@ -3,17 +3,19 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::gpu_rows::{GpuRound, Holder, board_uuid, mark_lost};
+use super::gpu_claims;
+use super::gpu_rows::{GpuRound, Holder};
 use super::live::{LiveRun, patience};
 use crate::clock;
 use crate::config::Config;
 use crate::log::Log;
 use crate::metrics::{self, Values};
 use crate::probe::gpu::dcgm::Profiler;
-use crate::probe::gpu::{Depth, GpuError, GpuProcess, Opener, Session};
+use crate::probe::gpu::xids::XidWatch;
+use crate::probe::gpu::{Depth, GpuProcess, LONGEST_START, Opener, Session};
 use crate::probe::host::{HostReading, NodeProbe, Request};
 use crate::probe::inside::RankDirs;
-use crate::summary::{EventKind, Frame, GpuIdentity, NoteCode, Subject};
+use crate::summary::{EventKind, Frame, GpuIdentity, NoteCode, Origin, Subject};
 use crate::worker::{self, Worker};
 
 /// A run is read at least once a second for this long, so that short jobs have figures too.
@@ -30,6 +32,7 @@ pub struct Recorder {
     log: Log,
     pub session: Session,
     profiler: Profiler,
+    xids: XidWatch,
     node: Option<Worker<(), Values>>,
     rank_dirs: RankDirs,
     pub runs: Vec<LiveRun>,
@@ -50,6 +53,7 @@ impl Recorder {
             log: log.clone(),
             session: Session::new(opener),
             profiler: Profiler::new(config.gpu.dcgm_library.clone(), config.gpu.dcgm_address.clone()),
+            xids: XidWatch::new(config.gpu.kernel_log.clone()),
             node: None,
             rank_dirs: RankDirs::new(&config.runtime_dir),
             runs: Vec::new(),
@@ -183,42 +187,14 @@ impl Recorder {
         if self.is_released || !with_gpus.iter().any(|live| live.takes_reading_at(clock::boot_ms())) {
             return;
         }
-        let afresh = with_gpus.iter().any(|live| live.is_new());
-        let failure = self.session.open(patience, afresh).err();
-        if with_gpus.iter().all(|live| live.plan.claims.iter().all(Option::is_none)) {
-            return;
-        }
-        let boards = self.session.boards();
-        // A lost GPU cannot say which it is, but an admin needs to know.
-        let failed: Vec<u32> =
-            (0..).zip(&boards).filter(|(_, board)| board.is_err()).map(|(index, _)| index).collect();
-        let only_failed_board = failed.first().copied().filter(|_| failed.len() == 1);
+        let new_runs = with_gpus.iter().filter(|live| live.is_new());
+        // While a prolog holds its job back, a slow driver gets most of the time that is left.
+        let until_ms = new_runs.map(|live| live.plan.start_boot_ms + live.plan.start_window_ms * 2 / 3).min();
+        let left_ms = until_ms.map_or(0, |until_ms| until_ms - clock::boot_ms()).max(0);
+        let start_timeout = Duration::from_millis(left_ms as u64).clamp(patience, LONGEST_START);
+        let failure = self.session.open_within(start_timeout, patience, until_ms.is_some()).err();
         for live in &mut with_gpus {
-            for position in 0..live.plan.claims.len() {
-                let Some(claim) = &live.plan.claims[position] else {
-                    continue;
-                };
-                let (code, problem) = match failure.clone().map_or_else(|| claim.resolve(&boards), Err) {
-                    Ok(Some(identity)) => {
-                        (live.run.gpus[position].identity, live.plan.claims[position]) = (identity, None);
-                        live.saving.header_changed = true;
-                        continue;
-                    }
-                    Ok(None) => (NoteCode::GpuMapping, claim.not_found()),
-                    Err(error) => {
-                        if error == GpuError::Lost {
-                            let time = live.run.time_at(live.summary.last_ms().unwrap_or(0));
-                            let gpu = &mut live.run.gpus[position];
-                            mark_lost(gpu, time);
-                            gpu.identity.index = gpu.identity.index.or(only_failed_board);
-                        }
-                        (NoteCode::NoDriver, error.to_string())
-                    }
-                };
-                if live.note(code, &problem) {
-                    self.log.warn(format!("job {}: {problem}", live.run.job.job_id));
-                }
-            }
+            gpu_claims::resolve(live, &self.session, failure.as_ref(), &self.log);
         }
     }
 
@@ -232,14 +208,19 @@ impl Recorder {
         let uuids: Vec<Option<String>> =
             self.session.boards().iter().map(|board| board.as_ref().ok()?.board.uuid.clone()).collect();
         let mut depths = vec![Depth::Processes; uuids.len()];
-        for (live, gpu) in readers.iter().flat_map(|live| live.run.gpus.iter().map(move |gpu| (live, gpu))) {
+        let held = readers.iter().flat_map(|live| (0..).zip(&live.run.gpus).map(move |gpu| (live, gpu)));
+        for (live, (position, gpu)) in held {
             // Each stretch's energy is divided among a GPU's users, and credited to open regions.
             let needs_counters =
                 is_full || gpu.shared || !live.strangers.is_empty() || !live.run.profiles.is_empty();
             let routine = if needs_counters { Depth::Metrics } else { Depth::Gauges };
-            let depth = if live.wants_snapshot() { Depth::Snapshot } else { routine };
+            // A GPU that the driver found late has its start snapshot still to come.
+            let is_unread = gpu.start_snapshot.is_none()
+                && live.summary.last_count(Subject::Gpu(position), metrics::ENERGY).is_none()
+                && !gpu.has_event(EventKind::Lost);
+            let depth = if live.wants_snapshot() || is_unread { Depth::Snapshot } else { routine };
             if let Some(index) =
-                uuids.iter().position(|uuid| uuid.is_some() && uuid.as_ref() == board_uuid(&gpu.identity))
+                uuids.iter().position(|uuid| uuid.is_some() && uuid.as_ref() == gpu.identity.board_uuid())
             {
                 depths[index] = depths[index].max(depth);
             }
@@ -250,7 +231,19 @@ impl Recorder {
         if boards.iter().any(|(_, (reading, _))| !reading.values.is_empty()) {
             self.last_gpu_reading = Some(jiff::Timestamp::now());
         }
-        GpuRound { boot_ms, boards, profiles: HashMap::new(), is_released: self.is_released }
+        let mut round = GpuRound {
+            boot_ms,
+            boards,
+            xids: HashMap::new(),
+            profiles: HashMap::new(),
+            is_released: self.is_released,
+            is_starting: self.session.is_starting(),
+        };
+        // A replayed GPU is not this kernel's.
+        let runs = readers.iter().map(|live| &live.run).filter(|run| run.job.origin != Origin::Replay);
+        let gpus = runs.flat_map(|run| &run.gpus).map(|gpu| &gpu.identity);
+        round.xids = self.xids.read(gpus, |gpu| round.reading_of(gpu), boot_ms);
+        round
     }
 
     fn read_hosts(
@@ -304,7 +297,7 @@ impl Recorder {
         let unprofiled =
             boards.iter().filter_map(|board| board.as_ref().ok()).filter(|board| !board.is_profiled);
         let unprofiled: Vec<_> = unprofiled.filter_map(|inventory| inventory.board.uuid.as_ref()).collect();
-        let needs_dcgm = |gpu: &&GpuIdentity| board_uuid(gpu).is_some_and(|uuid| unprofiled.contains(&uuid));
+        let needs_dcgm = |gpu: &&GpuIdentity| gpu.board_uuid().is_some_and(|uuid| unprofiled.contains(&uuid));
         let is_refused = readers.iter().any(|live| live.plan.refuses_dcgm);
         let mut devices = Vec::new();
         for live in readers {
@@ -366,7 +359,11 @@ impl Recorder {
         if open.peek().is_none() {
             self.node = None;
         }
-        if self.is_released || open.all(|live| live.run.gpus.is_empty()) {
+        let is_idle = open.all(|live| live.run.gpus.is_empty());
+        if is_idle {
+            self.xids.close();
+        }
+        if self.is_released || is_idle {
             self.profiler.read(Vec::new(), Duration::ZERO, patience);
             self.session.close(patience);
         }

@@ -75,6 +75,11 @@ impl Counter {
         }
     }
 
+    /// Makes the next reading a new base, for a counter that has begun to count something else.
+    pub fn rebase(&mut self) {
+        self.last = None;
+    }
+
     pub fn last_value(&self) -> Option<i64> {
         self.last.map(|(_, value)| value)
     }

@@ -122,7 +122,7 @@ impl Summary {
 
     /// The newest raw value of a counter.
     pub fn last_count(&self, subject: Subject, metric: &Metric) -> Option<i64> {
-        self.tally(subject)?.counters.get(metric.id)?.last_value()
+        self.tally(subject)?.last_count(metric)
     }
 
     /// The mean part of the board that the run held, once that has been seen over some time.
@@ -148,6 +148,9 @@ impl Summary {
             if let Some(figure) = figure {
                 figures.insert(metric, figure);
             }
+        }
+        for errors in [metrics::PCIE_REPLAYS, metrics::NVLINK_ERRORS, metrics::FABRIC_ERRORS] {
+            figures.drop_timeline_if_zero(errors);
         }
         figures
     }
@@ -192,7 +195,16 @@ impl Tally {
         self.counters.or_default(metric.id)
     }
 
+    fn last_count(&self, metric: &Metric) -> Option<i64> {
+        self.counters.get(metric.id)?.last_value()
+    }
+
     fn add_values(&mut self, step: &Step, values: &Values) {
+        // A sampler that did not tell the kinds of NVLink error apart summed other fields for their total.
+        let kind = metrics::NVLINK_CRC_ERRORS;
+        if values.get(kind).is_some() && self.last_count(kind).is_none() {
+            self.counter(metrics::NVLINK_ERRORS).rebase();
+        }
         for (id, value) in values.iter() {
             let Some(metric) = Metric::by_id(id) else {
                 continue;
@@ -257,11 +269,60 @@ impl Tally {
         let source = if is_reason { Source::Sampled } else { Source::Estimated };
         let rate = self.gauges.get(metric.id);
         let stand_in = rate.and_then(|rate| rate.total(metric, source, from_ms, to_ms));
+        if metrics::PCIE_BYTES.contains(&metric)
+            && !metrics::are_pcie_counters_wide(|bytes| self.last_count(bytes))
+        {
+            // What a counter that may have wrapped has counted is only a lower bound.
+            let least = counted.and_then(|counted| counted.total).unwrap_or(0.0);
+            return stand_in
+                .map(|estimate| Figure { total: estimate.total.map(|total| total.max(least)), ..estimate });
+        }
         match (counted, stand_in) {
             (Some(counted), Some(stand_in)) if stand_in.coverage > counted.coverage + STAND_IN_MARGIN => {
                 Some(stand_in)
             }
             (counted, stand_in) => counted.or(stand_in),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The total of a metric over one GPU's rows, which are ten seconds apart.
+    fn total(metric: &Metric, rows: impl IntoIterator<Item = Vec<(&'static Metric, i64)>>) -> Option<f64> {
+        let mut summary = Summary::new(0, 15_000);
+        for (round, row) in (0..).zip(rows) {
+            let values = row.into_iter().map(|(metric, value)| (metric.id, value)).collect();
+            summary.add(&Frame { at_ms: 10_000 * round, rows: [(Subject::Gpu(0), values)].into() });
+        }
+        summary.figures(Subject::Gpu(0), 0, summary.last_ms()?, false).total(metric)
+    }
+
+    #[test]
+    fn pcie_traffic_is_right_or_unknown_whatever_the_width_of_its_counter() {
+        const KIB_PER_SECOND: i64 = 8_457_031;
+        let rows = |bits: u32, has_rate: bool| {
+            (0..=10).map(move |round| {
+                let counter = (metrics::PCIE_RECEIVE, 10 * round * 1024 * KIB_PER_SECOND % (1 << bits));
+                let rate = has_rate.then_some((metrics::PCIE_RECEIVE_RATE, KIB_PER_SECOND));
+                [counter].into_iter().chain(rate).collect()
+            })
+        };
+        let gigabytes =
+            |bits, has_rate| Some((total(metrics::PCIE_RECEIVE, rows(bits, has_rate))? / 1e9).round());
+        assert_eq!(
+            [gigabytes(32, true), gigabytes(62, false), gigabytes(32, false)],
+            [Some(866.0), Some(866.0), None]
+        );
+    }
+
+    #[test]
+    fn an_upgrade_under_a_job_does_not_charge_it_with_a_hopper_s_old_nvlink_errors() {
+        let released = vec![(metrics::NVLINK_ERRORS, 0)];
+        let upgraded = |count| vec![(metrics::NVLINK_ERRORS, count), (metrics::NVLINK_CRC_ERRORS, count)];
+        let rows = [released.clone(), released, upgraded(900_000), upgraded(900_004)];
+        assert_eq!(total(metrics::NVLINK_ERRORS, rows), Some(4.0));
     }
 }

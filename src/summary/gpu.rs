@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::xid;
+use super::xid::{self, Xid};
 
 /// A fault can repeat thousands of times a second. Past this, repeats are only counted.
 const MAX_EVENTS: usize = 64;
@@ -43,6 +43,11 @@ pub struct Slice {
 }
 
 impl GpuIdentity {
+    /// The UUID of the board, or of a slice's board.
+    pub fn board_uuid(&self) -> Option<&String> {
+        self.mig.as_ref().map(|slice| &slice.board_uuid).or(self.uuid.as_ref())
+    }
+
     /// The short name in tables: `2`, or `2.11` for GPU instance 11 of board 2.
     pub fn label(&self) -> String {
         let board = self.index.map_or("?".to_owned(), |index| index.to_string());
@@ -68,6 +73,9 @@ pub struct Snapshot {
     pub row_remap_pending: Option<bool>,
     pub row_remap_failed: Option<bool>,
     pub page_retirement_pending: Option<bool>,
+    /// The fastest link that the GPU and its slot allow. An idle GPU drops to a slower one.
+    pub pcie_generation: Option<u32>,
+    pub pcie_lanes: Option<u32>,
     /// By metric name, in base units.
     pub counters: BTreeMap<String, f64>,
 }
@@ -125,19 +133,28 @@ pub struct Event {
     pub time: Timestamp,
     pub code: Option<u64>,
     pub meaning: String,
+    /// Absent from an XID that needs no action.
     pub cause: Option<Cause>,
+    /// The MIG instance that an XID struck, where the driver names it.
+    pub gpu_instance: Option<u32>,
     /// More than 1 where repeats were folded into this event.
     pub count: u64,
 }
 
 impl Event {
     pub fn new(kind: EventKind, time: Timestamp, meaning: impl Into<String>) -> Self {
-        Self { kind, time, code: None, meaning: meaning.into(), cause: None, count: 1 }
+        Self { kind, time, code: None, meaning: meaning.into(), cause: None, gpu_instance: None, count: 1 }
     }
 
-    pub fn xid(code: u64, time: Timestamp) -> Self {
-        let (meaning, cause) = xid::explain(code);
-        Self { code: Some(code), cause: Some(cause), ..Self::new(EventKind::Xid, time, meaning) }
+    pub fn xid(xid: &Xid, time: Timestamp) -> Self {
+        let (meaning, cause) = xid.explain();
+        let event = Self::new(EventKind::Xid, time, meaning);
+        Self { code: Some(xid.code), cause, gpu_instance: xid.gpu_instance, ..event }
+    }
+
+    /// An XID's cause as this release judges it, whichever release recorded it.
+    pub fn xid_cause(&self) -> Option<Cause> {
+        xid::current_cause(self.code.filter(|_| self.kind == EventKind::Xid)?, self.cause)
     }
 }
 
@@ -159,7 +176,8 @@ impl RunGpu {
     pub fn add_event(&mut self, event: Event) {
         let full = self.events.len() >= MAX_EVENTS;
         let repeats = |old: &&mut Event| {
-            (old.kind, old.code) == (event.kind, event.code)
+            (old.kind, old.code, old.cause, old.gpu_instance)
+                == (event.kind, event.code, event.cause, event.gpu_instance)
                 && (full || (old.time, &old.meaning) == (event.time, &event.meaning))
         };
         match self.events.iter_mut().rev().find(repeats) {
@@ -187,6 +205,11 @@ impl RunGpu {
             }
         }
         self.end_snapshot = Some(end);
+    }
+
+    /// The newest of its snapshots.
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        self.end_snapshot.as_ref().or(self.start_snapshot.as_ref())
     }
 
     /// The power limit in force, in watts.

@@ -4,6 +4,7 @@ mod accounting;
 mod combine;
 mod cost;
 mod counter;
+mod errors;
 mod figure;
 pub mod findings;
 pub mod fleet;
@@ -21,6 +22,7 @@ mod parts;
 mod record;
 mod reduce;
 mod run;
+mod slowdown;
 mod timeline;
 mod xid;
 
@@ -29,6 +31,7 @@ mod tests;
 
 pub use accounting::{AccountedAttempt, Accounting};
 pub use cost::Tariff;
+pub use errors::{ERRORS, ErrorKind};
 pub use figure::{Figure, Figures, Source};
 pub use fold::Summary;
 pub use frame::{Frame, Subject};
@@ -40,3 +43,4 @@ pub use record::{FINAL_REVISION, RECORD_VERSION, Record, Status};
 pub use reduce::{Held, Launch, Reduction};
 pub use run::{JobInfo, Note, NoteCode, Origin, RankIdentity, Run, RunRank, SRUN_FIRST};
 pub use timeline::Series;
+pub use xid::Xid;

@@ -21,6 +21,7 @@ runtime_dir = "run"
 interval = "100ms"
 hook_deadline = "20s"
 gpu.nvml_library = "lib/libnvidia-ml.so.1"
+gpu.kernel_log = "kmsg"
 host.cgroup_root = "cgroup"
 host.sys_root = "sys"
 "#;
@@ -43,6 +44,7 @@ impl Node {
         let node = Self { dir, syslog, name: "n1", program: GPUACCT.into(), environment: Vec::new() };
         standin::install("nvml", None, &node.path("lib/libnvidia-ml.so.1"));
         node.write("gpuacct.toml", BASE_CONFIG);
+        node.write("kmsg", "");
         node.script("system driver 570.86.15");
         for index in 0..count {
             let settings = [

@@ -25,6 +25,7 @@ const BASE_CONFIG: &str = r#"
 interval = "1s"
 hook_deadline = "20s"
 gpu.nvml_library = "/var/lib/gpu/libnvidia-ml.so.1"
+gpu.kernel_log = "/dev/null"
 "#;
 
 /// The lab's only network is its loopback device, and its CPUs are make-believe.

@@ -11,8 +11,9 @@ use crate::metrics::human;
 use crate::output::prometheus::{self, Exposition, Sample};
 use crate::output::table::{self, Column, WIDTH};
 use crate::output::{DataFormat, json_text, plain};
+use crate::summary::fleet::Slowdown;
 use crate::summary::fleet::health::{Card, Health, Verdict};
-use crate::summary::fleet::{ERRORS, Slowdown};
+use crate::summary::{ERRORS, ErrorKind};
 
 /// The table has every card that is in doubt, and sound ones up to this many rows.
 const TABLE_ROWS: usize = 32;
@@ -210,7 +211,10 @@ fn overview(cards: &[Card]) -> Lines {
     let excess =
         |card: &Card| Some(format!("{:+}", (card.temperature.own? - card.temperature.peers?).round() as i64));
     let errors = |card: &Card| {
-        let counts = card.errors.iter().map(|(count, _)| *count).chain([card.hardware_xids]);
+        // These are also counted among all NVLink errors.
+        let distinct =
+            ERRORS.iter().zip(card.errors).filter(|(counter, _)| counter.kind != ErrorKind::NvlinkFailure);
+        let counts = distinct.map(|(_, (count, _))| count).chain([card.hardware_xids]);
         counts.flatten().reduce(|a, b| a + b).map(|sum| format!("{sum:.0}"))
     };
     let columns = vec![

@@ -84,10 +84,11 @@ pub fn describe(job: &Job, gpu: &JobGpu, event: &Event) -> String {
     let format = if job.elapsed_seconds > 86_400.0 { "%m-%d %H:%M:%S" } else { "%H:%M:%S" };
     let time = event.time.to_zoned_datetime(TimeZone::system());
     let code = event.code.map(|code| format!("XID {code}, ")).unwrap_or_default();
-    let cause = match event.cause.filter(|_| event.kind == EventKind::Xid) {
+    let cause = match event.xid_cause() {
         Some(Cause::Application) => " (application)",
         Some(Cause::Hardware) => " (hardware)",
         Some(Cause::Unclear) => " (cause unclear)",
+        None if event.kind == EventKind::Xid => " (needs no action)",
         None => "",
     };
     let repeats = if event.count > 1 { format!(", {} times", event.count) } else { String::new() };
@@ -96,9 +97,11 @@ pub fn describe(job: &Job, gpu: &JobGpu, event: &Event) -> String {
 
 fn amounts(job: &Job, kinds: &[(&str, &[&Metric])]) -> Vec<String> {
     let amount = |(name, metrics): &(&str, &[&Metric])| {
+        let mut figures = metrics.iter().filter_map(|metric| job.metrics.get(metric));
+        let about = if figures.any(|figure| figure.source == Source::Estimated) { "about " } else { "" };
         total(job, metrics)
             .filter(|total| *total > 0.0)
-            .map(|total| format!("{} {name}", human::quantity(metrics[0], total)))
+            .map(|total| format!("{about}{} {name}", human::quantity(metrics[0], total)))
     };
     kinds.iter().filter_map(amount).collect()
 }

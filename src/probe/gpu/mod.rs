@@ -2,6 +2,7 @@
 
 mod claim;
 pub mod dcgm;
+pub mod kernel_log;
 pub mod lending;
 pub mod nvml;
 mod readers;
@@ -10,16 +11,17 @@ mod session;
 pub mod smi_log;
 pub mod status;
 pub mod survey;
+pub mod xids;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 pub use claim::Claim;
-pub use session::Session;
+pub use session::{LONGEST_START, Session};
 
 use crate::metrics::Values;
-use crate::summary::{GpuIdentity, Snapshot};
+use crate::summary::{GpuIdentity, Snapshot, Xid};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum GpuError {
@@ -71,6 +73,8 @@ pub struct Inventory {
     pub slices: Vec<GpuIdentity>,
     /// Whether its readings bring the profiling metrics with them.
     pub is_profiled: bool,
+    /// Whether persistence mode is on. Without it, the driver is slow to start.
+    pub is_persistent: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -93,8 +97,8 @@ pub struct Reading {
     pub slices: Vec<(String, Values)>,
     /// `None` when the driver would not say.
     pub processes: Option<Vec<GpuProcess>>,
-    /// Since the previous reading. `None` when nothing listens.
-    pub xids: Option<Vec<u64>>,
+    /// NVML's events since the previous reading. `None` when nothing listens.
+    pub xids: Option<Vec<Xid>>,
     pub snapshot: Option<Snapshot>,
     pub lost: bool,
 }

@@ -14,6 +14,8 @@ use crate::worker::Worker;
 /// A second thread may succeed where the first is stuck; a third would only pile up.
 const MAX_STRAYS_EACH: usize = 2;
 const REOPEN_AFTER: Duration = Duration::from_secs(30);
+/// Without persistence mode, the driver takes 1.5 s to start each GPU, and over 25 s on some nodes.
+pub const LONGEST_START: Duration = Duration::from_secs(40);
 /// How long one thread has for all boards. Eight healthy ones take half of this.
 const ROUTINE_IN_TURN: Duration = Duration::from_millis(100);
 /// The same, while a hook or a person waits.
@@ -50,6 +52,7 @@ pub struct Session {
     holder: Option<Worker<(), Opened>>,
     readers: Option<Engagement>,
     outcome: Result<System, GpuError>,
+    started_at: Option<Instant>,
     failed_at: Option<Instant>,
     slots: Vec<Slot>,
     strays: Vec<Stray>,
@@ -58,16 +61,35 @@ pub struct Session {
 impl Session {
     pub fn new(opener: Opener) -> Self {
         let (outcome, slots, strays) = (Err(GpuError::Unresponsive), Vec::new(), Vec::new());
-        Self { opener, holder: None, readers: None, outcome, failed_at: None, slots, strays }
+        Self {
+            opener,
+            holder: None,
+            readers: None,
+            outcome,
+            started_at: None,
+            failed_at: None,
+            slots,
+            strays,
+        }
     }
 
     /// Opens the driver unless it is open, and takes stock of boards not yet known, or of
     /// all with `afresh`. Each of the two steps waits for at most `patience`.
     pub fn open(&mut self, patience: Duration, afresh: bool) -> Result<&System, GpuError> {
+        self.open_within(patience, patience, afresh)
+    }
+
+    /// The same, with a separate timeout for the driver's start, which can be slow.
+    pub fn open_within(
+        &mut self,
+        start_timeout: Duration,
+        patience: Duration,
+        afresh: bool,
+    ) -> Result<&System, GpuError> {
         if self.holder.is_none() && (afresh || self.failed_at.is_none_or(|at| at.elapsed() > REOPEN_AFTER)) {
             self.start_holder();
         }
-        match self.holder.as_mut().and_then(|holder| holder.answer(Instant::now() + patience)) {
+        match self.holder.as_mut().and_then(|holder| holder.answer(Instant::now() + start_timeout)) {
             Some(Ok((system, board_count, readers))) => {
                 let unknown = |index| Slot {
                     inventory: Err(GpuError::Unresponsive),
@@ -89,6 +111,14 @@ impl Session {
             self.exchange(in_turn, patience, wanted);
         }
         self.outcome.as_ref().map_err(Clone::clone)
+    }
+
+    /// Whether the driver may still be starting GPUs. Any board's call can wait behind that, so
+    /// silence is no board's fault.
+    pub fn is_starting(&self) -> bool {
+        let is_awaited = matches!(self.outcome, Err(GpuError::Unresponsive))
+            || self.slots.iter().any(|slot| slot.inventory == Err(GpuError::Unresponsive));
+        is_awaited && self.started_at.is_some_and(|at| at.elapsed() < LONGEST_START)
     }
 
     fn is_hopeless(&self, obstacle: Option<usize>) -> bool {
@@ -114,6 +144,7 @@ impl Session {
         });
         holder.ask(());
         self.holder = Some(holder);
+        self.started_at = Some(Instant::now());
     }
 
     /// In NVML's order.
@@ -193,6 +224,7 @@ impl Session {
         let thread = self.holder.take().and_then(|holder| holder.retire(until));
         self.strays.extend(thread.map(|thread| Stray { thread, readers }));
         self.slots.clear();
+        self.started_at = None;
         (self.outcome, self.failed_at) = (Err(GpuError::Unresponsive), None);
     }
 }

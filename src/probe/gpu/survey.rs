@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use super::dcgm::Profiler;
 use super::status::{DeviceStatus, NodeStatus, System};
-use super::{Depth, GpuError, Session, nvml};
+use super::{Depth, GpuError, LONGEST_START, Session, nvml};
 use crate::config::GpuConfig;
 use crate::log::Log;
 use crate::metrics::{self, Values};
 use crate::summary::GpuIdentity;
 
-/// A driver without persistence mode takes seconds for each GPU to start.
-const OPENING_TAKES_LONGER: u32 = 4;
+/// A driver may also leave the start of each GPU to the first call about it.
+const INVENTORY_TAKES_LONGER: u32 = 4;
 
 pub struct Survey {
     session: Session,
@@ -23,7 +23,7 @@ pub struct Survey {
 impl Survey {
     pub fn open(config: &GpuConfig, patience: Duration) -> Result<Self, GpuError> {
         let mut session = Session::new(nvml::opener(config.nvml_library.clone(), config.gpm));
-        let system = session.open(OPENING_TAKES_LONGER * patience, true)?.clone();
+        let system = session.open_within(LONGEST_START, INVENTORY_TAKES_LONGER * patience, true)?.clone();
         let profiler =
             config.dcgm.then(|| Profiler::new(config.dcgm_library.clone(), config.dcgm_address.clone()));
         Ok(Self { session, system, profiler, patience })

@@ -1,7 +1,8 @@
 //! Lost GPUs, hardware errors, and the XIDs that are the application's own.
 
 use super::{Case, Code, Finding, Gpu, Owner, Severity};
-use crate::metrics::{self, Metric, human};
+use crate::metrics::{self, human};
+use crate::summary::errors::{Burst, ERRORS, ErrorCounter, ErrorKind, FABRIC_ERRORS_PER_MINUTE};
 use crate::summary::{Cause, Event, EventKind};
 
 /// These follow other errors, or an ordinary kill, and mean nothing alone.
@@ -13,9 +14,15 @@ pub fn lost(case: &Case) -> Option<Finding> {
     };
     let gpus: Vec<Gpu> = case.gpus().filter(|gpu| loss(gpu).is_some()).collect();
     let after = gpus.iter().filter_map(loss).min()?.duration_since(case.job.start).as_secs_f64();
-    let headline = format!("{} dropped out during the job", human::count(gpus.len(), "GPU"));
-    let message =
-        format!("The driver lost contact with {} after {}.", case.names(&gpus), human::duration(after));
+    let (count, names) = (human::count(gpus.len(), "GPU"), case.names(&gpus));
+    let (headline, message) = if after == 0.0 {
+        (format!("{count} had dropped out before the job"), format!("The driver could not reach {names}."))
+    } else {
+        (
+            format!("{count} dropped out during the job"),
+            format!("The driver lost contact with {names} after {}.", human::duration(after)),
+        )
+    };
     Some(
         case.node_fault(Code::GpuLost, &gpus, headline, message, "Drain the node, then reset or reseat")
             .with("lost_after_seconds", after),
@@ -51,40 +58,34 @@ fn suspects<'a>(case: &Case<'a>, signs: impl Fn(&Gpu) -> Vec<String>) -> (Vec<Gp
     (suspects.iter().map(|(gpu, _)| *gpu).collect(), sentences(case, &suspects))
 }
 
+/// `3 retired memory pages`, if the GPU counted more of this kind than a sound one does.
+fn too_many(case: &Case, gpu: &Gpu, counter: &ErrorCounter) -> Option<String> {
+    let total = gpu.figures().total(counter.metric).filter(|total| *total >= 1.0)?;
+    let counted = human::count(total as usize, counter.noun);
+    match counter.kind {
+        ErrorKind::Memory | ErrorKind::NvlinkFailure => Some(counted),
+        ErrorKind::CorrectedMemory => (total >= f64::from(case.advice.corrected_errors)).then_some(counted),
+        ErrorKind::Nvlink | ErrorKind::PcieReplay => {
+            Some(format!("{counted} ({})", counter.burst(gpu, case.advice)?))
+        }
+    }
+}
+
 pub fn errors(case: &Case) -> Option<Finding> {
-    let advice = case.advice;
-    // A few corrected errors are what ECC and link retries are for.
-    let limits: [(&Metric, u32, &str); 6] = [
-        (metrics::ECC_UNCORRECTED, 1, "uncorrected ECC error"),
-        (metrics::RETIRED_PAGES, 1, "retired memory page"),
-        (metrics::REMAPPED_ROWS, 1, "remapped memory row"),
-        (metrics::ECC_CORRECTED, advice.corrected_errors, "corrected ECC error"),
-        (metrics::NVLINK_ERRORS, advice.link_errors, "NVLink error"),
-        (metrics::PCIE_REPLAYS, advice.link_errors, "PCIe replay"),
-    ];
-    let reaches = |total: &f64, limit: u32| *total >= f64::from(limit.max(1));
     let (gpus, mut sentences) = suspects(case, |gpu| {
-        let counted = limits.iter().filter_map(|(metric, limit, noun)| {
-            Some(human::count(
-                gpu.figures().total(metric).filter(|total| reaches(total, *limit))? as usize,
-                noun,
-            ))
-        });
+        let counted = ERRORS.iter().filter_map(|counter| too_many(case, gpu, counter));
         let events = gpu.record.gpu.events.iter();
         let changes =
             events.filter(|event| event.kind == EventKind::Changed && event.cause == Some(Cause::Hardware));
-        let mut signs = xids(gpu, |event| event.cause == Some(Cause::Hardware));
+        let mut signs = xids(gpu, |event| event.xid_cause() == Some(Cause::Hardware));
         signs.extend(counted.chain(changes.map(|event| event.meaning.clone())));
         signs
     });
     let bad_links: Vec<_> = (case.job.nodes.iter())
         .filter_map(|node| {
-            Some((
-                &node.name,
-                node.metrics
-                    .total(metrics::FABRIC_ERRORS)
-                    .filter(|total| reaches(total, advice.link_errors))?,
-            ))
+            let errors = node.metrics.get(metrics::FABRIC_ERRORS)?;
+            Burst::find(errors, node.elapsed_seconds, FABRIC_ERRORS_PER_MINUTE, case.advice)?;
+            Some((&node.name, errors.total?))
         })
         .collect();
     sentences.extend(
@@ -105,13 +106,14 @@ pub fn errors(case: &Case) -> Option<Finding> {
         finding.admin_action = Some(format!("Check the fabric cables and switch ports of {node}"));
     }
     let counters =
-        limits.iter().map(|(metric, ..)| *metric).chain([metrics::XID_ERRORS, metrics::FABRIC_ERRORS]);
+        ERRORS.iter().map(|counter| counter.metric).chain([metrics::XID_ERRORS, metrics::FABRIC_ERRORS]);
     Some(counters.fold(finding, |finding, metric| finding.with(metric.name, case.job.metrics.total(metric))))
 }
 
 fn unclear_errors(case: &Case) -> Option<Finding> {
     let is_unclear = |event: &Event| {
-        event.cause == Some(Cause::Unclear) && !event.code.is_some_and(|code| AFTERMATH_XIDS.contains(&code))
+        event.xid_cause() == Some(Cause::Unclear)
+            && !event.code.is_some_and(|code| AFTERMATH_XIDS.contains(&code))
     };
     let (gpus, sentences) = suspects(case, |gpu| xids(gpu, is_unclear));
     let headline = "the driver reported an error that either code or hardware can cause".to_owned();
@@ -130,10 +132,14 @@ fn unclear_errors(case: &Case) -> Option<Finding> {
 }
 
 pub fn application_errors(case: &Case) -> Option<Finding> {
-    let (gpus, mut sentences) =
-        suspects(case, |gpu| xids(gpu, |event| event.cause == Some(Cause::Application)));
-    // The driver announces an XID for the whole board.
-    let (severity, owner, headline) = if gpus.iter().any(Gpu::is_whole) {
+    let is_of_code = |event: &Event| event.xid_cause() == Some(Cause::Application);
+    let (gpus, mut sentences) = suspects(case, |gpu| xids(gpu, is_of_code));
+    // An XID that names no MIG instance may be that of any job on the board.
+    let is_own = |gpu: &Gpu| {
+        let names_slice = |event: &Event| is_of_code(event) && event.gpu_instance.is_some();
+        gpu.is_whole() || (!gpu.record.gpu.shared && gpu.record.gpu.events.iter().any(names_slice))
+    };
+    let (severity, owner, headline) = if gpus.iter().any(is_own) {
         (Severity::Fault, Owner::Job, "the job's own GPU code faulted")
     } else {
         sentences.push("Another job on the same board may have caused it.".to_owned());

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::peers::{Spread, onset};
 use super::{Case, Code, Finding, Gpu, Owner, Severity};
 use crate::metrics::{self, Metric, human};
+use crate::summary::slowdown;
 
 const THERMAL: [&Metric; 2] = [metrics::SW_THERMAL, metrics::HW_THERMAL];
 /// How much more of the run than its peers a GPU must be capped to stand out.
@@ -21,7 +22,10 @@ fn capped_share(gpu: &Gpu) -> f64 {
 }
 
 fn matters(case: &Case, gpu: &Gpu, reasons: &[&Metric]) -> bool {
-    longest(gpu, reasons) >= case.advice.least_slowdown(gpu.elapsed_seconds)
+    let least = case.advice.least_slowdown(gpu.elapsed_seconds);
+    reasons.iter().any(|reason| {
+        gpu.figures().total(reason) >= Some(least) && slowdown::is_real(case.job, gpu, reason, case.advice)
+    })
 }
 
 /// The slowdowns that are a node's fault.

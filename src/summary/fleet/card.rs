@@ -9,36 +9,9 @@ use super::incidents::{Rise, Sighting};
 use super::period::Claimed;
 use super::{Period, Span, add, user_of};
 use crate::metrics::{self, Metric};
+use crate::summary::errors::{Burst, ERRORS};
 use crate::summary::findings::{AFTERMATH_XIDS, Advice, Code, Owner};
-use crate::summary::{Cause, EventKind, GpuIdentity, Job, JobGpu, Snapshot};
-
-pub struct ErrorCounter {
-    pub metric: &'static Metric,
-    pub noun: &'static str,
-    /// How many it takes to matter. Without a limit, one is a fault.
-    pub limit: Option<fn(&Advice) -> u32>,
-}
-
-pub const ERRORS: [ErrorCounter; 6] = [
-    ErrorCounter { metric: metrics::ECC_UNCORRECTED, noun: "uncorrected ECC error", limit: None },
-    ErrorCounter { metric: metrics::RETIRED_PAGES, noun: "retired memory page", limit: None },
-    ErrorCounter { metric: metrics::REMAPPED_ROWS, noun: "remapped memory row", limit: None },
-    ErrorCounter {
-        metric: metrics::ECC_CORRECTED,
-        noun: "corrected ECC error",
-        limit: Some(|advice| advice.corrected_errors),
-    },
-    ErrorCounter {
-        metric: metrics::NVLINK_ERRORS,
-        noun: "NVLink error",
-        limit: Some(|advice| advice.link_errors),
-    },
-    ErrorCounter {
-        metric: metrics::PCIE_REPLAYS,
-        noun: "PCIe replay",
-        limit: Some(|advice| advice.link_errors),
-    },
-];
+use crate::summary::{Cause, EventKind, GpuIdentity, Job, JobGpu, Snapshot, slowdown};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Slowdown {
@@ -51,14 +24,19 @@ impl Slowdown {
     pub const ALL: [Self; 3] = [Self::Thermal, Self::Brake, Self::Cap];
 
     /// The seconds of it in a part of the run, and the seconds in which it would have been seen.
-    fn within(self, gpu: &JobGpu, run: Span, part: Span) -> Option<(f64, f64)> {
-        let of = |reason| reason_within(gpu, reason, run, part);
+    fn within(self, &Hold { job, gpu, run, .. }: &Hold, part: Span, advice: &Advice) -> Option<(f64, f64)> {
+        let of = |reason| {
+            let (seconds, seen) = reason_within(gpu, reason, run, part)?;
+            let is_real = seconds > 0.0 && slowdown::is_real(job, gpu, reason, advice);
+            Some((if is_real { seconds } else { 0.0 }, seen))
+        };
         let reasons = match self {
             Self::Thermal => [of(metrics::SW_THERMAL), of(metrics::HW_THERMAL)],
             Self::Cap => [of(metrics::POWER_CAP), None],
             Self::Brake => {
                 // The driver counts heat among the hardware's slowdowns too.
-                let heat = of(metrics::HW_THERMAL).map_or(0.0, |(seconds, _)| seconds);
+                let heat =
+                    reason_within(gpu, metrics::HW_THERMAL, run, part).map_or(0.0, |(seconds, _)| seconds);
                 let rest = of(metrics::HW_SLOWDOWN).map(|(seconds, seen)| ((seconds - heat).max(0.0), seen));
                 [of(metrics::POWER_BRAKE), rest]
             }
@@ -156,7 +134,9 @@ pub struct History {
     pub power: Rate,
     pub peak_temperature: Option<f64>,
     /// `None` for a counter that was never read.
-    pub rises: [Option<Vec<Rise>>; 6],
+    pub rises: [Option<Vec<Rise>>; ERRORS.len()],
+    /// The worst that any one job saw of each link.
+    pub bursts: [Option<Burst>; ERRORS.len()],
     pub has_xid_readings: bool,
     pub events: BTreeMap<Trouble, Vec<Sighting>>,
     pub affected: BTreeMap<Trouble, BTreeSet<JobRef>>,
@@ -178,13 +158,13 @@ impl History {
 
         let is_working =
             gpu.busy().and_then(|busy| busy.mean).is_some_and(|busy| busy >= advice.low_gpu_busy);
-        self.add_time(hold, is_working);
+        self.add_time(hold, is_working, advice);
         let mut troubles = slowdowns(hold, advice);
         let is_long = span.seconds() >= advice.min_runtime.as_secs_f64();
         if is_working && is_long && span.to >= self.newest_work.0 {
             self.newest_work = (span.to, troubles.clone());
         }
-        troubles.extend(self.add_counters(hold));
+        troubles.extend(self.add_counters(hold, advice));
         troubles.extend(self.add_events(hold, period));
         for trouble in troubles {
             self.affected.entry(trouble).or_default().insert(JobRef {
@@ -197,11 +177,12 @@ impl History {
     }
 
     /// Time that another job on the board has accounted for is not counted again.
-    fn add_time(&mut self, &Hold { gpu, run, span, .. }: &Hold, is_working: bool) {
+    fn add_time(&mut self, hold: &Hold, is_working: bool, advice: &Advice) {
+        let Hold { gpu, span, .. } = *hold;
         for part in self.claimed.claim(span) {
             self.held_seconds += part.seconds();
             for slowdown in Slowdown::ALL {
-                self.slowed[slowdown as usize].add(slowdown.within(gpu, run, part));
+                self.slowed[slowdown as usize].add(slowdown.within(hold, part, advice));
             }
             let integral = |metric| {
                 let figure = gpu.figures().get(metric).filter(|_| is_working)?;
@@ -217,18 +198,23 @@ impl History {
     }
 
     /// A counter does not say when it rose, so a run that crosses the period's edge counts whole.
-    fn add_counters(&mut self, &Hold { gpu, run, .. }: &Hold) -> Vec<Trouble> {
+    fn add_counters(&mut self, &Hold { gpu, run, .. }: &Hold, advice: &Advice) -> Vec<Trouble> {
         let mut troubles = Vec::new();
-        for (position, ErrorCounter { metric, .. }) in ERRORS.iter().enumerate() {
-            let Some(by) = gpu.figures().total(metric) else {
+        for (position, counter) in ERRORS.iter().enumerate() {
+            let Some(by) = gpu.figures().total(counter.metric) else {
                 continue;
             };
             let rises = self.rises[position].get_or_insert_default();
             if by > 0.0 {
                 let start = gpu.record.gpu.start_snapshot.as_ref();
-                let from = start.and_then(|snapshot| snapshot.counters.get(metric.name).copied());
+                let from = start.and_then(|snapshot| snapshot.counters.get(counter.metric.name).copied());
                 rises.push(Rise { span: run, from, by });
-                troubles.push(Trouble::Errors(position));
+                let burst = counter.burst(gpu, advice);
+                // Errors at a rate that sound links have too did the job no harm.
+                if burst.is_some() || counter.tolerated_rate(start).is_none() {
+                    troubles.push(Trouble::Errors(position));
+                }
+                self.bursts[position] = Burst::worst(self.bursts[position].into_iter().chain(burst));
             }
         }
         troubles
@@ -238,7 +224,7 @@ impl History {
         self.has_xid_readings |= gpu.figures().get(metrics::XID_ERRORS).is_some();
         let mut troubles = Vec::new();
         for event in gpu.record.gpu.events.iter().filter(|event| period.contains(event.time)) {
-            let trouble = match (event.kind, event.cause, event.code) {
+            let trouble = match (event.kind, event.xid_cause(), event.code) {
                 (EventKind::Lost, ..) => Trouble::Lost,
                 (EventKind::Unresponsive, ..) => Trouble::Unresponsive,
                 (EventKind::Xid, Some(Cause::Hardware), Some(code)) => Trouble::HardwareXid(code),
@@ -259,10 +245,12 @@ impl History {
 }
 
 /// Those that were long enough for the job to feel.
-fn slowdowns(&Hold { job, gpu, run, span, .. }: &Hold, advice: &Advice) -> Vec<Trouble> {
+fn slowdowns(hold: &Hold, advice: &Advice) -> Vec<Trouble> {
+    let Hold { job, gpu, span, .. } = *hold;
     let least = advice.least_slowdown(span.seconds());
-    let matters =
-        |slowdown: &Slowdown| slowdown.within(gpu, run, span).is_some_and(|(seconds, _)| seconds >= least);
+    let matters = |slowdown: &Slowdown| {
+        slowdown.within(hold, span, advice).is_some_and(|(seconds, _)| seconds >= least)
+    };
     let mut troubles: Vec<Trouble> = Slowdown::ALL.into_iter().filter(matters).map(Trouble::Slowed).collect();
     // Only a job's other GPUs did the same work, so only its finding can call capping unfair.
     let is_blamed = job.findings.iter().any(|finding| {

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::card::{ERRORS, History, Hold, JobRef, Rate, Slowdown, Trouble};
+use super::card::{History, Hold, JobRef, Rate, Slowdown, Trouble};
 use super::{Period, Span, holds, incidents};
 use crate::metrics::human;
+use crate::summary::errors::{Burst, ERRORS, ErrorKind};
 use crate::summary::findings::Advice;
-use crate::summary::{GpuIdentity, Job, JobGpu, xid};
+use crate::summary::{GpuIdentity, Job, JobGpu, Xid};
 
 /// How many times its peers' share a card must be slowed, or their rate it must count errors, to stand out.
 const SLOWED_FACTOR: f64 = 2.0;
@@ -77,7 +78,7 @@ pub struct Card {
     pub power: Compared,
     pub power_limit: Compared,
     /// By position in [`ERRORS`]: the count, and its rate per second.
-    pub errors: [(Option<f64>, Compared); 6],
+    pub errors: [(Option<f64>, Compared); ERRORS.len()],
     pub hardware_xids: Option<f64>,
     pub verdict: Verdict,
     /// The gravest first.
@@ -103,15 +104,11 @@ pub struct Survey<'a> {
     holds: u64,
 }
 
-fn board_uuid(identity: &GpuIdentity) -> Option<String> {
-    identity.mig.as_ref().map(|slice| slice.board_uuid.clone()).or(identity.uuid.clone())
-}
-
 /// A card that never gave its UUID is known by its place.
 fn board_key(job: &Job, gpu: &JobGpu) -> String {
     let GpuIdentity { index, minor, .. } = gpu.identity();
     let place = || format!("{:?}", (&job.info.cluster, &gpu.node, &job.info.log, index, minor));
-    board_uuid(gpu.identity()).unwrap_or_else(place)
+    gpu.identity().board_uuid().cloned().unwrap_or_else(place)
 }
 
 impl<'a> Survey<'a> {
@@ -210,7 +207,8 @@ impl Card {
         let xids =
             history.events.iter_mut().filter(|(trouble, _)| matches!(trouble, Trouble::HardwareXid(_)));
         let xids: u64 = xids.map(|(_, sightings)| incidents::total_events(sightings)).sum();
-        let mut identity = GpuIdentity { uuid: board_uuid(&history.identity), ..history.identity.clone() };
+        let mut identity =
+            GpuIdentity { uuid: history.identity.board_uuid().cloned(), ..history.identity.clone() };
         identity.mig = None;
         Self {
             cluster: history.cluster.clone(),
@@ -266,26 +264,40 @@ impl Card {
         let mut charges = Vec::new();
         for trouble in history.events.keys() {
             if let Trouble::HardwareXid(code) = trouble {
-                let message = format!("XID {code} ({})", xid::explain(*code).0);
+                let (meaning, _) = Xid { code: *code, is_fatal: Some(true), ..Xid::default() }.explain();
+                let message = format!("XID {code} ({meaning})");
                 charges.push(charge("hardware-xid", Verdict::Faulty, Some(*trouble), message));
             }
         }
         for (position, (counter, (count, rate))) in ERRORS.iter().zip(self.errors).enumerate() {
             let (count, trouble) = (count.unwrap_or(0.0), Some(Trouble::Errors(position)));
             let counted = human::count(count as usize, counter.noun);
-            // Over months, any card collects a few of what it can correct.
-            let days = (self.held_seconds / DAY_SECONDS).max(1.0);
-            match counter.limit.map(|limit| f64::from(limit(advice).max(1))) {
-                None if count >= 1.0 => {
-                    charges.push(charge("memory-errors", Verdict::Faulty, trouble, counted))
+            let (code, verdict, message) = match counter.kind {
+                _ if count < 1.0 => continue,
+                ErrorKind::Memory => ("memory-errors", Verdict::Faulty, counted),
+                ErrorKind::NvlinkFailure => ("link-errors", Verdict::Faulty, counted),
+                ErrorKind::CorrectedMemory => {
+                    // Over months, any card collects a few of what it can correct.
+                    let days = (self.held_seconds / DAY_SECONDS).max(1.0);
+                    if count < f64::from(advice.corrected_errors) * days || !rate.stands_out(ERROR_FACTOR) {
+                        continue;
+                    }
+                    let usual =
+                        rate.peers.map(|peers| format!("{:.0} in as long", peers * self.held_seconds));
+                    ("corrected-errors", Verdict::Suspect, counted + &against(usual))
                 }
-                Some(limit) if count >= limit * days && rate.stands_out(ERROR_FACTOR) => {
-                    let usual = rate.peers.map(|peers| peers * self.held_seconds);
-                    let message = counted + &against(usual.map(|usual| format!("{usual:.0} in as long")));
-                    charges.push(charge("corrected-errors", Verdict::Suspect, trouble, message));
+                ErrorKind::Nvlink | ErrorKind::PcieReplay => {
+                    // Short jobs may each have too few errors to tell, and enough between them.
+                    let tolerated = counter.tolerated_rate(history.snapshot.as_ref());
+                    let overall =
+                        tolerated.and_then(|rate| Burst::new(count, self.held_seconds, rate, advice));
+                    let Some(burst) = history.bursts[position].or(overall) else {
+                        continue;
+                    };
+                    ("corrected-errors", Verdict::Suspect, format!("{counted} ({burst})"))
                 }
-                _ => {}
-            }
+            };
+            charges.push(charge(code, verdict, trouble, message));
         }
         let state = history.snapshot.clone().unwrap_or_default();
         if state.row_remap_failed == Some(true) {

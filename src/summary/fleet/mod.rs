@@ -8,7 +8,7 @@ mod period;
 pub mod usage;
 
 pub use allocation::{Recorded, allocated_gpu_seconds};
-pub use card::{ERRORS, Slowdown};
+pub use card::Slowdown;
 pub use period::{Period, Span};
 
 use std::collections::HashMap;

@@ -111,6 +111,47 @@ fn what_is_routine_or_the_jobs_own_blames_no_card() {
 }
 
 #[test]
+fn links_are_judged_by_the_rate_and_kind_of_their_errors() {
+    const REPLAYS: &str = "gpu_pcie_replays";
+    const NVLINK: &str = "gpu_nvlink_errors";
+    let gen3 = json!({"end_snapshot": {"pcie_generation": 3, "pcie_lanes": 16}});
+    // 3000 replays in the second of ten hours.
+    let rates = [0.0, 3000.0 / HOUR, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0];
+    let timeline = json!({"start": at(0.0).as_second(), "step": 3600, "mean": rates, "max": rates});
+    let burst = json!({"total": 3000.0, "coverage": 1.0, "timeline": timeline});
+    let node = archive(among_peers([
+        ("sound", sound("sound", 0).total(REPLAYS, 30.0 * 600.0).total(NVLINK, 99.0 * 10.0 * HOUR)),
+        ("replays", sound("replays", 0).total(REPLAYS, 32.0 * 600.0)),
+        ("gen3", sound("gen3", 0).total(REPLAYS, 9.0 * 600.0).with(gen3)),
+        ("burst", sound("burst", 0).figure(REPLAYS, burst)),
+        ("crc", sound("crc", 0).total(NVLINK, 101.0 * 10.0 * HOUR)),
+        ("recovered", sound("recovered", 0).total(NVLINK, 1.0).total("gpu_nvlink_recovery_errors", 1.0)),
+    ]));
+    let expected = [
+        "recovered faulty [link-errors] [6]",
+        "burst suspect [corrected-errors] [4]",
+        "crc suspect [corrected-errors] [5]",
+        "gen3 suspect [corrected-errors] [3]",
+        "replays suspect [corrected-errors] [2]",
+    ];
+    assert_eq!(troubled(&node, "", UNHEALTHY), expected);
+    let findings =
+        |job: u32| command(&node, &format!("report {job} --format json")).json()[0]["findings"].to_string();
+    assert!(!findings(1).contains("hardware-errors"));
+    assert_has(&findings(4), "3000 PCIe replays (up to 50 a minute, where a sound link has 31 at most)");
+}
+
+#[test]
+fn an_older_release_s_word_on_an_xid_gives_way_to_the_catalogue() {
+    let node = archive(among_peers([
+        ("a", xid(sound("a", 0), 63, "hardware", 1.0)),
+        ("b", xid(sound("b", 0), 32, "hardware", 1.0)),
+        ("c", xid(sound("c", 0), 158, "unclear", 1.0)),
+    ]));
+    assert_eq!(troubled(&node, "", UNHEALTHY), ["c faulty [hardware-xid] [3]"]);
+}
+
+#[test]
 fn several_jobs_together_can_point_at_a_card() {
     let strike = |job: u32| {
         let hour = f64::from(job);

@@ -86,3 +86,19 @@ fn a_process_in_two_lists_counts_once_and_unknown_memory_is_not_zero() {
     assert_eq!(figure(&job["ranks"][0], MEMORY, "current"), GIB as f64);
     assert!(job["ranks"][1]["metrics"][MEMORY].get("current").is_none());
 }
+
+#[test]
+fn samples_under_the_host_s_pids_leave_a_rank_s_utilisation_unknown() {
+    let node = Node::with_gpus(1);
+    node.script("system host_pid_offset 5000000");
+    node.prolog(1, "0");
+    let rank = start_rank(&node, 1, 0);
+    node.gpu(0, &format!("util 90\nprocess {} {GIB} 90", rank.pid()));
+    let newest = |job: &Value, metric: &str| job["ranks"][0]["metrics"][metric]["current"].as_f64();
+    let job = eventually("the rank on the GPU", || {
+        Some(node.report(1)).filter(|job| newest(job, MEMORY) > Some(0.0))
+    });
+    assert_eq!((newest(&job, BUSY), current(&node, 1, BUSY)), (None, Some(0.9)));
+    node.script("system host_pid_offset 0");
+    assert_eq!(newest(&node.report(1), BUSY), Some(0.9));
+}

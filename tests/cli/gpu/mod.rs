@@ -5,14 +5,18 @@ mod deferred;
 mod devices;
 mod drivers;
 mod energy;
+mod fields;
 mod health;
+mod links;
 mod mig;
 mod neighbour;
 mod profiling;
 mod readings;
 mod reasons;
 mod sharing;
+mod starting;
 mod watch;
+mod xids;
 
 use serde_json::Value;
 
@@ -50,6 +54,16 @@ fn total(subject: &Value, metric: &str) -> f64 {
 fn assert_lacks(subject: &Value, metric: &str) {
     assert!(subject["metrics"].is_object(), "no metrics in {subject:#}");
     assert!(subject["metrics"].get(metric).is_none(), "{metric} is {:#}", subject["metrics"][metric]);
+}
+
+/// The job that runs while a GPU goes from one state to another.
+fn job_across(before: &str, after: &str) -> (Node, Value) {
+    let node = Node::with_gpus(1);
+    node.gpu(0, before);
+    node.prolog(1, "0");
+    node.gpu(0, after);
+    let job = node.epilog(1);
+    (node, job)
 }
 
 /// A running job's newest reading of a gauge on its first GPU.

@@ -99,3 +99,15 @@ fn a_counter_that_always_outruns_the_clock_gives_way_to_samples() {
     assert_eq!(job["metrics"][POWER_CAP]["source"], "sampled");
     assert_eq!(total(&job, POWER_CAP), 0.0);
 }
+
+#[test]
+fn an_older_driver_s_thermal_time_comes_from_field_75() {
+    let node = Node::with_gpus(1);
+    node.script("system driver 535.104.05\ngpu0 reasons 0");
+    set_counter(&node, 75, 0);
+    node.prolog(1, "0");
+    node.run_for(1, 0.1);
+    set_counter(&node, 75, 80);
+    let job = node.epilog(1);
+    assert_eq!((total(&job, REASONS[5]), &job["metrics"][REASONS[5]]["source"]), (0.08, &"counter".into()));
+}

@@ -26,6 +26,42 @@ fn heat_without_throttling_or_a_moment_of_it_is_no_fault() {
 }
 
 #[test]
+fn thermal_time_is_no_fault_without_heat_or_a_lowered_clock() {
+    let cold = Row { celsius: 27, reasons: Some(THERMAL), ..WORKING };
+    let is_blamed = |log: Log| codes(&log.job()).contains(&"thermal-throttled");
+    assert!(!is_blamed(Log::hour(1, |_, _| cold)));
+    assert!(!is_blamed(Log::hour(2, |gpu, _| if gpu == 0 { Row { celsius: 65, ..cold } } else { WORKING })));
+    // An idle GPU lowers its clock by itself.
+    let resting = Row { busy: Some(0), mhz: Some(120), ..cold };
+    assert!(!is_blamed(Log::hour(1, |_, minute| if minute < 20 { resting } else { WORKING })));
+
+    let slow = Row { mhz: Some(1000), ..cold };
+    assert!(is_blamed(Log::hour(1, |_, minute| if minute < 20 { slow } else { WORKING })));
+    assert!(is_blamed(Log::hour(2, |gpu, _| if gpu == 0 { slow } else { WORKING })));
+    assert!(is_blamed(Log::hour(1, |_, _| Row { celsius: 88, ..cold })));
+}
+
+#[test]
+fn a_cold_card_s_thermal_counter_blames_it_in_no_report() {
+    let node = live::node(1);
+    node.gpu(0, "temperature 27\nmax_clock sm 1500\nfield 251 0 900000000 1700000000");
+    let job = live::run(&node, 1);
+    assert!(figure(&job, "gpu_sw_thermal_seconds", "total") > 2.0);
+    assert_healthy(&job);
+    assert_has(&node.gpuacct(&["health", "--fail-on", "suspect"]).out(), "1 card: 1 ok");
+}
+
+#[test]
+fn the_hardware_slowdown_bit_is_a_fault_only_with_a_lowered_clock() {
+    let job = |mhz| {
+        let flagged = Row { reasons: Some(0x8), mhz: Some(mhz), ..WORKING };
+        Log::hour(1, |_, minute| if minute < 20 { flagged } else { WORKING }).job()
+    };
+    assert_healthy(&job(1500));
+    assert_eq!(finding(&job(750), "power-capped")["owner"], "node");
+}
+
+#[test]
 fn an_idle_gpu_that_overheats_is_not_said_to_slow_the_job() {
     let job = Log::hour(2, |gpu, _| if gpu == 0 { WORKING } else { Row { busy: Some(0), ..HOT } }).job();
     assert_eq!(finding(&job, "thermal-throttled")["headline"], "one GPU overheated with no work to do");

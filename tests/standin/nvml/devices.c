@@ -16,7 +16,7 @@ int device_status(subject_t device)
     REQUIRE(kind_of(device) == GPU || kind_of(device) == SLICE);
     TRY(script_fault(gpu_of(device), "all"));
     if (!script_find(gpu_of(device), "uuid", NO_ITEM))
-        return GPU_IS_LOST;
+        return UNKNOWN;
     if (kind_of(device) == GPU)
         return SUCCESS;
     REQUIRE(script_find(device, "uuid", NO_ITEM));

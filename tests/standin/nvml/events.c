@@ -87,6 +87,20 @@ static int register_gpu(subject_t device, uint64_t types, struct event_set *set)
     return SUCCESS;
 }
 
+/* Real drivers tell of these only in the kernel's log. */
+static bool is_only_logged(uint64_t code)
+{
+    const struct line *driver;
+    bool is_550 = script_get(THE_SYSTEM, "driver", NO_ITEM, &driver) == SUCCESS &&
+                  atoi(driver->values[0]) == 550;
+    return code == 79 || code == 119 || code == 120 || (code == 62 && is_550);
+}
+
+static unsigned instance_at(const struct line *xid, unsigned position)
+{
+    return position < xid->count ? line_integer(xid, position) : NO_INSTANCE;
+}
+
 /* Waiting is a hang with a deadline, so it too lets other threads run. */
 static int next_event(struct event_set *set, struct event *event, uint64_t deadline)
 {
@@ -96,9 +110,9 @@ static int next_event(struct event_set *set, struct event *event, uint64_t deadl
             continue;
         if (xid->status == STATUS_HANG)
             return STATUS_HANG;
-        if (spend(set, xid)) {
-            *event = (struct event){xid->subject, EVENT_XID, line_integer(xid, 0), NO_INSTANCE,
-                                    NO_INSTANCE};
+        if (spend(set, xid) && !is_only_logged(line_integer(xid, 0))) {
+            *event = (struct event){xid->subject, EVENT_XID, line_integer(xid, 0),
+                                    instance_at(xid, 1), instance_at(xid, 2)};
             return xid->status;
         }
     }

@@ -5,6 +5,10 @@
 
 #define ALL_SCOPES UINT_MAX
 
+/* The major number of the compute capability. */
+enum generation { UNSTATED = 0, HOPPER = 9, BLACKWELL = 10 };
+enum { PCIE_TX_BYTES = 197, PCIE_RX_BYTES = 198 };
+
 struct field {
     unsigned id, scope;
     int64_t unix_microseconds, latency_microseconds;
@@ -37,6 +41,28 @@ static int read_number(subject_t device, unsigned id, unsigned scope, long doubl
     return line->status;
 }
 
+static bool is_old_nvlink_total(unsigned id) { return id == 38 || id == 45 || id == 52 || id == 59; }
+static bool is_per_link_error(unsigned id) { return id >= 161 && id <= 163; }
+static bool is_nvlink5_error(unsigned id) { return (id >= 206 && id <= 215) || id == 219; }
+
+/* The scripted number, as a driver gives it for this generation of GPU. */
+static int read_field(subject_t device, unsigned id, unsigned scope, long double *number)
+{
+    uint64_t generation = script_integer_or(device, "capability", UNSTATED);
+    if (generation >= HOPPER && is_old_nvlink_total(id))
+        return SUCCESS;
+    if (generation != UNSTATED && is_per_link_error(id) &&
+        (generation != HOPPER || scope == ALL_SCOPES))
+        return NOT_SUPPORTED;
+    if (generation != UNSTATED && is_nvlink5_error(id) && generation < BLACKWELL)
+        return NOT_SUPPORTED;
+    TRY(read_number(device, id, scope, number));
+    if ((id == PCIE_TX_BYTES || id == PCIE_RX_BYTES) &&
+        script_integer_or(device, "pcie_counter_bits", 32) == 32)
+        *number = (uint32_t)wrap_to_u64(*number);
+    return SUCCESS;
+}
+
 /* Bytes beyond the type's width hold junk, which exposes a reader that ignores the type. */
 static void store(long double number, struct field *field)
 {
@@ -63,8 +89,11 @@ static int read_fields(subject_t device, int count, struct field *fields)
     if (kind_of(device) == SLICE)
         return NOT_SUPPORTED;
     for (struct field *field = fields; field < fields + count; field++) {
+        const struct line *failure = script_find(device, "field_fails_batch", field->id);
+        if (failure)
+            TRY(line_integer(failure, 0));
         long double number = 0;
-        field->status = read_number(device, field->id, field->scope, &number);
+        field->status = read_field(device, field->id, field->scope, &number);
         if (field->status == STATUS_HANG)
             return STATUS_HANG;
         field->unix_microseconds = unix_microseconds();

@@ -17,6 +17,7 @@ static const struct key keys[] = {
     KEY("calls", SYSTEM, "n"),
     KEY("ghosts", SYSTEM, "n"),
     KEY("final", SYSTEM, "n"),
+    KEY("host_pid_offset", SYSTEM, "n"),
     KEY_PER(ITEM_SYMBOL, "noise", SYSTEM, "n"),
     KEY_PER(ITEM_SYMBOL, "delay", SYSTEM, "n"),
     KEY_PER(ITEM_SYMBOL, "fail", SYSTEM, "n"),
@@ -31,6 +32,7 @@ static const struct key keys[] = {
     KEY("capability", GPU, "nn"),
     KEY("architecture", GPU, "n"),
     KEY("persistence_mode", GPU, "n"),
+    KEY("start_time", GPU, "n"),
     KEY("compute_mode", GPU, "n"),
 
     KEY("util", GPU, "n"),
@@ -71,8 +73,9 @@ static const struct key keys[] = {
 
     KEY_PER(ITEM_SCOPED, "field", GPU, COUNTER),
     KEY_PER(ITEM_NUMBER, "field_type", GPU, "n"),
+    KEY_PER(ITEM_NUMBER, "field_fails_batch", GPU, "n"),
     KEY_PER(ITEM_NUMBER, "gpm", GPU | SLICE, "n"),
-    KEY_PER(ITEM_NUMBER, "xid", GPU, "n"),
+    KEY_PER(ITEM_NUMBER, "xid", GPU, "n?nn"),
     KEY("events", GPU, ""),
 
     KEY_PER(ITEM_NUMBER, "process", GPU | SLICE, "a?n"),
@@ -92,6 +95,7 @@ static const struct key keys[] = {
     KEY("pcie_tx", GPU, "n"),
     KEY("pcie_rx", GPU, "n"),
     KEY("pcie_replays", GPU, COUNTER),
+    KEY("pcie_counter_bits", GPU, "n"),
     KEY("pcie_gen", GPU, "n"),
     KEY("pcie_gen_max", GPU, "n"),
     KEY("pcie_width", GPU, "n"),

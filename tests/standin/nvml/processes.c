@@ -108,12 +108,13 @@ static int sample_processes(subject_t device, struct process_sample *samples, un
         return NOT_SUPPORTED;
     uint64_t now = unix_microseconds();
     unsigned capacity = samples ? *count : 0, found = 0;
+    unsigned pid_offset = script_integer_or(THE_SYSTEM, "host_pid_offset", 0);
     for (size_t i = 0; i < LENGTH(process_keys) && now > cursor; i++) {
         FOR_EACH_LINE(line, process_keys[i]) {
             if (line_integer(line, 1) == 0 || !runs_on(line, device))
                 continue;
             if (samples && found < capacity)
-                samples[found] = (struct process_sample){.pid = line->item,
+                samples[found] = (struct process_sample){.pid = line->item + pid_offset,
                                                          .unix_microseconds = now,
                                                          .sm_percent = line_integer(line, 1)};
             found++;

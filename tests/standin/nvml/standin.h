@@ -23,6 +23,7 @@ enum nvml_status {
     TIMEOUT = 10,
     GPU_IS_LOST = 15,
     ARGUMENT_VERSION_MISMATCH = 25,
+    UNKNOWN = 999,
 };
 
 enum value_type {

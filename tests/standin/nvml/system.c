@@ -5,14 +5,28 @@
 #include <stdio.h>
 #include <unistd.h>
 
+enum { DEFAULT_START_MICROSECONDS = 1500000 };
+
 static unsigned open_count;
 static int control_device = -1;
 
 bool is_initialised(void) { return open_count > 0; }
 
-static int initialise(void)
+/* The driver starts the GPUs that lack persistence mode one after another. */
+static uint64_t start_microseconds(void)
+{
+    uint64_t sum = 0;
+    FOR_EACH_LINE(mode, "persistence_mode")
+        if (mode->status == SUCCESS && line_integer(mode, 0) == 0)
+            sum += script_integer_or(mode->subject, "start_time", DEFAULT_START_MICROSECONDS);
+    return sum;
+}
+
+static int initialise(uint64_t called_at)
 {
     TRY(script_fault(THE_SYSTEM, "init"));
+    if (open_count == 0 && monotonic_microseconds() < called_at + start_microseconds())
+        return STATUS_HANG;
     if (open_count++ == 0)
         control_device = open_beside_library("nvidiactl", O_RDONLY);
     return SUCCESS;
@@ -37,12 +51,17 @@ static int read_cuda_version(int *version)
     return SUCCESS;
 }
 
-EXPORTED int nvmlInit_v2(void) { return SCRIPTED_CALL(initialise()); }
+EXPORTED int nvmlInit_v2(void)
+{
+    uint64_t called_at = monotonic_microseconds();
+    return SCRIPTED_CALL(initialise(called_at));
+}
 
 EXPORTED int nvmlInitWithFlags(unsigned flags)
 {
     (void)flags;
-    return SCRIPTED_CALL(initialise());
+    uint64_t called_at = monotonic_microseconds();
+    return SCRIPTED_CALL(initialise(called_at));
 }
 
 EXPORTED int nvmlShutdown(void) { return SYSTEM_CALL(shut_down()); }

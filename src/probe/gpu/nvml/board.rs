@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enum_wrappers::device::{Clock, PcieUtilCounter, TemperatureSensor};
-use nvml_wrapper::enums::event::XidError;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, EventSet};
 
@@ -19,7 +18,7 @@ use super::{
 use crate::metrics::{self, Values};
 use crate::probe::gpu::status::BoardStatus;
 use crate::probe::gpu::{Board, Depth, GpuError, GpuProcess, Inventory, Reading};
-use crate::summary::GpuIdentity;
+use crate::summary::{GpuIdentity, Xid};
 
 /// The call blocks for 20 ms in each direction.
 const PCIE_POLL_EVERY: Duration = Duration::from_millis(4500);
@@ -39,8 +38,6 @@ pub struct NvmlBoard<'nvml> {
     xid_listener: Option<EventSet<'nvml>>,
     buffer: UtilizationBuffer,
     pcie_rates: Option<(Instant, Values)>,
-    /// Whether the PCIe counters have been seen to hold more than 32 bits.
-    has_wide_pcie: bool,
 }
 
 impl<'nvml> NvmlBoard<'nvml> {
@@ -57,7 +54,6 @@ impl<'nvml> NvmlBoard<'nvml> {
             xid_listener: listen_for_xids(&device),
             buffer: UtilizationBuffer::default(),
             pcie_rates: None,
-            has_wide_pcie: false,
             device,
         })
     }
@@ -69,11 +65,7 @@ impl<'nvml> NvmlBoard<'nvml> {
         let energy = if with_energy { device.total_energy_consumption() } else { Err(NvmlError::NoData) };
         let (rates, power) = (device.utilization_rates(), device.power_usage());
         let errors = [energy.as_ref().err(), rates.as_ref().err(), power.as_ref().err()];
-        if errors
-            .into_iter()
-            .flatten()
-            .any(|error| matches!(error, NvmlError::GpuLost | NvmlError::ResetRequired))
-        {
+        if errors.into_iter().flatten().any(|error| self.means_lost(error)) {
             return true;
         }
         values.put(metrics::ENERGY, energy.ok().and_then(|energy| at_most(MAX_COUNT, energy)));
@@ -92,10 +84,24 @@ impl<'nvml> NvmlBoard<'nvml> {
         false
     }
 
-    /// Polls PCIe throughput where nothing better stands behind a counter that may wrap.
+    fn means_lost(&self, error: &NvmlError) -> bool {
+        match error {
+            NvmlError::GpuLost | NvmlError::ResetRequired => true,
+            // A sound GPU may fail one call so, but it can still be found.
+            NvmlError::Unknown => matches!(
+                self.driver.nvml.device_by_index(self.index),
+                Err(NvmlError::Unknown | NvmlError::GpuLost)
+            ),
+            _ => false,
+        }
+    }
+
+    /// Polls PCIe throughput, unless GPM has given it or the byte counters are known not to wrap.
     fn add_pcie_rates(&mut self, values: &mut Values, may_block: bool) {
-        self.has_wide_pcie |= values.get(metrics::PCIE_RECEIVE).is_some_and(|bytes| bytes > u32::MAX.into());
-        if self.has_wide_pcie || self.chains.is_some() {
+        if values.get(metrics::PCIE_RECEIVE_RATE).is_some()
+            || metrics::are_pcie_counters_wide(|metric| values.get(metric))
+        {
+            self.pcie_rates = None;
             return;
         }
         if may_block && self.pcie_rates.as_ref().is_none_or(|(polled, _)| polled.elapsed() > PCIE_POLL_EVERY)
@@ -153,15 +159,9 @@ impl<'nvml> NvmlBoard<'nvml> {
         lists.map(|listed| listed.processes).reduce(|all, more| [all, more].concat())
     }
 
-    fn read_xids(&self) -> Option<Vec<u64>> {
+    fn read_xids(&self) -> Option<Vec<Xid>> {
         let listener = self.xid_listener.as_ref()?;
-        let events = std::iter::from_fn(|| listener.wait(0).ok()).take(MAX_XIDS_A_READING);
-        let codes = events.filter_map(|event| match event.event_data? {
-            XidError::Value(code) => Some(code),
-            // NVML's own number for an XID that it cannot name.
-            XidError::Unknown => Some(999),
-        });
-        Some(codes.collect())
+        Some(std::iter::from_fn(|| raw::next_xid(&self.device, listener)).take(MAX_XIDS_A_READING).collect())
     }
 }
 
@@ -175,7 +175,8 @@ impl Board for NvmlBoard<'_> {
                 *uuid == self.uuid || slices.iter().any(|slice| slice.uuid.as_ref() == Some(uuid))
             });
         }
-        Ok(Inventory { board, slices, is_profiled: self.chains.is_some() })
+        let is_persistent = self.device.is_in_persistent_mode().ok();
+        Ok(Inventory { board, slices, is_profiled: self.chains.is_some(), is_persistent })
     }
 
     fn read(&mut self, depth: Depth) -> Reading {

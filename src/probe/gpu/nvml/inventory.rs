@@ -113,6 +113,8 @@ pub fn snapshot(device: &Device, values: &Values) -> Snapshot {
             .are_pages_pending_retired()
             .ok()
             .or_else(|| flag(NVML_FI_DEV_RETIRED_PENDING)),
+        pcie_generation: device.max_pcie_link_gen().ok(),
+        pcie_lanes: device.max_pcie_link_width().ok(),
         counters: counters.collect(),
     }
 }

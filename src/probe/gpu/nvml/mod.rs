@@ -7,6 +7,7 @@ mod gpm;
 mod inventory;
 mod processes;
 mod raw;
+mod recipes;
 mod status;
 mod units;
 
@@ -48,7 +49,12 @@ impl Driver for NvmlDriver {
     }
 
     fn board(&self, index: u32) -> Result<Box<dyn Board + '_>, GpuError> {
-        Ok(Box::new(board::NvmlBoard::new(self, index)?))
+        match board::NvmlBoard::new(self, index) {
+            Ok(board) => Ok(Box::new(board)),
+            // This is what a GPU answers that was off the bus before the driver was opened.
+            Err(NvmlError::Unknown) => Err(GpuError::Lost),
+            Err(error) => Err(error.into()),
+        }
     }
 
     fn system(&self) -> System {
@@ -77,21 +83,6 @@ impl From<NvmlError> for GpuError {
             other => Self::Failed(other.to_string()),
         }
     }
-}
-
-/// Whether an error means "never on this device", as opposed to "not this time".
-fn is_unsupported(error: &NvmlError) -> bool {
-    /// `NVML_ERROR_DEPRECATED`, which the wrapper does not know.
-    const DEPRECATED: u32 = 26;
-    matches!(
-        error,
-        NvmlError::NotSupported
-            | NvmlError::FailedToLoadSymbol(_)
-            | NvmlError::FunctionNotFound
-            | NvmlError::InvalidArg
-            | NvmlError::NoPermission
-            | NvmlError::UnexpectedVariant(DEPRECATED)
-    )
 }
 
 /// Drivers mark a missing value with a number near the top of its type.

@@ -80,6 +80,10 @@ impl ProcessWatch {
                 (*sum, *count) = (*sum + value, *count + 1);
             }
         }
+        // In a PID namespace, some drivers list processes by our PIDs but sample them by the host's.
+        // A sample of an unlisted PID may then be that of any listed process.
+        let is_listed = |pid: u32| listed.processes.iter().any(|process| process.pid == pid);
+        let has_unmatched = by_pid.entries().iter().any(|(pid, _)| !is_listed(*pid));
         // Idle processes are left out, but so is everybody when there is nothing new.
         let others_are_idle = !by_pid.entries().is_empty() || board_utilization == Some(0);
         // MPS books its clients' work on the server.
@@ -88,6 +92,7 @@ impl ProcessWatch {
         for process in &mut listed.processes {
             process.utilization = match by_pid.get(process.pid) {
                 Some((sum, count)) => sum.checked_div(*count),
+                None if has_unmatched => None,
                 None if server_is_busy && listed.mps_clients.contains(&process.pid) => None,
                 None if others_are_idle => Some(0),
                 None => board_utilization.filter(|_| is_alone),

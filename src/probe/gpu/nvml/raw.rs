@@ -5,12 +5,14 @@
 
 use std::mem::{size_of, zeroed};
 
-use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use nvml_wrapper::{Device, EventSet};
 use nvml_wrapper_sys::bindings::{
-    nvmlFieldValue_t, nvmlMemory_t, nvmlProcessInfo_v2_t, nvmlProcessUtilizationSample_t, nvmlSample_t,
-    nvmlSamplingType_enum_NVML_GPU_UTILIZATION_SAMPLES, nvmlTemperature_t, nvmlValue_t,
+    nvmlEventData_t, nvmlFieldValue_t, nvmlMemory_t, nvmlProcessInfo_v2_t, nvmlProcessUtilizationSample_t,
+    nvmlSample_t, nvmlSamplingType_enum_NVML_GPU_UTILIZATION_SAMPLES, nvmlTemperature_t, nvmlValue_t,
 };
+
+use crate::summary::Xid;
 
 /// A field's ID as the loaded driver numbers it, and its scope.
 pub type FieldKey = (u32, u32);
@@ -201,6 +203,22 @@ pub fn remapped_rows(device: &Device) -> Option<RemappedRows> {
     nvml_try(unsafe { call(device.handle(), &mut corrected, &mut uncorrected, &mut pending, &mut failed) })
         .ok()?;
     Some(RemappedRows { corrected, uncorrected, pending: pending != 0, failed: failed != 0 })
+}
+
+/// The next XID in a set that listens for nothing else. The wrapper drops its MIG instances.
+pub fn next_xid(device: &Device, events: &EventSet) -> Option<Xid> {
+    let call = device.nvml().lib().nvmlEventSetWait_v2.as_ref().ok()?;
+    // SAFETY: the struct is a pointer, which may be null, and four integers.
+    let mut event: nvmlEventData_t = unsafe { zeroed() };
+    // SAFETY: the set is alive while it is borrowed, and the call only fills in the event.
+    nvml_try(unsafe { call(events.handle(), &mut event, 0) }).ok()?;
+    let instance = |id| (id != u32::MAX).then_some(id);
+    Some(Xid {
+        code: event.eventData,
+        gpu_instance: instance(event.gpuInstanceId),
+        compute_instance: instance(event.computeInstanceId),
+        is_fatal: None,
+    })
 }
 
 /// A MIG slice's GPU instance and compute instance.

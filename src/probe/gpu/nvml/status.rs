@@ -7,10 +7,10 @@ use nvml_wrapper::enum_wrappers::device::{
 };
 use nvml_wrapper_sys::bindings::field_id::*;
 
-use super::counters::{Counters, NVLINK_ERROR_TOTALS};
+use super::counters::Counters;
 use super::inventory::{self, watts};
 use super::raw::{self, ALL_LINKS};
-use super::{MAX_CELSIUS, MAX_COUNT, MAX_MEGAHERTZ, at_most, board, permille};
+use super::{MAX_CELSIUS, MAX_COUNT, MAX_MEGAHERTZ, at_most, board, permille, recipes};
 use crate::metrics::{self, Metric, Values};
 use crate::probe::gpu::status::Properties;
 
@@ -254,9 +254,16 @@ impl Sheet<'_> {
             );
         }
         self.counter(metrics::NVLINK_ERRORS);
-        for (name, field) in NVLINK_ERROR_TOTALS {
-            self.scaled(format!("gpu_nvlink_{name}_errors"), self.field(field), 1.0);
+        self.counter(metrics::NVLINK_CRC_ERRORS);
+        let is_counted = recipes::has_old_nvlink_totals(self.device) != Some(false);
+        for (name, field) in [
+            ("gpu_nvlink_crc_flit_errors", NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL),
+            ("gpu_nvlink_crc_data_errors", NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL),
+        ] {
+            self.scaled(name, self.field(field).filter(|_| is_counted), 1.0);
         }
+        self.counter(metrics::NVLINK_REPLAY_ERRORS);
+        self.counter(metrics::NVLINK_RECOVERY_ERRORS);
     }
 
     fn ecc(&mut self) {

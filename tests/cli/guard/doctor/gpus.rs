@@ -135,3 +135,27 @@ fn cgroups_of_either_version_or_none() {
     node.hook_lines("ProctrackType=proctrack/linuxproc");
     node.doctor("cgroups").only_warns("Set ProctrackType=proctrack/cgroup");
 }
+
+#[test]
+fn a_slow_start_is_put_down_to_persistence_mode_and_not_to_a_fault_of_the_card() {
+    let node = installed();
+    node.script("gpu0 persistence_mode 1\ngpu1 persistence_mode 0");
+    node.doctor("gpus")
+        .only_warns("persistence mode is off for GPU 1.")
+        .has("warning", "nvidia-persistenced");
+    for slowness in
+        ["gpu1 start_time 25000000", "gpu1 start_time 0\nsystem delay nvmlDeviceGetHandleByIndex_v2 25000000"]
+    {
+        node.script(slowness);
+        let found = node.doctor_until_fault("gpus", "without persistence mode");
+        assert!(found.at("fault").iter().all(|fault| !fault.contains("reboot")), "{:#}", found.0);
+    }
+}
+
+#[test]
+fn a_kernel_log_that_cannot_be_read_is_named_with_what_is_missed() {
+    let node = installed();
+    node.doctor("gpus").passes().has("ok", "XIDs are also read from");
+    fs::remove_file(node.path("kmsg")).unwrap();
+    node.doctor("gpus").passes().has("note", "XIDs 79, 119 and 120 go unseen, because `gpu.kernel_log`");
+}
