@@ -39,7 +39,7 @@ groups:
           summary: The textfile on {{ $labels.instance }} has no room for {{ $value }} jobs
           description: No alert sees those jobs. Raise prometheus.max_series.
 
-  # These totals count from a job's start, so an alert lasts until the job has left the file.
+  # These totals count from a job's start, so most alerts last until the job has left the file.
   - name: gpuacct-hardware
     rules:
       - alert: GpuacctHardwareErrors
@@ -54,11 +54,16 @@ groups:
           summary: GPU {{ $labels.gpu }} on {{ $labels.node }} had memory errors during job {{ $labels.job_id }}
           description: Run `gpuacct {{ $labels.job_id }}` and `gpuacct health`.
 
+      # Sound links have errors too, so these go by rate, and end once it has fallen. The limits
+      # are 100 a second on NVLink, 31 a minute on PCIe Gen5 x16 (halve that for each generation
+      # before), and 2 a minute on the fabric.
       - alert: GpuacctLinkErrors
         expr: |
-          gpuacct_gpu_nvlink_errors >= 100
-          or gpuacct_gpu_pcie_replays >= 100
-          or gpuacct_fabric_errors >= 100
+          gpuacct_gpu_nvlink_errors - min_over_time(gpuacct_gpu_nvlink_errors[10m]) > 100 * 600
+          or gpuacct_gpu_pcie_replays - min_over_time(gpuacct_gpu_pcie_replays[10m]) > 31 * 10
+          or gpuacct_fabric_errors - min_over_time(gpuacct_fabric_errors[50m]) >= 2 * 50
+          or gpuacct_gpu_nvlink_recovery_errors > 0
+          or gpuacct_gpu_nvlink_replay_errors > 0
         labels:
           severity: warning
         annotations:
@@ -74,10 +79,17 @@ groups:
           summary: GPU {{ $labels.gpu }} on {{ $labels.node }} raised an XID during job {{ $labels.job_id }}
           description: Run `gpuacct {{ $labels.job_id }}`, which says whether the code or the hardware caused it.
 
+      # Thermal time accrues on some cold cards. So a card that stayed cool is left out, unless its
+      # clock is lower, beside the node's fastest, than its idle time explains.
       - alert: GpuacctThermalThrottling
         expr: |
-          gpuacct_gpu_sw_thermal_seconds >= 600
-          or gpuacct_gpu_hw_thermal_seconds >= 600
+          (gpuacct_gpu_sw_thermal_seconds >= 600 or gpuacct_gpu_hw_thermal_seconds >= 600)
+          unless (
+            gpuacct_peak_gpu_temperature_celsius < 75
+            unless gpuacct_gpu_memory_temperature_celsius >= 85
+            unless gpuacct_gpu_sm_clock_hertz / gpuacct_gpu_utilization_ratio
+              < on (instance) group_left () 0.88 * max by (instance) (gpuacct_gpu_sm_clock_hertz)
+          )
         labels:
           severity: warning
         annotations:

@@ -141,15 +141,37 @@ tests:
               summary: GPU 3 on n1 had memory errors during job 1
               description: Run `gpuacct 1` and `gpuacct health`.
 
-  - name: each kind of link alerts at a hundred errors
+  - name: links that err at a sound rate never alert, however many errors that makes
     interval: 1m
     input_series:
       - series: gpuacct_gpu_nvlink_errors{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="0"}
-        values: 99 100
+        values: 0+5000x120
+      - series: gpuacct_gpu_nvlink_recovery_errors{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="0"}
+        values: 0x120
+      - series: gpuacct_gpu_nvlink_replay_errors{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="0"}
+        values: 0x120
       - series: gpuacct_gpu_pcie_replays{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="1"}
-        values: 99 100
+        values: 0+30x120
       - series: gpuacct_fabric_errors{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1"}
-        values: 99 100
+        values: 0+1x120
+    alert_rule_test:
+      - alertname: GpuacctLinkErrors
+        eval_time: 120m
+        exp_alerts: []
+
+  - name: a burst on any link alerts while it is recent, and one replay or recovery for good
+    interval: 1m
+    input_series:
+      - series: gpuacct_gpu_nvlink_errors{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="0"}
+        values: 0 60001x60
+      - series: gpuacct_gpu_pcie_replays{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="1"}
+        values: 0 311x60
+      - series: gpuacct_gpu_nvlink_recovery_errors{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="2"}
+        values: 0 1x60
+      - series: gpuacct_gpu_nvlink_replay_errors{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="3"}
+        values: 0 1x60
+      - series: gpuacct_fabric_errors{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1"}
+        values: 0 100x60
     alert_rule_test:
       - alertname: GpuacctLinkErrors
         eval_time: 0m
@@ -159,16 +181,105 @@ tests:
         exp_alerts:
           - exp_labels: {instance: "n1:9100", cluster: "lab", node: "n1", attempt: "0", job_id: "1", gpu: "0", severity: warning}
             exp_annotations:
-              summary: A link on n1 had 100 errors during job 1
+              summary: A link on n1 had 60001 errors during job 1
               description: Run `gpuacct 1`, which names the link.
           - exp_labels: {instance: "n1:9100", cluster: "lab", node: "n1", attempt: "0", job_id: "1", gpu: "1", severity: warning}
             exp_annotations:
-              summary: A link on n1 had 100 errors during job 1
+              summary: A link on n1 had 311 errors during job 1
+              description: Run `gpuacct 1`, which names the link.
+          - exp_labels: {instance: "n1:9100", cluster: "lab", node: "n1", attempt: "0", job_id: "1", gpu: "2", severity: warning}
+            exp_annotations:
+              summary: A link on n1 had 1 errors during job 1
+              description: Run `gpuacct 1`, which names the link.
+          - exp_labels: {instance: "n1:9100", cluster: "lab", node: "n1", attempt: "0", job_id: "1", gpu: "3", severity: warning}
+            exp_annotations:
+              summary: A link on n1 had 1 errors during job 1
               description: Run `gpuacct 1`, which names the link.
           - exp_labels: {instance: "n1:9100", cluster: "lab", node: "n1", attempt: "0", job_id: "1", severity: warning}
             exp_annotations:
               summary: A link on n1 had 100 errors during job 1
               description: Run `gpuacct 1`, which names the link.
+      - alertname: GpuacctLinkErrors
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {instance: "n1:9100", cluster: "lab", node: "n1", attempt: "0", job_id: "1", gpu: "2", severity: warning}
+            exp_annotations:
+              summary: A link on n1 had 1 errors during job 1
+              description: Run `gpuacct 1`, which names the link.
+          - exp_labels: {instance: "n1:9100", cluster: "lab", node: "n1", attempt: "0", job_id: "1", gpu: "3", severity: warning}
+            exp_annotations:
+              summary: A link on n1 had 1 errors during job 1
+              description: Run `gpuacct 1`, which names the link.
+
+  - name: thermal time alerts with heat or a lowered clock, but not on a cold card, busy or idle
+    interval: 1m
+    input_series:
+      - series: gpuacct_gpu_sw_thermal_seconds{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="0"}
+        values: 600
+      - series: gpuacct_peak_gpu_temperature_celsius{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="0"}
+        values: 27
+      - series: gpuacct_gpu_memory_temperature_celsius{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="0"}
+        values: 30
+      - series: gpuacct_gpu_sm_clock_hertz{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="0"}
+        values: 1980e6
+      - series: gpuacct_gpu_utilization_ratio{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="0"}
+        values: 1
+      - series: gpuacct_gpu_sw_thermal_seconds{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="1"}
+        values: 600
+      - series: gpuacct_peak_gpu_temperature_celsius{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="1"}
+        values: 27
+      - series: gpuacct_gpu_memory_temperature_celsius{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="1"}
+        values: 30
+      - series: gpuacct_gpu_sm_clock_hertz{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="1"}
+        values: 120e6
+      - series: gpuacct_gpu_utilization_ratio{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="1"}
+        values: 0
+      - series: gpuacct_gpu_sw_thermal_seconds{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="2"}
+        values: 600
+      - series: gpuacct_peak_gpu_temperature_celsius{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="2"}
+        values: 88
+      - series: gpuacct_gpu_memory_temperature_celsius{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="2"}
+        values: 70
+      - series: gpuacct_gpu_sm_clock_hertz{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="2"}
+        values: 1980e6
+      - series: gpuacct_gpu_utilization_ratio{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="2"}
+        values: 1
+      - series: gpuacct_gpu_sw_thermal_seconds{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="3"}
+        values: 600
+      - series: gpuacct_peak_gpu_temperature_celsius{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="3"}
+        values: 65
+      - series: gpuacct_gpu_memory_temperature_celsius{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="3"}
+        values: 95
+      - series: gpuacct_gpu_sm_clock_hertz{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="3"}
+        values: 1980e6
+      - series: gpuacct_gpu_utilization_ratio{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="3"}
+        values: 1
+      - series: gpuacct_gpu_sw_thermal_seconds{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="4"}
+        values: 600
+      - series: gpuacct_peak_gpu_temperature_celsius{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="4"}
+        values: 60
+      - series: gpuacct_gpu_memory_temperature_celsius{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="4"}
+        values: 60
+      - series: gpuacct_gpu_sm_clock_hertz{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="4"}
+        values: 1000e6
+      - series: gpuacct_gpu_utilization_ratio{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="4"}
+        values: 1
+    alert_rule_test:
+      - alertname: GpuacctThermalThrottling
+        eval_time: 0m
+        exp_alerts:
+          - exp_labels: {instance: "n1:9100", cluster: "lab", node: "n1", attempt: "0", job_id: "1", gpu: "2", severity: warning}
+            exp_annotations:
+              summary: Heat has slowed GPU 2 on n1 for 10m 0s
+              description: Check its cooling. `gpuacct 1` shows what it cost the job.
+          - exp_labels: {instance: "n1:9100", cluster: "lab", node: "n1", attempt: "0", job_id: "1", gpu: "3", severity: warning}
+            exp_annotations:
+              summary: Heat has slowed GPU 3 on n1 for 10m 0s
+              description: Check its cooling. `gpuacct 1` shows what it cost the job.
+          - exp_labels: {instance: "n1:9100", cluster: "lab", node: "n1", attempt: "0", job_id: "1", gpu: "4", severity: warning}
+            exp_annotations:
+              summary: Heat has slowed GPU 4 on n1 for 10m 0s
+              description: Check its cooling. `gpuacct 1` shows what it cost the job.
 
   - name: an XID, and ten minutes of heat
     interval: 1m

@@ -61,7 +61,10 @@ fn eventful_node() -> Node {
     let fields: String = (1..300).map(|id| format!("field {id} 1\n")).collect();
     for gpu in 0..3 {
         node.gpu(gpu, &fields);
-        node.gpu(gpu, "temperature 60\nreasons 0\nsupported_reasons 0x1ff\ngpm 2 40\npcie_replays 0");
+        node.gpu(
+            gpu,
+            "temperature 60\nsm_clock 1400\nreasons 0\nsupported_reasons 0x1ff\ngpm 2 40\npcie_replays 0",
+        );
         node.gpu(gpu, "ecc_mode 1 1\necc_corrected volatile 0\necc_uncorrected volatile 0\nnvlink 0 1");
         node.gpu(gpu, "remapped_rows 0 0 0 0\nretired_pages single_bit 0\nretired_pages double_bit 0");
     }
