@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks gpuacct against nvidia-smi on a real GPU, under a known load.
+"""Checks gpuacct against nvidia-smi on a real GPU, under known loads.
 
 Needs the NVIDIA driver, Python 3.9 and a GPU that nobody else is using; no CUDA
 toolkit and no root. Exits with 0 if all checks pass, 1 if one fails, and 2 if it
@@ -10,56 +10,28 @@ from __future__ import annotations
 
 import argparse
 import csv
-import ctypes
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, NoReturn
 
 ENERGY_TOLERANCE = 0.02
 BUSY_TOLERANCE = 0.03
-LOAD_BYTES = 256 << 20
-KERNEL_NANOSECONDS = 100_000_000
-# Each phase's share of the run, and whether the GPU works in it. They are few and
-# long, because the driver's figures lag by up to a second at every change.
-PHASES = [(0.45, True), (0.25, False), (0.25, True), (0.05, False)]
-MULTIPROCESSOR_COUNT = 16  # CUdevice_attribute
-
-# Multiplies and adds until the time is up. The driver compiles this for any GPU.
-PTX = b"""
-.version 6.0
-.target sm_52
-.address_size 64
-.visible .entry spin(.param .u64 result, .param .u64 nanoseconds) {
-    .reg .pred %more;
-    .reg .u32 %step;
-    .reg .f32 %x;
-    .reg .u64 %now, %until, %address;
-    ld.param.u64 %until, [nanoseconds];
-    mov.u64 %now, %globaltimer;
-    add.u64 %until, %until, %now;
-    cvt.rn.f32.u64 %x, %now;
-BATCH:
-    mov.u32 %step, 0;
-STEP:
-    fma.rn.f32 %x, %x, 0f3F7FBE77, 0f3F000000;
-    add.u32 %step, %step, 1;
-    setp.lt.u32 %more, %step, 4096;
-    @%more bra STEP;
-    mov.u64 %now, %globaltimer;
-    setp.lt.u64 %more, %now, %until;
-    @%more bra BATCH;
-    ld.param.u64 %address, [result];
-    cvta.to.global.u64 %address, %address;
-    st.global.f32 [%address], %x;
-    ret;
-}
-"""
+# These are means over cycles, and the clock is not steady.
+PROFILING_TOLERANCE = 0.1
+# PCIe's own headers may count, and a rate misses the first and last moments.
+TRAFFIC_TOLERANCE = 0.35
+# The copying takes this share of --seconds, after the compute load.
+COPY_SHARE = 0.25
+# The sampler gives all GPUs 100 ms in turn, and the default prolog 3.3 s to start.
+SLOWEST_CALL_SECONDS = 0.1
+SLOWEST_START_SECONDS = 3.3
 
 Series = list[tuple[float, float]]
 
@@ -67,55 +39,6 @@ Series = list[tuple[float, float]]
 def give_up(why: str) -> NoReturn:
     print(f"check.py: {why}", file=sys.stderr)
     sys.exit(2)
-
-
-def apply_load(seconds: float) -> None:
-    """Runs as the command under gpuacct, and prints what it knows as JSON."""
-    cuda = ctypes.CDLL("libcuda.so.1")
-
-    def call(name: str, *arguments: object) -> None:
-        status = getattr(cuda, name)(*arguments)
-        if status != 0:
-            give_up(f"{name} failed with CUDA error {status}")
-
-    device, multiprocessors = ctypes.c_int(), ctypes.c_int()
-    context, module, kernel = (ctypes.c_void_p() for _ in range(3))
-    memory, duration = ctypes.c_uint64(), ctypes.c_uint64(KERNEL_NANOSECONDS)
-    by = ctypes.byref
-    call("cuInit", 0)
-    call("cuDeviceGet", by(device), 0)
-    call("cuDeviceGetAttribute", by(multiprocessors), MULTIPROCESSOR_COUNT, device)
-    call("cuDevicePrimaryCtxRetain", by(context), device)
-    call("cuCtxSetCurrent", context)
-    call("cuModuleLoadData", by(module), PTX)
-    call("cuModuleGetFunction", by(kernel), module, b"spin")
-    call("cuMemAlloc_v2", by(memory), ctypes.c_size_t(LOAD_BYTES))
-    parameters = (ctypes.c_void_p * 2)(*map(ctypes.addressof, (memory, duration)))
-    # Few enough blocks that all run at once.
-    shape = (2 * multiprocessors.value, 1, 1, 256, 1, 1)
-
-    busy_seconds = 0.0
-    for share, works in PHASES:
-        start = time.monotonic()
-        if not works:
-            time.sleep(share * seconds)
-            continue
-        while time.monotonic() < start + share * seconds:
-            call("cuLaunchKernel", kernel, *shape, 0, None, parameters, None)
-            call("cuCtxSynchronize")
-        busy_seconds += time.monotonic() - start
-    facts = {"pid": os.getpid(), "busy_seconds": busy_seconds}
-    print(json.dumps(facts | cost_of(os.getppid())))
-
-
-def cost_of(pid: int) -> dict[str, float]:
-    """A process's own CPU time and peak memory, without its children's."""
-    stat = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    status = Path(f"/proc/{pid}/status").read_text()
-    return {
-        "cpu_seconds": (int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK"),
-        "peak_mib": int(status.partition("VmHWM:")[2].split()[0]) / 1024,
-    }
 
 
 def output_of(command: list[str]) -> str:
@@ -154,19 +77,27 @@ def mean_between(series: Series, start: float, end: float) -> float | None:
 def judge(name: str, ours: float | None, theirs: float | None, limit: float) -> bool:
     if ours is None or theirs is None:
         lacking = "gpuacct" if ours is None else "the reference"
-        print(f"FAIL  {name}: {lacking} has no figure")
-        return False
-    agrees = abs(ours - theirs) <= limit
-    verdict = "ok  " if agrees else "FAIL"
-    print(f"{verdict}  {name}: {ours:.1f} against {theirs:.1f}, within {limit:.1f}?")
-    return agrees
+        return require(False, f"{name}: {lacking} has no figure")
+    question = f"{name}: {ours:.1f} against {theirs:.1f}, within {limit:.1f}?"
+    return require(abs(ours - theirs) <= limit, question)
+
+
+def require(holds: bool, statement: str) -> bool:
+    print(f"{'ok  ' if holds else 'FAIL'}  {statement}")
+    return holds
+
+
+def figure(subject: dict[str, Any], metric: str, statistic: str) -> float | None:
+    value = subject["metrics"].get(metric, {}).get(statistic)
+    return None if value is None else float(value)
+
+
+def mean_percent(job: dict[str, Any], metric: str) -> float | None:
+    ratio = figure(job, metric, "mean")
+    return None if ratio is None else 100 * ratio
 
 
 def compare(job: dict[str, Any], load: dict[str, float], log: Path, uuid: str) -> bool:
-    def figure(subject: dict[str, Any], metric: str, statistic: str) -> float | None:
-        value = subject["metrics"].get(metric, {}).get(statistic)
-        return None if value is None else float(value)
-
     whole, _, fraction = job["start"].rstrip("Z").partition(".")
     start = datetime.fromisoformat(whole).replace(tzinfo=timezone.utc).timestamp()
     start += float(f"0.{fraction}")
@@ -177,8 +108,7 @@ def compare(job: dict[str, Any], load: dict[str, float], log: Path, uuid: str) -
     )
     smi_joules = None if smi_watts is None else smi_watts * seconds
     joules = figure(job, "gpu_energy_joules", "total")
-    ratio = figure(job, "gpu_utilization_ratio", "mean")
-    busy = None if ratio is None else 100 * ratio
+    busy = mean_percent(job, "gpu_utilization_ratio")
     applied = 100 * load["busy_seconds"] / seconds
     allowance = ENERGY_TOLERANCE * (smi_joules or 0)
     results = [
@@ -189,13 +119,82 @@ def compare(job: dict[str, Any], load: dict[str, float], log: Path, uuid: str) -
     found = [(rank["pid"], rank["gpus"]) for rank in job["ranks"]]
     is_right = found == [(load["pid"], [uuid])]
     peak = figure(job["ranks"][0], "gpu_memory_used_bytes", "max") if found else None
-    if is_right and peak is not None and peak >= LOAD_BYTES:
+    if is_right and peak is not None and peak >= load["held_bytes"]:
         print(f"ok    process: pid {load['pid']}, with {peak / 2**20:.0f} MiB")
         return all(results)
-    print(f"FAIL  process: pid {load['pid']} held {LOAD_BYTES} bytes or more;")
+    print(f"FAIL  process: pid {load['pid']} held {load['held_bytes']} bytes or more;")
     print(f"      gpuacct has {found}, with {peak}.")
     print("      In a container, the driver gives the host's pids: use --pid=host.")
     return False
+
+
+def check_profiling(job: dict[str, Any], load: dict[str, float]) -> bool:
+    """The load uses every multiprocessor, and its arithmetic is all FP32."""
+    applied = 100 * load["busy_seconds"] / job["elapsed_seconds"]
+    limit = 100 * PROFILING_TOLERANCE
+    results = [
+        judge(f"% {name} active", mean_percent(job, f"gpu_{name}_active_ratio"), *right)
+        for name, right in {
+            "graphics": (applied, limit),
+            "sm": (applied, limit),
+            "tensor": (0, 1),
+        }.items()
+    ]
+    fp32 = mean_percent(job, "gpu_fp32_active_ratio")
+    is_seen = fp32 is not None and 1 < fp32 <= applied + limit
+    return require(is_seen, f"% fp32 active: {fp32}, above 1?") and all(results)
+
+
+def check_traffic(job: dict[str, Any], load: dict[str, float]) -> bool:
+    metric, copied = "gpu_pcie_receive_bytes", load["copied_bytes"] / 1e9
+    received = figure(job, metric, "total")
+    source = job["metrics"].get(metric, {}).get("source", "no source")
+    ours = None if received is None else received / 1e9
+    return judge(f"GB over PCIe ({source})", ours, copied, TRAFFIC_TOLERANCE * copied)
+
+
+def check_timing(start_seconds: float, calls: dict[str, list[float]]) -> bool:
+    """`calls` has the median and the longest time of each."""
+    statement = f"the driver starts in {start_seconds:.2f} s"
+    results = [require(start_seconds <= SLOWEST_START_SECONDS, statement)]
+    if not results[0]:
+        print("      Jobs would lose their first readings. Is persistence mode on?")
+    for name, (median, longest) in calls.items():
+        statement = f"{name}: {1e3 * median:.3f} ms, and {1e3 * longest:.3f} at most"
+        results.append(require(median <= SLOWEST_CALL_SECONDS, statement))
+    return all(results)
+
+
+def check_not_blamed(gpuacct: str, jobs: list[dict[str, Any]]) -> bool:
+    blame = [
+        finding["message"]
+        for job in jobs
+        for finding in job["findings"]
+        if finding["owner"] == "node" or finding["code"] == "hardware-errors"
+    ]
+    health = [gpuacct, "health", "--fail-on", "never", "--format", "json"]
+    cards = json.loads(output_of(health))["cards"]
+    verdicts = [card["verdict"] for card in cards]
+    reasons = [reason["message"] for card in cards for reason in card["reasons"]]
+    results = [
+        require(not blame, " ".join(["no finding blames the card?", *blame])),
+        require(verdicts == ["ok"], f"health: {', '.join(verdicts + reasons)}"),
+    ]
+    return all(results)
+
+
+def script(name: str, *arguments: object) -> list[str]:
+    """The command for one of the scripts beside this one."""
+    return [sys.executable, str(Path(__file__).with_name(name)), *map(str, arguments)]
+
+
+def record(
+    gpuacct: str, report: Path, kind: str, seconds: float
+) -> tuple[dict[str, Any], dict[str, float]]:
+    """Runs a load. Returns gpuacct's report of it, and the load's own."""
+    run = [gpuacct, "run", "--format", "json", "--output", str(report), "--"]
+    load = json.loads(output_of(run + script("load.py", kind, seconds)))
+    return json.loads(report.read_text())[0], load
 
 
 def unavailable(report_csv: str, job: dict[str, Any]) -> list[str]:
@@ -203,7 +202,10 @@ def unavailable(report_csv: str, job: dict[str, Any]) -> list[str]:
     suffixes = ("_mean", "_min", "_max", "_p50", "_p95", "_source", "_coverage")
     names = []
     for name in next(csv.reader(report_csv.splitlines())):
-        if name.startswith("gpu_") and name not in ("gpu_seconds", "gpu_count"):
+        # These are no readings of the GPU's own.
+        if name.startswith(("gpu_seconds", "gpu_count", "gpu_foreign_")):
+            continue
+        if name.startswith("gpu_"):
             names.append(name.rpartition("_")[0] if name.endswith(suffixes) else name)
     return [name for name in dict.fromkeys(names) if name not in job["metrics"]]
 
@@ -218,15 +220,16 @@ def check(options: argparse.Namespace, scratch: Path) -> bool:
     print(f"{model}, driver {driver}: {options.seconds:g} s of load", flush=True)
 
     config, report, log = (scratch / name for name in ("config", "report", "log"))
-    config.write_text("\n".join(['state_dir = "state"', *options.set, ""]))
+    settings = options.set + ["gpu.dcgm = true"] * options.dcgm
+    config.write_text("\n".join(['state_dir = "state"', *settings, ""]))
     os.environ.update(
         GPUACCT_CONFIG=str(config),
         XDG_DATA_HOME=str(scratch),
         CUDA_VISIBLE_DEVICES=uuid,
         TZ="UTC",
     )
-    run = [options.gpuacct, "run", "--format", "json", "--output", str(report), "--"]
-    itself = [sys.executable, __file__, "-", "--load", f"--seconds={options.seconds}"]
+    # Timed first, because the start is slow only while nothing holds the driver open.
+    idle = json.loads(output_of(script("timing.py", uuid)))
     query = smi(uuid, "--query-gpu=timestamp,utilization.gpu,power.draw")
     with (
         log.open("w") as sink,
@@ -235,15 +238,27 @@ def check(options: argparse.Namespace, scratch: Path) -> bool:
         try:
             # The log must begin before the run and end after it.
             time.sleep(2)
-            load = json.loads(output_of(run + itself))
+            job, load = record(options.gpuacct, report, "compute", options.seconds)
             time.sleep(1)
         finally:
             logger.terminate()
 
-    job = json.loads(report.read_text())[0]
+    with ThreadPoolExecutor() as pool:
+        seconds = COPY_SHARE * options.seconds
+        copying = pool.submit(record, options.gpuacct, report, "copy", seconds)
+        time.sleep(seconds / 3)
+        loaded = json.loads(output_of(script("timing.py", uuid)))
+        copy_job, copy_load = copying.result()
+
     recall = [options.gpuacct, "report", job["job_id"]]
     print(f"\n{output_of(recall)}")
-    agrees = compare(job, load, log, uuid)
+    results = [compare(job, load, log, uuid), check_traffic(copy_job, copy_load)]
+    if idle["has_gpm"] or options.dcgm:
+        results.append(check_profiling(job, load))
+    else:
+        print("skip  profiling metrics: this GPU lacks GPM, so they need --dcgm")
+    results.append(check_not_blamed(options.gpuacct, [job, copy_job]))
+    results.append(check_timing(idle["start"], loaded["calls"]))
     share = load["cpu_seconds"] / job["elapsed_seconds"]
     print(
         f"\nThe sampler's cost: {load['cpu_seconds']:.2f} s of CPU ({share:.2%} of a",
@@ -252,7 +267,7 @@ def check(options: argparse.Namespace, scratch: Path) -> bool:
     )
     missing = unavailable(output_of([*recall, "--format", "csv"]), job)
     print("Unavailable on this GPU:", *missing or ["nothing"], sep="\n  ")
-    return agrees
+    return all(results)
 
 
 def main() -> int:
@@ -267,14 +282,13 @@ def main() -> int:
         action="append",
         default=[],
         metavar="LINE",
-        help="a line of configuration, such as 'gpu.dcgm = true'",
+        help="a line of configuration, such as 'interval = \"1s\"'",
     )
-    parser.add_argument("--load", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--dcgm", action="store_true", help="take profiling metrics from nv-hostengine"
+    )
     options = parser.parse_args()
     try:
-        if options.load:
-            apply_load(options.seconds)
-            return 0
         with tempfile.TemporaryDirectory(prefix="gpuacct-check-") as scratch:
             return 0 if check(options, Path(scratch)) else 1
     except OSError as error:
