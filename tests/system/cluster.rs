@@ -145,7 +145,7 @@ fn srun_gpuacct_run_needs_nothing_from_the_admin() {
         (figure(report, "gpu_energy_joules", "total"), &report["origin"]),
         (10_000.0, &json!("command"))
     );
-    assert_eq!(lab.read(&format!("home/alice/slurm-{job}.out")).matches(&format!("Job {job}")).count(), 2);
+    assert_eq!(lab.read(&format!("home/alice/slurm-{job}.out")).matches(&format!("Job {job}")).count(), 1);
     assert!(!lab.path("n1/var/lib/gpuacct").exists());
 }
 

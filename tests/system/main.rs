@@ -31,3 +31,4 @@ mod sacct;
 mod server;
 mod straggler;
 mod vm;
+mod workloads;

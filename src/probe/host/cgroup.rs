@@ -105,6 +105,12 @@ fn is_v1_root(name: &str) -> bool {
     name == "slurm" || name.starts_with("slurm_")
 }
 
+/// The text of `/proc/PID/cgroup`; empty if it cannot be read.
+pub fn cgroups_of(proc_root: &Path, pid: u32) -> String {
+    let file = std::fs::read(proc_root.join(format!("{pid}/cgroup")));
+    String::from_utf8_lossy(&file.unwrap_or_default()).into_owned()
+}
+
 /// The lines of `/proc/PID/cgroup` that lie in a Slurm job, as their controllers and the
 /// path down to the job. Only the outermost job counts, since a job may name its own cgroups.
 pub fn jobs_in(membership: &str) -> impl Iterator<Item = (&str, PathBuf)> {
@@ -138,9 +144,11 @@ impl JobCgroup {
     }
 
     /// Takes the directories from one of the job's processes, for a Slurm whose cgroups lie
-    /// below an unusual prefix. A tree that a user could have made is not believed.
-    pub fn adopt(&mut self, root: &Path, locator: &JobLocator, membership: &str) {
+    /// below an unusual prefix. A tree that a user could have made is not believed. Without a
+    /// locator, the job is whichever the process is in.
+    pub fn adopt(&mut self, root: &Path, locator: Option<&JobLocator>, membership: &str) {
         for (controllers, path) in jobs_in(membership) {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
             let slots = [
                 ("", &mut self.unified),
                 ("freezer", &mut self.freezer),
@@ -151,7 +159,7 @@ impl JobCgroup {
                 let hierarchy = root.join(controller);
                 let mut above = path.ancestors().skip(1).filter(|dir| dir.file_name().is_some());
                 if controllers.split(',').any(|name| name == controller)
-                    && path.file_name().is_some_and(|name| locator.is_job_dir(&name.to_string_lossy()))
+                    && locator.is_none_or(|locator| locator.is_job_dir(&name))
                     && above.all(|dir| is_closed(&hierarchy.join(dir)))
                 {
                     slot.get_or_insert(hierarchy.join(&path));

@@ -115,6 +115,8 @@ pub struct HostProbe {
     searches_owed: u32,
     /// For each of [`COUNTERS`], and whether the cgroup has been its source.
     accruals: [(Accrual, bool); 4],
+    /// Under `run`, the job's out-of-memory kills before the command began.
+    earlier_kills: Option<i64>,
     companions: Arc<Mutex<Companions>>,
 }
 
@@ -136,6 +138,7 @@ impl HostProbe {
             strangers: Strangers::default(),
             on_gpus: BTreeSet::new(),
             searches_owed: 0,
+            earlier_kills: None,
             accruals: COUNTERS
                 .map(|metric| (Accrual::resuming(earlier.counts.get(metric).unwrap_or(0) as u64), false)),
             ranks: Ranks::new(start_ms, earlier.ranks),
@@ -146,7 +149,7 @@ impl HostProbe {
         // Taken once, so that no command counts both as living and as reaped.
         let companions = self.companions.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let presence = self.follow_processes(&request, &companions.pids);
-        let usage = self.usage.read(&self.membership.cgroup, presence.is_some());
+        let usage = self.read_cgroup(presence.is_some());
         if usage.values.get(metrics::IO_READ).is_none() {
             self.processes.read_io();
         }
@@ -200,14 +203,26 @@ impl HostProbe {
         Some(presence)
     }
 
+    /// Under `run`, the job's cgroup holds more than the command, so only its memory limit and the
+    /// kills at that limit are taken.
+    fn read_cgroup(&mut self, afresh: bool) -> Usage {
+        let mut usage = self.usage.read(&self.membership.cgroup, afresh);
+        if self.membership.members == Members::OwnDescendants {
+            let kills = std::mem::take(&mut usage.values).get(metrics::OOM_KILLS);
+            let since_start = kills.map(|kills| kills - *self.earlier_kills.get_or_insert(kills));
+            usage.values.put(metrics::OOM_KILLS, since_start);
+        }
+        usage
+    }
+
     /// The cgroup's own figures where it has them, else the sums over its processes.
     fn node_values(&mut self, usage: &Usage, by_companions: &[Reaped]) -> Values {
         let mut values = self.processes.totals(usage.values.get(metrics::MEMORY).is_none());
+        values.extend(usage.values.iter());
         if self.membership.members == Members::OwnDescendants {
             self.add_reaped(&mut values, &[&[Reaped::by_this_process()], by_companions].concat());
             return values;
         }
-        values.extend(usage.values.iter());
         for (metric, (accrual, is_from_cgroup)) in COUNTERS.into_iter().zip(&mut self.accruals) {
             let counted = usage.values.get(metric);
             if counted.is_some() && !std::mem::replace(is_from_cgroup, true) {

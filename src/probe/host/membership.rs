@@ -1,13 +1,12 @@
 //! Which processes are a run's. Where a cgroup can say, nothing that a process controls has a say.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::Listing;
-use super::cgroup::{self, JobCgroup, JobLocator, Presence};
+use super::cgroup::{self, JobCgroup, JobLocator, Presence, cgroups_of};
 use super::environ::Allowance;
 use super::job::Request;
 use super::processes::Processes;
@@ -25,6 +24,7 @@ pub enum Members {
 
 pub struct Membership {
     pub members: Members,
+    /// Under `run`, that of the job around the command, which says nothing of membership.
     pub cgroup: JobCgroup,
     proc_root: PathBuf,
     cgroup_root: PathBuf,
@@ -34,7 +34,11 @@ pub struct Membership {
 impl Membership {
     pub fn new(config: &HostConfig, members: Members) -> Self {
         let (proc_root, cgroup_root) = (config.proc_root.clone(), config.cgroup_root.clone());
-        Self { members, cgroup: JobCgroup::default(), proc_root, cgroup_root, family: Family::default() }
+        let mut cgroup = JobCgroup::default();
+        if members == Members::OwnDescendants {
+            cgroup.adopt(&cgroup_root, None, &cgroups_of(&proc_root, std::process::id()));
+        }
+        Self { members, cgroup, proc_root, cgroup_root, family: Family::default() }
     }
 
     /// `known` must be fresh, so that it holds no pid that has been reused.
@@ -45,10 +49,7 @@ impl Membership {
         companions: &[u32],
     ) -> (Listing, Presence) {
         let unlisted = request.gpu_processes.iter().filter(|process| known.get(process.pid).is_none());
-        let cgroups_of = |pid: u32| {
-            let file = fs::read(self.proc_root.join(format!("{pid}/cgroup")));
-            String::from_utf8_lossy(&file.unwrap_or_default()).into_owned()
-        };
+        let cgroups_of = |pid: u32| cgroups_of(&self.proc_root, pid);
         let mut listing = Listing::default();
         let mut roots: Vec<u32> = known.list.iter().map(|process| process.stat.pid).collect();
         if let Members::Job(job) = &self.members {
@@ -57,7 +58,7 @@ impl Membership {
             for process in unlisted.clone() {
                 if self.cgroup.tracking_dir().is_none() {
                     let cgroups = cgroups_of(process.pid);
-                    self.cgroup.adopt(&self.cgroup_root, job, &cgroups);
+                    self.cgroup.adopt(&self.cgroup_root, Some(job), &cgroups);
                     if cgroup::jobs_in(&cgroups).next().is_none() {
                         let is_exclusive = request.exclusive_gpus.contains(&process.gpu_uuid);
                         roots.extend(self.top_without_cgroup(job, process.pid, is_exclusive, &mut allowance));

@@ -5,11 +5,10 @@
 //! server that works for the run, and, in a container, pids of another namespace.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::cgroup::{JobLocator, jobs_in};
+use super::cgroup::{JobLocator, cgroups_of, jobs_in};
 use super::environ::Allowance;
 use super::job::Request;
 use super::membership::{Members, Membership};
@@ -107,7 +106,7 @@ fn find_owner(
     if stat.name() == MPS_SERVER {
         return Some(Owner::Run);
     }
-    let job = job_cgroup(&proc_root.join(pid.to_string()));
+    let job = job_cgroup(proc_root, pid);
     // A container is the child of Docker's daemon, outside both the job's cgroup and its family.
     if job.is_none() && processes.clients.docker {
         return None;
@@ -122,9 +121,8 @@ fn find_owner(
     (is_stranger && is_alive().is_some()).then_some(Owner::Stranger)
 }
 
-fn job_cgroup(process_dir: &Path) -> Option<PathBuf> {
-    let cgroups = fs::read(process_dir.join("cgroup")).ok()?;
-    jobs_in(&String::from_utf8_lossy(&cgroups)).next().map(|(_, job)| job)
+fn job_cgroup(proc_root: &Path, pid: u32) -> Option<PathBuf> {
+    jobs_in(&cgroups_of(proc_root, pid)).next().map(|(_, job)| job)
 }
 
 /// For a process in no job's cgroup. One of the job's owner may be the job's all the same: where
@@ -161,7 +159,7 @@ fn is_stranger_to_command(
         Stat::lineage(proc_root, stat.pid).any(|pid| pid == recorder || processes.get(pid).is_some());
     let (its, ours) = (allowance.read(&dir(stat.pid))?, allowance.read(&dir(recorder))?);
     let is_of_our_job = match job {
-        Some(job) => Some(job) == job_cgroup(&dir(recorder)),
+        Some(job) => Some(job) == job_cgroup(proc_root, recorder),
         None => its.job_id().is_some() && its.job_id() == ours.job_id(),
     };
     Some(!is_descendant && !is_of_our_job && !processes.clients.srun)
