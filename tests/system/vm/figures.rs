@@ -17,7 +17,7 @@ fn a_job_gets_its_own_figures_and_gpus() {
 
 fn ranks_memory_and_cpu_time(vm: &Vm) {
     // Each rank fills 100 MiB and then rests, so that no CPU time comes after the last reading.
-    let rank = r#"vec($held, (100 << 20) - 1, 8) = 1; system "take-gpu $$";
+    let rank = r#"system "take-gpu $$"; vec($held, (100 << 20) - 1, 8) = 1;
                   open my $ready, ">", "ready-$ENV{SLURM_PROCID}"; sleep 1 until -e "go-$ENV{SLURM_JOB_ID}""#;
     let job = vm.submit("--ntasks=2 --gres=gpu:2 --mem=600", &format!("srun perl -e '{rank}'"));
     vm.alice("await test -e ready-0 -a -e ready-1");
@@ -45,7 +45,7 @@ fn ranks_memory_and_cpu_time(vm: &Vm) {
             (&number.into(), &format!("GPU-n1-{}", 2 + number).into())
         );
         assert_eq!(figure(rank, "gpu_memory_used_bytes", "max"), ((number + 1) * GIB) as f64);
-        assert_near(figure(rank, "memory_used_bytes", "max") / MIB, 115.0, 15.0);
+        assert_near(figure(rank, "memory_used_bytes", "max") / MIB, 110.0, 10.0);
     }
     assert_eq!(figure(&report, "gpu_energy_joules", "total"), 3000.0);
 }
