@@ -6,7 +6,7 @@ use crate::support::*;
 
 /// Every flag. The first four decide when and where the hooks run.
 const PROLOG_FLAGS: [&str; 6] =
-    ["", "Alloc", "Contain", "RunInJob", "X11,NoHold", "Serial,DeferBatch,ForceRequeueOnFail"];
+    ["", "Alloc", "Contain", "RunInJob", "X11", "NoHold,Serial,DeferBatch,ForceRequeueOnFail"];
 
 /// Runs a job under each of the flags, and restarts slurmd under it.
 fn each_flag_records_a_job(vm: &Vm, sampler_unit: &str) {
