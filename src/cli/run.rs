@@ -59,6 +59,7 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
     let mut crew = Crew::default();
     if let Some(step) = StepEnv::current(&run.job) {
         run.job = step.job;
+        run.id = run.job.run_id(&run.id);
         run.cpus = step.cpus;
         run.memory_limit_bytes = step.memory_limit_bytes;
         run.time_limit_seconds = step.time_limit_seconds;

@@ -79,6 +79,13 @@ impl CommandRun {
             };
             run.note(NoteCode::NoDriver, format!("no GPU was measured: {why}"));
         }
+        if crew.has_hidden_tasks() {
+            run.note(
+                NoteCode::RanksDropped,
+                "tasks in other PID namespaces have no rows, and the node's memory is unknown; \
+                 put `gpuacct run` before the container's command",
+            );
+        }
         run.gpus = gpus.into_iter().map(|identity| RunGpu { identity, ..RunGpu::default() }).collect();
         // Others may be at work on this machine, and nothing here would know.
         run.node_shared = true;

@@ -27,6 +27,8 @@ const GATHERING: Duration = Duration::from_secs(30);
 /// While a task whose command has ended waits for the others.
 pub const CREW_POLL: Duration = Duration::from_millis(50);
 const POLL_EVERY: Duration = Duration::from_millis(5);
+/// The kernel gives this for a peer in another PID namespace, as when each task has its own container.
+const HIDDEN_PID: u32 = 0;
 
 #[derive(Serialize, Deserialize)]
 enum Greeting {
@@ -116,6 +118,8 @@ impl Crew {
                 Ok(Greeting::Knock) => knocks += 1,
                 Ok(Greeting::Task(gpus)) => {
                     crew.gpus.extend(gpus);
+                    crew.companions.lock().unwrap_or_else(PoisonError::into_inner).has_hidden |=
+                        pid == HIDDEN_PID;
                     crew.waiting.push((pid, line));
                 }
                 _ => {}
@@ -139,13 +143,20 @@ impl Crew {
                     let mut worst = exit_code.lock().unwrap_or_else(PoisonError::into_inner);
                     *worst = farewell.exit_code.max(*worst);
                 }
-                companions.pids.retain(|other| *other != pid);
+                // Hidden tasks all have the same pid.
+                if let Some(position) = companions.pids.iter().position(|other| *other == pid) {
+                    companions.pids.swap_remove(position);
+                }
             });
         }
     }
 
     pub fn has_followers(&self) -> bool {
         !self.waiting.is_empty()
+    }
+
+    pub fn has_hidden_tasks(&self) -> bool {
+        self.companions.lock().unwrap_or_else(PoisonError::into_inner).has_hidden
     }
 
     pub fn is_at_work(&self) -> bool {
@@ -170,7 +181,8 @@ impl Follower {
         for gpu in gpus {
             if let (Some(board), Some(index)) = (gpu.board_uuid(), gpu.index) {
                 let (line, opener) = (greet(Greeting::Board(board.clone()))?, opener.clone());
-                thread::spawn(move || lending::lend(&opener, index, line));
+                let shares_pids = own_peer(line.stream()) != Some(HIDDEN_PID);
+                thread::spawn(move || lending::lend(&opener, index, shares_pids, line));
             }
         }
         let mut line = greet(Greeting::Task(gpus.iter().filter_map(|gpu| gpu.uuid.clone()).collect()))?;

@@ -1,6 +1,6 @@
 //! What Slurm tells a batch script or a task, for `run` inside an allocation.
 
-use super::check_job_id;
+use super::{check_job_id, parse_sluid};
 use crate::summary::JobInfo;
 
 /// Slurm gives a job without a time limit an end that is this far off.
@@ -69,6 +69,7 @@ impl StepEnv {
         let local_ranks = number("LOCAL_WORLD_SIZE").or(open_mpi).or(number("MPI_LOCALNRANKS"));
         let mut job = JobInfo {
             job_id: check_job_id(&text("SLURM_JOB_ID")?).ok()?,
+            sluid: text("SLURM_JOB_SLUID").and_then(|id| parse_sluid(&id)),
             step: Some(step.map_or("batch".to_owned(), |step| step.to_string())),
             // Without -J, srun names a job after its program, which says nothing here.
             name: text("SLURM_JOB_NAME").filter(|name| name != "gpuacct").or(job.name.clone()),

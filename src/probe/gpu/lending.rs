@@ -41,15 +41,20 @@ enum Request {
     Read(Depth),
 }
 
-/// Answers for one of our boards until the other end hangs up.
-pub fn lend(opener: &Opener, index: u32, mut line: Line) -> Option<()> {
+/// Answers for one of our boards until the other end hangs up. The board's processes are left out
+/// unless the other end `shares_pids` with us, since it would take them for other processes.
+pub fn lend(opener: &Opener, index: u32, shares_pids: bool, mut line: Line) -> Option<()> {
     let mut request = line.receive().ok()?;
     let driver = opener().ok()?;
     let mut board = driver.board(index).ok()?;
     loop {
         match request {
             Request::Inventory => line.send(&board.inventory().ok()?).ok()?,
-            Request::Read(depth) => line.send(&board.read(depth)).ok()?,
+            Request::Read(depth) => {
+                let mut reading = board.read(depth);
+                reading.processes.take_if(|_| !shares_pids);
+                line.send(&reading).ok()?
+            }
         }
         request = line.receive().ok()?;
     }

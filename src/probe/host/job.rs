@@ -53,6 +53,8 @@ pub struct Companions {
     pub pids: Vec<u32>,
     /// One for each whose command has ended.
     pub reaped: Vec<Reaped>,
+    /// Whether any is in another PID namespace, where its processes cannot be seen.
+    pub has_hidden: bool,
 }
 
 /// What an earlier sampler had counted of the same run.
@@ -164,7 +166,10 @@ impl HostProbe {
         gpu_processes.retain(|process| self.processes.get(process.pid).is_some());
         let rank_values =
             self.ranks.read(&self.processes, request.at_ms, &gpu_processes, &request.unread_gpus);
-        let values = self.node_values(&usage, &companions.reaped);
+        let mut values = self.node_values(&usage, &companions.reaped);
+        if companions.has_hidden {
+            values.put(metrics::MEMORY, None);
+        }
         let launches = &mut self.ranks.launches;
         HostReading {
             values,

@@ -54,3 +54,10 @@ fn another_schedulers_id_may_look_like_a_sluid() {
         "scratchjob1234"
     );
 }
+
+#[test]
+fn run_inside_a_job_is_found_by_the_sluid_too() {
+    let node = Node::with_gpus(0);
+    node.gpuacct(&["run", "--", "/bin/true"]).envs([("SLURM_JOB_ID", "7"), ("SLURM_JOB_SLUID", FIRST)]).out();
+    assert_eq!(node.gpuacct(&[FIRST, "--format", "json"]).json()[0]["job_id"], "7");
+}

@@ -12,6 +12,13 @@ mkdir -p image/{usr,etc,proc,sys,dev,tmp,home,var/lib/gpu,var/tmp}
 touch image/etc/{passwd,group}
 ln -s usr/{bin,lib,lib64} image";
 
+/// Slurm confines each task to its GPU, so each gets a stand-in that has only that one.
+const DRIVERS: &str = r#"
+for rank in 0 1; do
+    cp -a /var/lib/gpu /var/lib/gpu-$rank
+    sed -n "/^system/p; s/^gpu$((2 + rank)) /gpu0 /p" /var/lib/gpu/nvml.script >/var/lib/gpu-$rank/nvml.script
+done"#;
+
 /// Each rank waits under the name `rank-N`, with 50 MiB.
 const RANK: &str = r#"vec($held, (50 << 20) - 1, 8) = 1;
 open my $name, ">", "/proc/self/comm"; print $name "rank-$ENV{SLURM_PROCID}"; close $name;
@@ -36,7 +43,8 @@ fn apptainers_ranks_are_found_by_hooks_and_by_run() {
     }
     let vm = Vm::with_gpuacct("");
     Command::new("cp").arg("-a").arg(apptainer).arg(vm.shared("")).out();
-    vm.alice(IMAGE);
+    vm.root(DRIVERS);
+    vm.alice(&format!("{IMAGE}\necho '{RANK}' >rank.pl"));
     for recorder in [Recorder::Hooks, Recorder::RunOutside, Recorder::RunInside] {
         if recorder != Recorder::Hooks {
             vm.root("touch /etc/gpuacct.off");
@@ -49,44 +57,49 @@ fn apptainers_ranks_are_found_by_hooks_and_by_run() {
 }
 
 fn run_and_check(vm: &Vm, recorder: Recorder, namespace: &str) {
-    let container = format!(
-        "/shared/apptainer/bin/apptainer exec {namespace} --bind /usr,/var/lib/gpu,/etc/ld.so.cache,/etc/gpuacct.toml image"
-    );
-    // Tasks in PID namespaces of their own cannot see each other's processes, so there is one.
-    let (ranks, words) = match recorder {
-        Recorder::Hooks => (2, container),
-        Recorder::RunOutside => (2, format!("gpuacct run -- {container}")),
-        Recorder::RunInside => (2, format!("{container} gpuacct run --")),
+    let binds = "/usr,/etc/ld.so.cache,/etc/gpuacct.toml,/var/lib/gpu-$SLURM_LOCALID:/var/lib/gpu";
+    let container = format!("/shared/apptainer/bin/apptainer exec {namespace} --bind {binds} image");
+    let words = match recorder {
+        Recorder::Hooks => container,
+        Recorder::RunOutside => {
+            format!("env LD_LIBRARY_PATH=/var/lib/gpu-$SLURM_LOCALID gpuacct run -- {container}")
+        }
+        Recorder::RunInside => format!("{container} gpuacct run --"),
     };
-    let job = vm.submit(
-        &format!("--ntasks={ranks} --gres=gpu:{ranks} --mem=800"),
-        &format!("srun {words} perl -e '{RANK}'"),
-    );
+    let job = vm
+        .submit("--ntasks=2 --gpus-per-task=1 --mem=800", &format!("srun sh -c 'exec {words} perl rank.pl'"));
 
     // The driver gives a process the pid that it has in the reader's namespace.
-    let namespace_field = if recorder == Recorder::RunInside { "$NF" } else { "$2" };
-    for rank in 0..ranks {
+    let pid_field = if recorder == Recorder::RunInside { "$NF" } else { "$2" };
+    for rank in 0..2 {
+        let (gpu, script) = match recorder {
+            Recorder::Hooks => (2 + rank, "/var/lib/gpu/nvml.d/jobs".to_owned()),
+            _ => (0, format!("/var/lib/gpu-{rank}/nvml.d/jobs")),
+        };
         vm.root(&format!(
             "await pgrep -x rank-{rank}
-             pid=$(awk '/^NSpid/ {{ print {namespace_field} }}' /proc/$(pgrep -x rank-{rank})/status)
-             echo gpu{} process $pid {} 90 >>/var/lib/gpu/nvml.d/jobs",
-            2 + rank,
+             pid=$(awk '/^NSpid/ {{ print {pid_field} }}' /proc/$(pgrep -x rank-{rank})/status)
+             echo gpu{gpu} process $pid {} 90 >>{script}",
             (rank + 1) * GIB
         ));
     }
+    // Time for several readings. No report can ask `run` for one.
     vm.root("sleep 10");
     let report = vm.finish(job);
-    vm.root(": >/var/lib/gpu/nvml.d/jobs");
+    vm.root("truncate --size=0 /var/lib/gpu*/nvml.d/jobs");
+
     assert_eq!(report["status"], "complete", "{report:#}");
-    assert_eq!(items(&report["ranks"]).len() as u64, ranks, "{report:#}");
-    for (number, rank) in (0..).zip(items(&report["ranks"])) {
-        assert_eq!(
-            (&rank["rank"], &rank["gpus"][0]),
-            (&number.into(), &format!("GPU-n1-{}", 2 + number).into()),
-            "{report:#}"
-        );
+    assert_eq!(figure(&report, "gpu_memory_used_bytes", "max"), (3 * GIB) as f64, "{report:#}");
+    assert!(!codes(&report).contains(&"foreign-process"), "{report:#}");
+    // From inside its own PID namespace, the recorder sees only its own rank.
+    let is_blind = recorder == Recorder::RunInside && !namespace.is_empty();
+    assert_eq!(items(&report["ranks"]).len(), if is_blind { 1 } else { 2 }, "{report:#}");
+    assert_eq!(report["nodes"][0]["notes"].to_string().contains("other PID namespaces"), is_blind);
+    assert_eq!(report["metrics"].get("memory_used_bytes").is_none(), is_blind);
+    for rank in items(&report["ranks"]) {
+        let number = rank["rank"].as_u64().unwrap();
+        assert_eq!(items(&rank["gpus"]), [format!("GPU-n1-{}", 2 + number)], "{report:#}");
         assert_eq!(figure(rank, "gpu_memory_used_bytes", "max"), ((number + 1) * GIB) as f64);
         assert!(figure(rank, "memory_used_bytes", "max") >= f64::from(50 << 20));
     }
-    assert!(!codes(&report).contains(&"foreign-process"), "{report:#}");
 }
