@@ -47,6 +47,32 @@ fn a_slow_round_does_not_hide_a_gpu() {
 }
 
 #[test]
+fn slow_rounds_that_run_into_each_other_keep_their_order() {
+    // Rounds are due every second. Two in a row are late after their first row, which leaves
+    // a burst as long as a round that is made of parts of two.
+    let ms = |row: u32| match row {
+        31..=33 => 10_900 + row,
+        34 | 35 => 11_600 + row,
+        _ => 1000 * (row / 3) + row % 3,
+    };
+    let rows = Vec::from_iter((0..90).map(|row| format!("{}, {} W\n", stamp(ms(row)), 200 + 50 * (row % 3))));
+    let job = import(&Node::with_gpus(0), log(&rows), &[]);
+    assert_eq!(extremes(&job), [[200.0; 2], [250.0; 2], [300.0; 2]]);
+    assert_eq!(figure(&job["gpus"][0], "gpu_power_watts", "samples"), 30.0);
+}
+
+#[test]
+fn rounds_that_lack_a_gpu_for_a_while_are_left_out() {
+    let lacks = |row: usize| (80..240).contains(&row) && row % 8 == 2;
+    let rows = Vec::from_iter(
+        rows(8, &[]).into_iter().enumerate().filter(|(at, _)| !lacks(*at)).map(|(_, row)| row),
+    );
+    let job = import(&Node::with_gpus(0), log(&rows), &[]);
+    assert_eq!(extremes(&job), Vec::from_iter((0..8).map(|gpu| [200.0 + 50.0 * f64::from(gpu); 2])));
+    assert_has(&notes(&job), "which GPU they are of: 140, the first on line 82");
+}
+
+#[test]
 fn slow_steps_at_even_distances_are_not_taken_for_rounds() {
     let slow = Vec::from_iter((21..202).step_by(20));
     let mut rows = rows(2, &slow);
@@ -110,6 +136,9 @@ fn a_count_that_changes_or_does_not_show_is_refused() {
     ] {
         assert_has(&refusal(&node, unclear, &[]), "--gpu-count");
     }
+    let pauseless =
+        Vec::from_iter((0..40).map(|row| format!("{}, {} W\n", stamp(7 * row), 100 + 50 * (row % 4))));
+    assert_has(&refusal(&node, log(&pauseless), &[]), "--gpu-count");
     let two_models = "name, power.draw [W]\nTesla T4, 50\nTesla P4, 60\n";
     assert_has(
         &refusal(&node, two_models, &["--log-interval", "1s"]),

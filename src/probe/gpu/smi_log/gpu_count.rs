@@ -49,8 +49,8 @@ impl GpuCount {
                  it holds with --gpu-count",
             )),
             (Times::One | Times::Absent, ..) => {
-                let period = (2..=16).find(|count| readings_repeat(preview, *count));
-                let doubt = period.map(|count| format!(", though its readings repeat every {count} rows"));
+                let doubt =
+                    period(preview).map(|count| format!(", though its readings repeat every {count} rows"));
                 Ok(Self::guessed(
                     1,
                     format!("all of its rows are taken to be of one{}", doubt.unwrap_or_default()),
@@ -126,7 +126,8 @@ fn read_times(preview: &[Row], times: &[i64]) -> Times {
         // Rows that share a second could be one GPU's, unless seconds without a row follow.
         // Rows that share a minute always could.
         Some(best) if times.iter().all(|time| time % 1000 == 0) => {
-            if best.within_ms == 0 && best.between_ms > 1000 && times.iter().any(|time| time % 60_000 != 0) {
+            let has_seconds = times.iter().any(|time| time % 60_000 != 0);
+            if has_seconds && best.within_ms == 0 && best.between_ms > 1000 {
                 return Times::Several(best);
             }
         }
@@ -146,7 +147,19 @@ fn read_times(preview: &[Row], times: &[i64]) -> Times {
     let long_ms = steps.get(steps.len() * 19 / 20).copied().unwrap_or(0);
     let tiny = steps.iter().filter(|step| **step <= (long_ms / 20).min(FAST_POLL_MS)).count();
     let repeats = steps.iter().filter(|step| **step == 0).count();
-    if repeats * 10 > steps.len() || tiny * 4 > steps.len() { Times::Unclear } else { Times::One }
+    // GPUs that are polled as fast as they answer leave no pauses.
+    let may_lack_pauses =
+        median(&steps).is_some_and(|step| step < 2 * FAST_POLL_MS) && period(preview).is_some();
+    if repeats * 10 > steps.len() || tiny * 4 > steps.len() || may_lack_pauses {
+        Times::Unclear
+    } else {
+        Times::One
+    }
+}
+
+/// After how many rows the readings repeat, if they do.
+fn period(preview: &[Row]) -> Option<usize> {
+    (2..=16).find(|count| readings_repeat(preview, *count))
 }
 
 /// Whether some reading differs far less from the one `count` rows before than from the one just

@@ -58,6 +58,7 @@ impl Kind {
             (Self::Dmon, text.head_lines().any(|line| dmon::header(line).is_some())),
             (Self::Tables, tables > 0),
         ];
+        // Most logs show one kind only, and need no trial reading.
         let with_header = Vec::from_iter(headers.iter().filter(|(_, has_header)| *has_header));
         if let ([(only, _)], [], true) = (&with_header[..], given, tables != 1) {
             return Ok((*only, Vec::new()));

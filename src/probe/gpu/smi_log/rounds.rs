@@ -12,6 +12,8 @@ use super::row::{Follows, Row};
 
 /// So many bursts in a row that are not one round are no longer a slow moment.
 const MAX_ODD_BURSTS: usize = 32;
+/// Bounds the memory of rows that never add up to whole rounds.
+const MAX_HELD_ROUNDS: usize = 64;
 
 /// Takes rows in the order of the log, and gives them back with their GPUs' indexes.
 #[derive(Default)]
@@ -21,8 +23,9 @@ pub struct Rounds {
     split_ms: Option<i64>,
     /// How the size was found, unless the user gave it.
     guess: Option<String>,
-    /// The earlier bursts of a round that is not yet whole.
+    /// The rows since the last whole round, without the current burst.
     begun: Vec<Row>,
+    previous_burst_rows: usize,
     burst: Vec<Row>,
     ready: VecDeque<Row>,
     /// How many bursts in a row were not exactly one round, and the line of the first.
@@ -87,10 +90,15 @@ impl Rounds {
         self.begun.len() + self.burst.len()
     }
 
+    /// Rows are released as soon as they make whole rounds. Slow steps split and join bursts at
+    /// random, but keep that sum. Rows are taken to be lost only when two bursts in a row are alike.
     fn end_burst(&mut self) {
-        if self.held() > self.size
-            && (self.burst.len() == self.size || !self.held().is_multiple_of(self.size))
-        {
+        let rows = self.burst.len();
+        let is_repeat = std::mem::replace(&mut self.previous_burst_rows, rows) == rows;
+        let lacks_gpus = is_repeat && rows < self.size && 2 * rows > self.size;
+        if is_repeat && rows == self.size && self.begun.len() > rows {
+            self.release_last_round();
+        } else if lacks_gpus || self.begun.len() > MAX_HELD_ROUNDS * self.size {
             self.drop_begun();
         }
         let is_one_round = self.begun.is_empty() && self.burst.len() == self.size;
@@ -112,6 +120,9 @@ impl Rounds {
         if !self.burst.is_empty() {
             self.end_burst();
         }
+        if self.previous_burst_rows == self.size && self.begun.len() > self.size {
+            self.release_last_round();
+        }
         if was_regular
             && self.begun.len() < self.size
             && self.begun.iter().all(|row| row.follows != Follows::Loss)
@@ -119,6 +130,14 @@ impl Rounds {
             self.release_begun();
         }
         self.drop_begun();
+    }
+
+    /// Gives up the rows before the last whole round's worth.
+    fn release_last_round(&mut self) {
+        let round = self.begun.split_off(self.begun.len() - self.size);
+        self.drop_begun();
+        self.begun = round;
+        self.release_begun();
     }
 
     fn release_begun(&mut self) {
