@@ -3,7 +3,8 @@
 //! A MIG slice gets its fraction of the board's compute slices. Runs that share a GPU or a
 //! slice split its energy as their processes' utilisation does, or evenly when none is busy
 //! or one is unmeasured. Shares are rounded down, so they never add up to more than the board.
-//! Strangers, whose processes belong to none of a GPU's runs, take a part only by their measured utilisation.
+//! Strangers, whose processes belong to none of a GPU's runs, take a part only where their
+//! utilisation is measured.
 
 use std::collections::HashMap;
 

@@ -230,6 +230,7 @@ impl Run {
         self.notes.iter().any(|note| note.code == code)
     }
 
+    /// Notes that the command under `run` has called srun.
     pub fn note_srun(&mut self) {
         let problem = "the command started tasks through srun, so their ranks, CPU time and memory \
                        were not measured, nor any other node";

@@ -122,7 +122,7 @@ impl Environ {
         self.get("SLURM_JOB_ID")
     }
 
-    /// As after setproctitle.
+    /// Whether it has no variable at all, as after setproctitle.
     pub fn is_blank(&self) -> bool {
         !self.has_variables
     }

@@ -87,8 +87,10 @@ impl Strangers {
 
     /// Whether a process of unknown owner has stayed on the run's GPUs.
     pub fn has_unknown(&self, at_ms: i64) -> bool {
-        let has_stayed = |owner: &Owner| matches!(owner, Owner::Unknown { since_ms } if at_ms - since_ms > LISTED_AFTER_END_MS);
-        self.owners.values().any(has_stayed)
+        self.owners.values().any(|owner| match owner {
+            Owner::Unknown { since_ms } => at_ms - since_ms > LISTED_AFTER_END_MS,
+            Owner::Run | Owner::Stranger => false,
+        })
     }
 }
 

@@ -36,7 +36,7 @@ pub fn find(case: &Case) -> Option<Finding> {
     uses.extend(busy.map(|busy| format!("at {up_to}{} busy", human::percent(busy))));
     uses.extend(memory.map(|memory| format!("with up to {}", human::bytes(memory))));
     let message = format!(
-        "Processes from outside the job ran on {} {}. The figures below leave out their use.",
+        "Processes from outside the job ran on {} {}. The job's utilisation and GPU memory leave out theirs.",
         case.names(&gpus),
         uses.join(", ")
     );

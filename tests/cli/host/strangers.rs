@@ -149,10 +149,8 @@ fn a_gpu_that_only_a_stranger_used_is_not_the_job_s_waste_and_the_others_are_jud
     let job = run_job(&node, "0,1");
     assert_eq!(["mean", "max"].map(|statistic| figure(&job["gpus"][0], BUSY, statistic)), [0.0; 2]);
     assert_eq!(codes(&job)[..2], ["foreign-process", "low-gpu-use"]);
-    assert_eq!(
-        (job["findings"][1]["evidence"]["busy_ratio"].as_f64(), codes(&job).contains(&"idle-gpu")),
-        (Some(0.1), false)
-    );
+    assert_near(job["findings"][1]["evidence"]["busy_ratio"].as_f64().unwrap(), 0.1, 1e-9);
+    assert!(!codes(&job).contains(&"idle-gpu"));
 }
 
 #[test]

@@ -186,12 +186,17 @@ fn around_srun_it_warns_with_the_right_order_and_claims_only_its_own_node() {
 }
 
 #[test]
-fn the_rest_of_its_job_is_no_stranger_to_a_command_but_is_mentioned() {
-    let node = Node::with_gpus(1);
-    let sibling = node.task("elsewhere", &JOB, "exec sleep 600");
-    node.gpu(0, &format!("util 90\nprocess {} {GIB} 90", sibling.pid()));
-    in_batch(&node, &["sleep", "3"]).out();
-    let job = report_in(&node);
-    assert_eq!((figure(&job, "gpu_utilization_ratio", "mean"), codes(&job)), (0.9, vec![]));
-    assert_eq!(job["nodes"][0]["notes"][0]["code"], "unknown-processes");
+fn the_rest_of_its_job_and_pids_of_another_namespace_are_no_strangers_but_are_mentioned() {
+    const BEYOND_ANY_PID: u32 = 1 << 23;
+    for is_sibling in [true, false] {
+        let node = Node::with_gpus(1);
+        let sibling = node.task("elsewhere", &JOB, "exec sleep 600");
+        let pid = if is_sibling { sibling.pid() } else { BEYOND_ANY_PID };
+        node.script("system ghosts 1");
+        node.gpu(0, &format!("util 90\nprocess {pid} {GIB} 90"));
+        in_batch(&node, &["sleep", "3"]).out();
+        let job = report_in(&node);
+        assert_eq!((figure(&job, "gpu_utilization_ratio", "mean"), codes(&job)), (0.9, vec![]));
+        assert_eq!(job["nodes"][0]["notes"][0]["code"], "unknown-processes");
+    }
 }
