@@ -3,7 +3,7 @@
 //! `smaps_rollup` gives a process's proportional share of its pages (PSS). To tell it, the kernel
 //! visits every page, so it is read rarely, and only where sharing could matter. Until the next
 //! time, a process's share follows its anonymous memory, because new anonymous pages are private.
-//! This errs low, so that it never raises a peak.
+//! This errs low on purpose, because one estimate that is too high would stay as the peak.
 
 use std::collections::HashMap;
 use std::fs;
