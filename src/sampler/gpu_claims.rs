@@ -21,6 +21,7 @@ pub fn resolve(live: &mut LiveRun, session: &Session, failure: Option<&GpuError>
         (0..).zip(&boards).filter(|(_, board)| board.is_err()).map(|(index, _)| index).collect();
     let only_failed_board = failed.first().copied().filter(|_| failed.len() == 1);
     let mut is_waiting = false;
+    let mut has_found = false;
     for position in 0..live.plan.claims.len() {
         let Some(claim) = &live.plan.claims[position] else {
             continue;
@@ -30,6 +31,7 @@ pub fn resolve(live: &mut LiveRun, session: &Session, failure: Option<&GpuError>
                 live.run.gpus[position].identity = identity;
                 live.plan.claims[position] = None;
                 live.saving.header_changed = true;
+                has_found = true;
                 continue;
             }
             Ok(None) => (NoteCode::GpuMapping, claim.not_found()),
@@ -51,10 +53,11 @@ pub fn resolve(live: &mut LiveRun, session: &Session, failure: Option<&GpuError>
             log.warn(format!("job {}: {problem}", live.run.job.job_id));
         }
     }
+    // Once the wait is over, what came of it replaces the guess.
     if !is_waiting && let Some(position) = live.run.notes.iter().position(|note| note.message == STARTING) {
         live.run.notes.remove(position);
         live.saving.header_changed = true;
-        if live.plan.claims.iter().any(Option::is_none) {
+        if has_found {
             note_late_start(live, session);
         }
     }

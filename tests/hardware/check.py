@@ -142,7 +142,9 @@ def check_profiling(job: dict[str, Any], load: dict[str, float]) -> bool:
     ]
     fp32 = mean_percent(job, "gpu_fp32_active_ratio")
     is_seen = fp32 is not None and 1 < fp32 <= applied + limit
-    return require(is_seen, f"% fp32 active: {fp32}, above 1?") and all(results)
+    return require(
+        is_seen, f"% fp32 active: {fp32 and round(fp32, 1)}, above 1?"
+    ) and all(results)
 
 
 def check_traffic(job: dict[str, Any], load: dict[str, float]) -> bool:

@@ -129,6 +129,8 @@ impl Session {
         self.outcome = Err(GpuError::Unresponsive);
         self.strays.retain(|stray| !stray.thread.is_finished());
         if self.is_hopeless(None) {
+            // Those of earlier jobs may only be waiting for a slow start.
+            self.started_at.get_or_insert_with(Instant::now);
             return;
         }
         let opener = self.opener.clone();

@@ -54,3 +54,12 @@ fn a_field_that_fails_the_whole_call_costs_only_its_own_metric() {
         assert_eq!(figure(&job, CORRECTED, "coverage"), 1.0);
     }
 }
+
+#[test]
+fn fields_that_are_refused_only_together_are_all_read() {
+    let (_node, job) = job_across(
+        "capability 10 0\nfield_conflict 3 206\nfield 3 10\nfield 206 0",
+        "field 3 15\nfield 206 7",
+    );
+    assert_eq!([CORRECTED, "gpu_nvlink_errors"].map(|metric| total(&job, metric)), [5.0, 7.0]);
+}

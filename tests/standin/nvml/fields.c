@@ -83,17 +83,29 @@ static void store(long double number, struct field *field)
     }
 }
 
+static bool asks_for(const struct field *fields, int count, uint64_t id)
+{
+    for (int i = 0; i < count; i++)
+        if (fields[i].id == id)
+            return true;
+    return false;
+}
+
 static int read_fields(subject_t device, int count, struct field *fields)
 {
     REQUIRE(fields && count > 0);
     if (kind_of(device) == SLICE)
         return NOT_SUPPORTED;
+    const struct line *pair = script_find(device, "field_conflict", NO_ITEM);
+    bool has_conflict = pair && asks_for(fields, count, line_integer(pair, 0)) &&
+                        asks_for(fields, count, line_integer(pair, 1));
     for (struct field *field = fields; field < fields + count; field++) {
         const struct line *failure = script_find(device, "field_fails_batch", field->id);
         if (failure)
             TRY(line_integer(failure, 0));
         long double number = 0;
-        field->status = read_field(device, field->id, field->scope, &number);
+        field->status =
+            has_conflict ? NOT_SUPPORTED : read_field(device, field->id, field->scope, &number);
         if (field->status == STATUS_HANG)
             return STATUS_HANG;
         field->unix_microseconds = unix_microseconds();

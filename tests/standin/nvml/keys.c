@@ -74,6 +74,7 @@ static const struct key keys[] = {
     KEY_PER(ITEM_SCOPED, "field", GPU, COUNTER),
     KEY_PER(ITEM_NUMBER, "field_type", GPU, "n"),
     KEY_PER(ITEM_NUMBER, "field_fails_batch", GPU, "n"),
+    KEY("field_conflict", GPU, "nn"),
     KEY_PER(ITEM_NUMBER, "gpm", GPU | SLICE, "n"),
     KEY_PER(ITEM_NUMBER, "xid", GPU, "n?nn"),
     KEY("events", GPU, ""),

@@ -88,8 +88,8 @@ impl Reader {
     }
 }
 
-/// Asks for the recipes' fields. One field can make the whole call fail, so after a failure each
-/// recipe gets a call of its own.
+/// Asks for the recipes' fields. One field, or ECC beside NVLink on a GB200, can fail the whole
+/// call or every field in it. Each recipe then gets a call of its own.
 fn fetch<'a>(device: &Device, recipes: impl Iterator<Item = &'a Recipe>) -> Answers {
     let groups: Vec<&[FieldKey]> = recipes
         .filter_map(|recipe| match &recipe.source {
@@ -101,10 +101,10 @@ fn fetch<'a>(device: &Device, recipes: impl Iterator<Item = &'a Recipe>) -> Answ
     keys.sort_unstable();
     keys.dedup();
     match ask(device, &keys) {
-        Ok(answers) => answers,
+        Ok(answers) if !answers.is_empty() || groups.len() < 2 => answers,
         // Smaller calls would fare no better, and each might take as long.
         Err(NvmlError::FailedToLoadSymbol(_) | NvmlError::GpuLost | NvmlError::Timeout) => Answers::new(),
-        Err(_) => groups.into_iter().flat_map(|keys| ask(device, keys).unwrap_or_default()).collect(),
+        _ => groups.into_iter().flat_map(|keys| ask(device, keys).unwrap_or_default()).collect(),
     }
 }
 
