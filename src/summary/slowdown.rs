@@ -10,12 +10,13 @@ use crate::metrics::{self, Metric};
 /// GPUs slow down from about 83 C, or 95 C in their memory. Readings may miss the very peak.
 const HOT_CELSIUS: f64 = 75.0;
 const HOT_MEMORY_CELSIUS: f64 = 85.0;
-/// Where the clock tells nothing, the driver is believed unless the card stayed below this.
-const COLD_CELSIUS: f64 = 50.0;
+/// Below this, only a lowered clock can show that a card has trouble with heat.
+pub const COLD_CELSIUS: f64 = 50.0;
 
 pub fn is_real(job: &Job, gpu: &JobGpu, reason: &Metric, advice: &Advice) -> bool {
     let is_slow = || Some(clock_ratio(job, gpu, reason)? < advice.slow_clock);
     if [metrics::SW_THERMAL, metrics::HW_THERMAL].contains(&reason) {
+        // Where the clock tells nothing, the driver is believed unless the card was cold.
         let peak = gpu.figures().max(metrics::TEMPERATURE);
         peak >= Some(HOT_CELSIUS)
             || gpu.figures().max(metrics::MEMORY_TEMPERATURE) >= Some(HOT_MEMORY_CELSIUS)

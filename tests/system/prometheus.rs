@@ -18,7 +18,7 @@ const TEXTFILE: &str = "n1/var/lib/textfile/gpuacct.prom";
 const EXPORTER: &str = "127.0.0.1:9100";
 
 /// With the fields and GPM metrics below, every value that the stand-in can give.
-const EVERYTHING: &str = "serial 1\nvbios 92.00\narchitecture 9\ncapability 9 0\npci 00000000:3B:00.0
+const EVERYTHING: &str = "serial 1\nvbios 92.00\narchitecture 7\ncapability 8 0\npci 00000000:3B:00.0
     persistence_mode 1\ncompute_mode 0\npstate 0\nmem_util 20\nmemory_reserved 1024\nbar1 4096 1024
     power_limit_configured 400000\npower_limit_default 400000\npower_limit_range 100000 400000
     temperature 60\nfan 0 40\nreasons 0\nsupported_reasons 0x1ff

@@ -10,6 +10,7 @@ use super::{Period, Span, holds, incidents};
 use crate::metrics::human;
 use crate::summary::errors::{Burst, ERRORS, ErrorKind};
 use crate::summary::findings::Advice;
+use crate::summary::slowdown::COLD_CELSIUS;
 use crate::summary::{GpuIdentity, Job, JobGpu, Xid};
 
 /// How many times its peers' share a card must be slowed, or their rate it must count errors, to stand out.
@@ -362,7 +363,8 @@ impl Card {
         let (own, peers) = self.temperature.own.zip(self.temperature.peers)?;
         let draws_more = self.power.peers.is_some() && self.power.stands_out(MORE_POWER);
         let message = format!("{own:.0} C at work{}", against(Some(format!("{peers:.0} C"))));
-        (own - peers >= HOT_CELSIUS && !draws_more).then(|| charge("hot", Verdict::Suspect, None, message))
+        let is_hot = own >= COLD_CELSIUS && own - peers >= HOT_CELSIUS && !draws_more;
+        is_hot.then(|| charge("hot", Verdict::Suspect, None, message))
     }
 }
 

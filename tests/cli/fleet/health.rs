@@ -183,6 +183,13 @@ fn heat_that_all_share_or_that_has_passed_is_only_suspect() {
 }
 
 #[test]
+fn a_cold_card_is_not_hot_for_its_thermal_time_or_for_having_colder_peers() {
+    let at_celsius = |index, celsius| sound("n1", index).mean("gpu_temperature_celsius", celsius);
+    let cards = [at_celsius(0, 27.0).total(THERMAL, HOUR), at_celsius(1, 28.0), at_celsius(2, 45.0)];
+    assert_eq!(troubled(&archive([record(1, "n1", (0.0, 10.0), cards)]), "", 0), [""; 0]);
+}
+
+#[test]
 fn a_start_time_forgets_what_came_before_a_repair() {
     let timeline =
         json!({"start": at(0.0).as_second(), "step": 18000, "mean": [0.5, 0.0], "max": [0.5, 0.0]});
