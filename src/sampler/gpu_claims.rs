@@ -41,9 +41,9 @@ pub fn resolve(live: &mut LiveRun, session: &Session, failure: Option<&GpuError>
             }
             Err(error) => {
                 if error == GpuError::Lost {
-                    let time = live.run.time_at(live.summary.last_ms().unwrap_or(0));
                     let gpu = &mut live.run.gpus[position];
-                    mark_lost(gpu, time);
+                    // It has never answered, however late a slow driver says so.
+                    mark_lost(gpu, live.run.start);
                     gpu.identity.index = gpu.identity.index.or(only_failed_board);
                 }
                 (NoteCode::NoDriver, error.to_string())

@@ -115,6 +115,7 @@ fn under_run_a_lost_gpu_keeps_its_number_and_a_forbidden_one_has_none() {
         (999, "1", json!([["GPU-1", []]])),
         (15, "0,2", json!([[null, ["lost"]], ["GPU-2", []]])),
         (4, "1", json!([["GPU-2", []]])),
+        (17, "1", json!([["GPU-2", []]])),
     ] {
         let node = Node::with_gpus(3);
         node.gpu(0, &format!("all error {status}"));

@@ -53,6 +53,8 @@ impl Driver for NvmlDriver {
             Ok(board) => Ok(Box::new(board)),
             // This is what a GPU answers that was off the bus before the driver was opened.
             Err(NvmlError::Unknown) => Err(GpuError::Lost),
+            // A device cgroup blocks it.
+            Err(NvmlError::OperatingSystem) => Err(GpuError::Forbidden),
             Err(error) => Err(error.into()),
         }
     }
