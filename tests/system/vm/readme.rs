@@ -33,6 +33,7 @@ fn the_readme_sets_up_a_node_whose_units_outlast_a_reboot() {
     let interrupted = vm.start_gpu_job();
     vm.reboot();
     vm.root("systemctl is-active gpuacct-sampler; systemctl is-active gpuacct-collect");
+    vm.root("scancel --user=alice");
     let report = vm.report_at_end(interrupted);
     assert_eq!(report["status"], "partial", "{report:#}");
     assert_eq!(figure(&report, "gpu_energy_joules", "total"), 1000.0);
