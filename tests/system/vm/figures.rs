@@ -12,6 +12,7 @@ fn a_job_gets_its_own_figures_and_gpus() {
     ranks_memory_and_cpu_time(&vm);
     a_kill_for_memory(&vm);
     the_sluid_names_the_job(&vm);
+    an_xid_in_the_kernels_log(&vm);
     autodetect_nvidia(&vm);
 }
 
@@ -64,6 +65,20 @@ fn the_sluid_names_the_job(vm: &Vm) {
     let sluid = vm.alice("sacct -XnP -j 1 -o SLUID").trim().to_owned();
     assert_eq!((&report["sluid"], &vm.report(&sluid)), (&sluid.as_str().into(), &report));
     assert_eq!(vm.alice(&format!("gpuacct list -nP -j {sluid} -o JobID")), "1\n");
+}
+
+/// The guest's real /dev/kmsg, with a line from before the job and one from during it.
+fn an_xid_in_the_kernels_log(vm: &Vm) {
+    let log =
+        |xid: u32| vm.root(&format!("echo 'NVRM: Xid (PCI:0000:3b:00): {xid}, pid=1, name=x' >/dev/kmsg"));
+    vm.root("echo gpu2 pci 00000000:3B:00.0 >>/var/lib/gpu/nvml.script");
+    log(120);
+    let job = vm.start_gpu_job();
+    log(119);
+    let report = vm.finish(job);
+    let xids: Vec<_> =
+        items(&report["gpus"][0]["events"]).iter().filter_map(|event| event["code"].as_u64()).collect();
+    assert_eq!((xids, codes(&report)[0]), (vec![119], "hardware-errors"), "{report:#}");
 }
 
 /// Slurm's own plugin numbers the GPUs, from an imitation of the driver's files in /proc and /sys.

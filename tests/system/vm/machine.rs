@@ -18,7 +18,7 @@ const SETTINGS: &str = "interval = '1s'\nhook_deadline = '60s'\n";
 
 /// Shell functions that every script in the guest can use.
 const FUNCTIONS: &str = r#"
-await() { until "$@" >/dev/null 2>&1; do sleep 0.5; done; }
+await() { until "$@" >/dev/null 2>&1; do sleep 1; done; }
 has_left_queue() { ! squeue --noheader --format %i | grep -qx "$1"; }
 is_idle() { [[ $(sinfo --noheader --format %t) == idle ]]; }
 "#;
