@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::probe::gpu::Opener;
 use crate::probe::gpu::lending::{self, Line};
-use crate::probe::host::{Companions, Reaped};
+use crate::probe::host::{Companions, Environ, Reaped};
 use crate::summary::GpuIdentity;
 
 /// Tasks start together, so one that has not knocked by then does not run gpuacct.
@@ -36,8 +36,8 @@ enum Greeting {
     Knock,
     /// This connection will answer for the board with this UUID.
     Board(String),
-    /// Sent last: the UUIDs of the task's GPUs. This connection stays for its farewell.
-    Task(Vec<String>),
+    /// Sent last: the UUIDs of the task's GPUs, and its environment. This connection stays for its farewell.
+    Task(Vec<String>, Box<Environ>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -116,10 +116,11 @@ impl Crew {
                     crew.boards.push((uuid, line))
                 }
                 Ok(Greeting::Knock) => knocks += 1,
-                Ok(Greeting::Task(gpus)) => {
+                Ok(Greeting::Task(gpus, environ)) => {
                     crew.gpus.extend(gpus);
-                    crew.companions.lock().unwrap_or_else(PoisonError::into_inner).has_hidden |=
-                        pid == HIDDEN_PID;
+                    let mut companions = crew.companions.lock().unwrap_or_else(PoisonError::into_inner);
+                    companions.has_hidden |= pid == HIDDEN_PID;
+                    Arc::make_mut(&mut companions.environs).insert(pid, *environ);
                     crew.waiting.push((pid, line));
                 }
                 _ => {}
@@ -185,7 +186,8 @@ impl Follower {
                 thread::spawn(move || lending::lend(&opener, index, shares_pids, line));
             }
         }
-        let mut line = greet(Greeting::Task(gpus.iter().filter_map(|gpu| gpu.uuid.clone()).collect()))?;
+        let uuids = gpus.iter().filter_map(|gpu| gpu.uuid.clone()).collect();
+        let mut line = greet(Greeting::Task(uuids, Box::new(Environ::of_this_process())))?;
         Ok(Self { variables: line.receive()?, line })
     }
 

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use gpuacct_format::launcher;
 pub use gpuacct_format::launcher::Launcher;
+use serde::{Deserialize, Serialize};
 
 /// As much as Linux lets a program have by default.
 const MAX_ENVIRONMENT_BYTES: u64 = 2 << 20;
@@ -80,7 +81,7 @@ impl Allowance {
     }
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Environ {
     /// In the order of [`NAMES`].
     values: [Option<String>; NAMES.len()],
@@ -104,6 +105,10 @@ impl Environ {
             }
         }
         environ
+    }
+
+    pub fn of_this_process() -> Self {
+        Allowance::default().read(Path::new("/proc/self")).unwrap_or_default()
     }
 
     /// Takes each variable that this lacks from another environment.

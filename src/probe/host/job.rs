@@ -1,6 +1,6 @@
 //! One run's share of the host: its processes, ranks, CPU time, memory and I/O.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use nix::sys::resource::{UsageWho, getrusage};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::accrual::Accrual;
 use super::cgroup::Presence;
-use super::environ::TaskFacts;
+use super::environ::{Environ, TaskFacts};
 use super::membership::{Members, Membership};
 use super::memory::SharedPages;
 use super::processes::Processes;
@@ -51,6 +51,8 @@ impl Reaped {
 pub struct Companions {
     /// Those whose commands are still running.
     pub pids: Vec<u32>,
+    /// By pid, as each has told it: /proc hides it from a process in another user namespace.
+    pub environs: Arc<BTreeMap<u32, Environ>>,
     /// One for each whose command has ended.
     pub reaped: Vec<Reaped>,
     /// Whether any is in another PID namespace, where its processes cannot be seen.
@@ -155,7 +157,7 @@ impl HostProbe {
         if usage.values.get(metrics::IO_READ).is_none() {
             self.processes.read_io();
         }
-        if !self.ranks.update(&mut self.processes, &self.membership, &self.on_gpus) {
+        if !self.ranks.update(&mut self.processes, &self.membership, &companions.environs, &self.on_gpus) {
             self.searches_owed = SEARCHES_AFTER_CHANGE;
         }
         let sums_memory = usage.values.get(metrics::MEMORY).is_none() && !self.processes.is_partial;

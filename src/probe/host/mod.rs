@@ -17,6 +17,7 @@ mod tree;
 mod usage;
 
 pub use cgroup::{JobLocator, Presence, jobs_in};
+pub use environ::Environ;
 pub use job::{Census, Companions, Earlier, HostProbe, HostReading, Reaped, Request};
 pub use launches::MAX_RANKS;
 pub use membership::Members;

@@ -8,7 +8,7 @@
 //! run, its number comes from the `gpuacct run` that started it, or else from its cgroup.
 
 use std::cell::LazyCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::accrual::{Accrual, Ledger};
 use super::environ::{Allowance, Environ, Launcher, Mark, TaskFacts};
@@ -61,6 +61,7 @@ impl Ranks {
         &mut self,
         processes: &mut Processes,
         membership: &Membership,
+        companions: &BTreeMap<u32, Environ>,
         on_gpus: &BTreeSet<u32>,
     ) -> bool {
         for (rank, ticks) in processes.bequests.drain(..) {
@@ -71,7 +72,9 @@ impl Ranks {
         for position in 0..processes.list.len() {
             let Process { stat, classified, .. } = processes.list[position];
             if classified != Some(stat.image) {
-                let Some(environ) = environ_of(&stat, processes, &membership.members, &mut allowance) else {
+                let Some(environ) =
+                    environ_of(&stat, processes, &membership.members, companions, &mut allowance)
+                else {
                     is_complete = false;
                     continue;
                 };
@@ -201,12 +204,13 @@ fn environ_of(
     stat: &Stat,
     processes: &Processes,
     members: &Members,
+    companions: &BTreeMap<u32, Environ>,
     allowance: &mut Allowance,
 ) -> Option<Environ> {
     let mut read = |pid: u32| allowance.read(&processes.proc_root.join(pid.to_string()));
     let mut environ = read(stat.pid)?;
     if *members == Members::OwnDescendants && processes.get(stat.parent).is_none() {
-        environ.fill_from(read(stat.parent)?);
+        environ.fill_from(companions.get(&stat.parent).cloned().or_else(|| read(stat.parent))?);
     }
     Some(environ)
 }

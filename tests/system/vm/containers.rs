@@ -66,8 +66,10 @@ fn run_and_check(vm: &Vm, recorder: Recorder, namespace: &str) {
         }
         Recorder::RunInside => format!("{container} gpuacct run --"),
     };
-    let job = vm
-        .submit("--ntasks=2 --gpus-per-task=1 --mem=800", &format!("srun sh -c 'exec {words} perl rank.pl'"));
+    let job = vm.submit(
+        "--ntasks=2 --gpus-per-task=1 --mem=800 --time=30",
+        &format!("srun sh -c 'exec {words} perl rank.pl'"),
+    );
 
     // The driver gives a process the pid that it has in the reader's namespace.
     let pid_field = if recorder == Recorder::RunInside { "$NF" } else { "$2" };
@@ -91,6 +93,7 @@ fn run_and_check(vm: &Vm, recorder: Recorder, namespace: &str) {
     assert_eq!(report["status"], "complete", "{report:#}");
     assert_eq!(figure(&report, "gpu_memory_used_bytes", "max"), (3 * GIB) as f64, "{report:#}");
     assert!(!codes(&report).contains(&"foreign-process"), "{report:#}");
+    assert_eq!(report["time_limit_seconds"].as_u64(), (recorder != Recorder::Hooks).then_some(1800));
     // From inside its own PID namespace, the recorder sees only its own rank.
     let is_blind = recorder == Recorder::RunInside && !namespace.is_empty();
     assert_eq!(items(&report["ranks"]).len(), if is_blind { 1 } else { 2 }, "{report:#}");
