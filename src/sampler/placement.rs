@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 
-use crate::probe::host::jobs_in;
+use crate::probe::host::{cgroups_of, jobs_in};
 
 /// Whose cgroup a process is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,8 +22,7 @@ pub enum Cgroup {
 impl Cgroup {
     /// `process` is a pid, or `self`.
     pub fn of(proc_root: &Path, process: impl Display) -> Self {
-        let file = fs::read(proc_root.join(format!("{process}/cgroup"))).unwrap_or_default();
-        Self::parse(&String::from_utf8_lossy(&file))
+        Self::parse(&cgroups_of(proc_root, process))
     }
 
     fn parse(membership: &str) -> Self {

@@ -1,10 +1,7 @@
 //! What Slurm tells a batch script or a task, for `run` inside an allocation.
 
 use super::{check_job_id, parse_sluid};
-use crate::summary::JobInfo;
-
-/// Slurm gives a job without a time limit an end that is this far off.
-const NO_TIME_LIMIT_SECONDS: u64 = 365 * 86_400;
+use crate::summary::{JobInfo, NO_TIME_LIMIT_SECONDS};
 
 fn text(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())

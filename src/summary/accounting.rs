@@ -12,8 +12,8 @@ const SLACK: SignedDuration = SignedDuration::from_mins(5);
 const RESIZING: &str = "RESIZING";
 const NOT_OVER: [&str; 7] =
     ["PENDING", "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", RESIZING, "STAGE_OUT"];
-/// The limit that backfill gives to a job without one: 365 days.
-const UNLIMITED_MINUTES: u64 = 365 * 24 * 60;
+/// The time limit that Slurm makes up for a job without one: 365 days.
+pub const NO_TIME_LIMIT_SECONDS: u64 = 365 * 86_400;
 /// What a resized attempt takes from its first row: how it was submitted and started.
 const FIELDS_AT_START: [&str; 11] = [
     "Submit",
@@ -64,7 +64,7 @@ impl Accounting {
     /// `None` for a job without a limit.
     fn time_limit_seconds(&self) -> Option<u64> {
         let minutes: u64 = self.text("TimelimitRaw")?.parse().ok()?;
-        minutes.checked_mul(60).filter(|_| minutes != UNLIMITED_MINUTES)
+        minutes.checked_mul(60).filter(|seconds| *seconds != NO_TIME_LIMIT_SECONDS)
     }
 
     pub fn array_task(&self) -> Option<(String, u32)> {

@@ -29,7 +29,7 @@ mod xid;
 #[cfg(test)]
 mod tests;
 
-pub use accounting::{AccountedAttempt, Accounting};
+pub use accounting::{AccountedAttempt, Accounting, NO_TIME_LIMIT_SECONDS};
 pub use cost::Tariff;
 pub use errors::{ERRORS, ErrorKind};
 pub use figure::{Figure, Figures, Source};

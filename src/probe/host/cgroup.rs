@@ -105,8 +105,8 @@ fn is_v1_root(name: &str) -> bool {
     name == "slurm" || name.starts_with("slurm_")
 }
 
-/// The text of `/proc/PID/cgroup`; empty if it cannot be read.
-pub fn cgroups_of(proc_root: &Path, pid: u32) -> String {
+/// The text of `/proc/PID/cgroup`; empty if it cannot be read. `pid` may also be `self`.
+pub fn cgroups_of(proc_root: &Path, pid: impl std::fmt::Display) -> String {
     let file = std::fs::read(proc_root.join(format!("{pid}/cgroup")));
     String::from_utf8_lossy(&file.unwrap_or_default()).into_owned()
 }

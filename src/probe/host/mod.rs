@@ -16,7 +16,7 @@ mod strangers;
 mod tree;
 mod usage;
 
-pub use cgroup::{JobLocator, Presence, jobs_in};
+pub use cgroup::{JobLocator, Presence, cgroups_of, jobs_in};
 pub use environ::Environ;
 pub use job::{Census, Companions, Earlier, HostProbe, HostReading, Reaped, Request};
 pub use launches::MAX_RANKS;

@@ -55,7 +55,7 @@ fn four_tasks_on_two_nodes_make_one_report_with_a_recorder_each() {
     let node = Node::with_gpus(4);
     let start =
         |rank| task(&node, 0, rank, "gpuacct.toml", &rank.to_string(), &uses("lib", rank, 100 * (rank + 1)));
-    assert_eq!(wait((0..4).map(start)), (vec![0; 4], 2));
+    assert_eq!(wait((0..4).map(start)), (vec![0; 4], 1));
     let [job] = &node.attempts(50)[..] else { panic!("one attempt") };
     assert_eq!(
         (items(&job["nodes"]).len(), items(&job["gpus"]).len(), &job["status"]),

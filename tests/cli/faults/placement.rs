@@ -31,7 +31,7 @@ fn without_systemd_a_hook_in_a_jobs_cgroup_starts_nothing_and_says_why() {
 
     // A sampler from elsewhere takes up the job.
     let mut sampler = node.gpuacct(&["sampler"]).spawn().unwrap();
-    eventually("the sampler", || node.sampler_pid());
+    eventually("the job", || node.gpuacct(&["1"]).output().unwrap().status.success().then_some(()));
     assert_eq!(node.report(1)["status"], "running");
     assert_ne!(node.epilog(1)["status"], "running");
     sampler.kill().unwrap();
