@@ -34,7 +34,8 @@ fn the_most_serious_finding_comes_first() {
     let log = Log::hour(3, |gpu, minute| match gpu {
         0 => IDLE,
         1 => Row { gib: 2, uncorrected: minute / 60, ..busy(10) },
-        _ => Row { gib: 2, reasons: Some(if minute < 8 { THERMAL } else { 0 }), ..busy(10) },
+        _ if minute < 8 => Row { gib: 2, celsius: 90, reasons: Some(THERMAL), ..busy(10) },
+        _ => Row { gib: 2, ..busy(10) },
     });
     let order = ["hardware-errors", "thermal-throttled", "idle-gpu", "low-gpu-use", "oversized-gpu"];
     assert_eq!(codes(&log.job()), order);
