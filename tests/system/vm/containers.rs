@@ -42,7 +42,10 @@ fn apptainers_ranks_are_found_by_hooks_and_by_run() {
             .out();
     }
     let vm = Vm::with_gpuacct("");
-    Command::new("cp").arg("-a").arg(apptainer).arg(vm.shared("")).out();
+    // The shared directory is too slow to run it from. This is all that an unpacked image needs.
+    let pack = "tar -cf \"$0\" bin/apptainer {libexec,etc,var}/apptainer lib/libseccomp.so*";
+    Command::new("bash").args(["-c", pack]).arg(vm.shared("apptainer.tar")).current_dir(apptainer).out();
+    vm.root("tar -xf /shared/apptainer.tar -C /opt");
     vm.root(DRIVERS);
     vm.alice(&format!("{IMAGE}\necho '{RANK}' >rank.pl"));
     for recorder in [Recorder::Hooks, Recorder::RunOutside, Recorder::RunInside] {
@@ -58,7 +61,7 @@ fn apptainers_ranks_are_found_by_hooks_and_by_run() {
 
 fn run_and_check(vm: &Vm, recorder: Recorder, namespace: &str) {
     let binds = "/usr,/etc/ld.so.cache,/etc/gpuacct.toml,/var/lib/gpu-$SLURM_LOCALID:/var/lib/gpu";
-    let container = format!("/shared/apptainer/bin/apptainer exec {namespace} --bind {binds} image");
+    let container = format!("/opt/bin/apptainer exec {namespace} --bind {binds} image");
     let words = match recorder {
         Recorder::Hooks => container,
         Recorder::RunOutside => {
@@ -86,7 +89,7 @@ fn run_and_check(vm: &Vm, recorder: Recorder, namespace: &str) {
         ));
     }
     // Time for several readings. No report can ask `run` for one.
-    vm.root("sleep 10");
+    vm.root("sleep 6");
     let report = vm.finish(job);
     vm.root("truncate --size=0 /var/lib/gpu*/nvml.d/jobs");
 
