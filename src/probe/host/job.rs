@@ -170,7 +170,9 @@ impl HostProbe {
             self.ranks.read(&self.processes, request.at_ms, &gpu_processes, &request.unread_gpus);
         let mut values = self.node_values(&usage, &companions.reaped);
         if companions.has_hidden {
+            // A sum over only the visible tasks would pass for the node's.
             values.put(metrics::MEMORY, None);
+            values.put(metrics::MEMORY_PEAK, None);
         }
         let launches = &mut self.ranks.launches;
         HostReading {
