@@ -33,8 +33,10 @@ fn first_release() -> PathBuf {
 
 #[test]
 fn an_upgrade_keeps_the_job_and_replaces_a_sampler_in_slurms_cgroups() {
-    let (old, new) = (first_release(), Path::new(&packages(1).deb));
+    let new = Path::new(&packages(1).deb);
     let vm = Vm::boot();
+    // Built while this test has its turn, so that the compiler starves no other.
+    let old = first_release();
     vm.install(&old);
     vm.configure("");
     vm.configure_slurm(include_str!("../../../slurm/slurm.conf"));
