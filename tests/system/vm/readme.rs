@@ -39,7 +39,7 @@ fn the_readme_sets_up_a_node_whose_units_outlast_a_reboot() {
     assert_eq!(figure(&report, "gpu_energy_joules", "total"), 1000.0);
     assert_has(&report["nodes"][0]["notes"].to_string(), "the node was restarted");
     assert_gpu_job_is_whole(&vm.finish(vm.start_gpu_job()));
-    assert_eq!(vm.root("systemctl --failed --no-legend 'gpuacct*'"), "");
+    assert_eq!(vm.root("systemctl list-units --failed --no-legend 'gpuacct*'"), "");
 
     vm.root("apt-get remove -y gpuacct");
     assert_eq!(vm.cgroups_of_gpuacct(), [""; 0]);

@@ -69,6 +69,11 @@ fn an_upgrade_keeps_the_job_and_replaces_a_sampler_in_slurms_cgroups() {
         );
         assert_eq!(vm.cgroups_of_gpuacct(), [after]);
         vm.root("systemctl restart slurmd");
+        // Nobody reads during the handover, which takes seconds here. That is much of a short job.
+        eventually("readings for most of the job", || {
+            let running = vm.shell("root", &format!("gpuacct report {job} --format json")).json();
+            (figure(&running[0], "gpu_utilization_ratio", "coverage") > 0.92).then_some(())
+        });
         assert_gpu_job_is_whole(&vm.finish(job));
     }
 }
