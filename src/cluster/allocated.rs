@@ -33,7 +33,7 @@ impl Scope {
 /// Its answer is held in memory, so it is asked for a window at a time. The windows go back from
 /// the present and widen while they hold few jobs, so the years before the cluster cost little.
 pub fn slurm_gpu_seconds(scope: &Scope, query: &Query, hooked: &Hooked, config: &Config) -> Option<f64> {
-    const FIELDS: [&str; 7] = ["Start", "End", "AllocTRES", "UID", "User", "Account", "Partition"];
+    const FIELDS: [&str; 8] = ["Submit", "Start", "End", "AllocTRES", "UID", "User", "Account", "Partition"];
     const FEW_ROWS: usize = 20_000;
     const DAY: SignedDuration = SignedDuration::from_hours(24);
     // sacct takes local times, which are ambiguous when clocks go back.

@@ -123,6 +123,7 @@ fn rows(text: &str, delimiter: &str, fields: &[&str]) -> Vec<Accounting> {
         Accounting(
             fields.iter().zip(texts).map(|(field, text)| ((*field).to_owned(), text.to_owned())).collect(),
         )
+        .without_earlier_sizes()
     };
     cells.chunks_exact(fields.len()).map(row).collect()
 }

@@ -46,6 +46,22 @@ impl Accounting {
         self.time("Start")
     }
 
+    /// This row without the time that the job had at its earlier sizes.
+    ///
+    /// The row that follows a resize is submitted at the resize. Slurm can give it the whole job's
+    /// start all the same, which would count the earlier rows twice.
+    pub fn without_earlier_sizes(mut self) -> Self {
+        let times = self.start().zip(self.time("Submit"));
+        if let Some((start, resize)) = times.filter(|(start, submit)| start < submit) {
+            let earlier = resize.duration_since(start).as_secs().unsigned_abs();
+            self.0.insert("Start".to_owned(), resize.as_second().to_string());
+            if let Some(elapsed) = self.text("ElapsedRaw").and_then(|text| text.parse::<u64>().ok()) {
+                self.0.insert("ElapsedRaw".to_owned(), elapsed.saturating_sub(earlier).to_string());
+            }
+        }
+        self
+    }
+
     /// `CANCELLED` of `CANCELLED by 61001`.
     pub fn state(&self) -> &str {
         self.text("State").and_then(|state| state.split(' ').next()).unwrap_or_default()

@@ -26,11 +26,16 @@ fn collected(lab: &Lab, job: u32, is_ready: impl Fn(&Value) -> bool) -> Value {
 #[test]
 fn a_job_that_gives_a_node_back_or_loses_one_is_one_attempt() {
     let lab = collecting_lab("");
+    lab.configure("cluster.provisional_every = \"1s\"");
     let shrinks =
         [["JobId=1", "NodeList=n1", "Comment=smaller"], ["NodeName=n2", "State=DOWN", "Reason=test"]];
     for (shrink, state) in shrinks.into_iter().zip(["TIMEOUT", "CANCELLED"]) {
         let job = lab.submit("alice", &["--nodes=2", "--gres=gpu:2", "--time=5", "--no-kill"], "sleep 600");
         collected(&lab, job, |report| items(&report["nodes"]).len() == 2);
+        if state == "CANCELLED" {
+            // A node that has failed sends nothing more.
+            lab.command("n2", "root", &["sh", "-c", "kill -STOP $(cat /run/gpuacct/sampler.pid)"]).out();
+        }
         // Slurm's times are whole seconds, and each size must last for some.
         lab.admin(&["sh", "-c", &format!("sleep 3; scontrol update {}; sleep 3", shrink.join(" "))]);
         match state {
@@ -41,10 +46,12 @@ fn a_job_that_gives_a_node_back_or_loses_one_is_one_attempt() {
             report["state"] == state && report["nodes"][0]["status"] == "complete"
         });
         assert_eq!((lab.attempts("ctl", "alice", job).len(), items(&report["gpus"]).len()), (1, 4));
-        let rows = lab.admin(&["sacct", "-XDnP", "-j", &job.to_string(), "-o", "state,elapsedraw"]);
-        assert!(rows.starts_with("RESIZING|") && rows.lines().count() == 2, "{rows}");
-        let seconds: u64 =
-            rows.lines().map(|row| row.rsplit('|').next().unwrap().parse::<u64>().unwrap()).sum();
+        let sacct = format!("SLURM_TIME_FORMAT=%s sacct -XDnP -j {job} -o state,start,end");
+        let rows = lab.admin(&["sh", "-c", &sacct]);
+        let ["RESIZING", start, _, _, _, end] = rows.trim().split(['|', '\n']).collect::<Vec<_>>()[..] else {
+            panic!("not two sizes: {rows}");
+        };
+        let seconds = end.parse::<u64>().unwrap() - start.parse::<u64>().unwrap();
         let listed =
             lab.admin(&["gpuacct", "list", "-nP", "-j", &job.to_string(), "-o", "nnodes,elapsedraw"]);
         assert_eq!(listed, format!("2|{seconds}\n"));

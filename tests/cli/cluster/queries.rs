@@ -84,21 +84,28 @@ pub fn many_jobs_come_in_order_and_add_up(site: &Site) {
     assert_eq!(figure(&job, "gpu_energy_joules", "total"), 70.0 * 71.0 / 2.0);
 }
 
-/// The job gives n2 back after one hour, and reaches its limit after three.
+/// Each job gives n2 back after one hour, and reaches its limit after three. sacct starts the
+/// second row at the resize for job 1, and at the job's own start for job 2.
 pub fn a_resized_job_is_one_attempt_and_is_asked_for_once(site: &Site) {
-    let row = |state: &str, from: f64, to: f64, gpus: u32| {
-        let [start, end] = [from, to].map(|hours| at(hours).as_second());
-        json!({"JobIDRaw": 1, "JobID": "1", "State": state, "Submit": start, "Start": start, "End": end,
+    let row = |job: u32, state: &str, hours: [f64; 3], gpus: u32| {
+        let [submit, start, end] = hours.map(|hours| at(hours).as_second());
+        json!({"JobIDRaw": job, "JobID": job, "State": state, "Submit": submit, "Start": start, "End": end,
                "ElapsedRaw": end - start, "AllocTRES": format!("gres/gpu={gpus}"), "NNodes": gpus, "TimelimitRaw": 180})
     };
-    site.sacct_knows(&[row("RESIZING", 0.0, 1.0, 2), row("TIMEOUT", 1.0, 3.0, 1)]);
-    let part = |node, end| record(1, node, (0.0, end), [gpu(node, 0)]).with(json!({"nodes_expected": 2}));
-    site.plant(&[part("n1", 3.0), part("n2", 1.0)]);
+    site.sacct_knows(&[
+        row(1, "RESIZING", [0.0, 0.0, 1.0], 2),
+        row(1, "TIMEOUT", [1.0, 1.0, 3.0], 1),
+        row(2, "RESIZING", [0.0, 0.0, 1.0], 2),
+        row(2, "TIMEOUT", [1.0, 0.0, 3.0], 1),
+    ]);
+    let part =
+        |job, node, end| record(job, node, (0.0, end), [gpu(node, job)]).with(json!({"nodes_expected": 2}));
+    site.plant(&[part(1, "n1", 3.0), part(1, "n2", 1.0), part(2, "n1", 3.0), part(2, "n2", 1.0)]);
     site.collect();
     assert_eq!(site.login.read("slurm/calls").lines().count(), 1);
     assert_eq!(
-        site.ask("list -nPD -j 1 -o state,elapsed,nnodes,start,end,finding"),
-        "TIMEOUT|03:00:00|2|2026-03-10T00:00:00|2026-03-10T03:00:00|timeout\n"
+        site.ask("list -nPD -j 1,2 -o state,elapsed,nnodes,start,end,finding"),
+        "TIMEOUT|03:00:00|2|2026-03-10T00:00:00|2026-03-10T03:00:00|timeout\n".repeat(2)
     );
 }
 
