@@ -235,16 +235,20 @@ fn the_recorded_share_is_in_slurms_own_units() {
     };
     assert_eq!(share("-a"), None);
 
-    let row = |hours: f64, tres: &str, owner: &str| {
-        format!("{}|{}|{tres}|{owner}|\n", at(0.0).as_second(), at(hours).as_second())
+    let submitted_at = |submit: f64, hours: f64, tres: &str, owner: &str| {
+        let [submit, start, end] = [submit, 0.0, hours].map(|hours| at(hours).as_second());
+        format!("{submit}|{start}|{end}|{tres}|{owner}|\n")
     };
+    let row = |hours, tres, owner| submitted_at(0.0, hours, tres, owner);
     let [ann, ben] = ["70001|ann|physics|gpu", "70002|ben|biology|debug"];
     let rows = [
         row(30.0, "cpu=4,gres/gpu:a100=2,gres/gpu=2,gres/gpumem=80,node=1", ann),
         row(15.0, "gres/gpu:2g.10gb=1", ben),
         row(9.0, "gres/shard=4", ann),
-        row(25.0, "gres/gpu=1", ben),
-        format!("None|Unknown||{ben}|\n"),
+        // A job of 25 hours that was resized after 12. Its second row repeats the first one's start.
+        row(12.0, "gres/gpu=1", ben),
+        submitted_at(12.0, 25.0, "gres/gpu=1", ben),
+        format!("0|None|Unknown||{ben}|\n"),
     ];
     install_sacct(&node, &rows);
     assert_eq!(share("-a"), Some((75.0, 100.0)));
