@@ -30,6 +30,7 @@ const FIELDS_AT_START: [&str; 11] = [
 ];
 
 /// One row of `sacct -X -D`: its texts as printed, by field name, with times in Unix seconds.
+/// A resized job's rows are the exception: see [`Self::without_earlier_sizes`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Accounting(pub BTreeMap<String, String>);
 
