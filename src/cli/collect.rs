@@ -3,16 +3,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use cluster::announce::{Announcer, Shelf, append};
+use cluster::collect::{Collector, Tally};
+use config::Config;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use model::metrics::human;
+use storage::Destination;
+use storage::archive::Mark;
+use sys::log::Log;
 
 use super::site::{self, Archives};
-use crate::archive::{Archive, Mark};
-use crate::cluster::announce::{Announcer, Shelf, append};
-use crate::cluster::collect::{Collector, Tally};
-use crate::cluster::{self, Destination};
-use crate::config::Config;
-use crate::log::Log;
-use crate::metrics::human;
 
 /// Copy the nodes' records from the spool into the archive, add what sacct knows, and announce
 /// finished jobs
@@ -83,7 +83,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
 fn pass(announcer: &Announcer, everything: bool) -> Result<Outcome> {
     let Announcer { config, name, log } = *announcer;
     let (began, place) = (jiff::Timestamp::now(), site::central_place(config));
-    let archives = Archives::only(Archive::manage(&place, &config.archive, &config.cluster)?, config);
+    let archives = Archives::only(cluster::manage_archive(&place, &config.archive, &config.cluster)?, config);
     let archive = archives.first().context("the archive is not open")?;
     let mut tally = Tally::default();
     if let Some(spool) = Destination::of(config).as_ref().and_then(Destination::spool) {

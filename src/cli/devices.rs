@@ -1,11 +1,11 @@
 use std::io::Write;
 
 use anyhow::Result;
-
-use crate::config::Config;
-use crate::output::{DataFormat, devices, json_text};
-use crate::probe::gpu::survey::Survey;
-use crate::slurm::hook_env::HookEnv;
+use config::Config;
+use model::text::json_text;
+use probes::gpu::survey::Survey;
+use report::{DataFormat, devices};
+use scheduler::slurm::hook_env::HookEnv;
 
 /// Show this node's GPUs and their present state
 #[derive(clap::Args)]

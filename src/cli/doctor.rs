@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use config::Config;
+use model::Job;
+use report::DataFormat;
 
 use super::site::{self, Archives};
-use crate::config::Config;
 use crate::doctor::job::Trial;
 use crate::doctor::report::Report;
 use crate::doctor::{self, Check, Level, Limits, isolation};
-use crate::output::DataFormat;
-use crate::summary::Job;
 
 /// Check this host's installation, and say how to mend each fault. Exits 1 if there is one
 #[derive(clap::Args)]

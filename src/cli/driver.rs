@@ -2,9 +2,8 @@ use std::io::{ErrorKind, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-
-use crate::config::Config;
-use crate::sampler::{self, Ring, RuntimeDir};
+use config::Config;
+use node::{ControlRequest, RuntimeDir};
 
 /// Have the sampler let go of the GPU driver for a reset, or take it up again
 #[derive(clap::Args)]
@@ -37,7 +36,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     runtime
         .release_driver(period)
         .with_context(|| format!("cannot write to {}", config.runtime_dir.display()))?;
-    match sampler::ring(&runtime, Ring::Refresh, Instant::now() + 3 * config.hook_deadline) {
+    match node::ring(&runtime, ControlRequest::Refresh, Instant::now() + 3 * config.hook_deadline) {
         Ok(answer) if period.is_some() && answer.stuck_driver_calls > 0 => {
             bail!("the sampler still holds the driver, because a call to it has not returned")
         }

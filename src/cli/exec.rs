@@ -7,9 +7,8 @@ use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
-
-use crate::config::Config;
-use crate::log::Log;
+use config::Config;
+use sys::log::Log;
 
 const LIBRARY: &str = "libgpuacct.so";
 const MPI_LIBRARY: &str = "libgpuacct_mpi.so";

@@ -2,16 +2,16 @@ use std::collections::HashSet;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
+use analysis::fleet::health::{Survey, Verdict};
 use anyhow::Result;
+use config::Config;
+use model::hostlist;
+use report::{DataFormat, fleet};
+use storage::archive::Query;
 
 use super::site::Archives;
 use super::style::wants_colour;
 use super::usage::PeriodArgs;
-use crate::archive::Query;
-use crate::config::Config;
-use crate::hostlist;
-use crate::output::{DataFormat, fleet};
-use crate::summary::fleet::health::{Survey, Verdict};
 
 /// 1 and 2 mean that the command itself failed, which is no reason to drain a node.
 const UNHEALTHY: u8 = 3;

@@ -2,14 +2,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use config::Config;
+use import::{LogOptions, SmiLog};
+use model::{Job, JobInfo, Origin, Record, Run, Summary};
+use storage::archive::Archive;
+use sys::log::Log;
 
 use super::site;
 use super::style::{Destination, Style};
-use crate::archive::Archive;
-use crate::config::Config;
-use crate::log::Log;
-use crate::probe::gpu::smi_log::{LogOptions, SmiLog};
-use crate::summary::{Job, JobInfo, Origin, Record, Run, Summary};
 
 pub const ID_PREFIX: &str = "log-";
 
@@ -41,12 +41,13 @@ pub struct Args {
 pub fn run(args: &Args, config: &Config) -> Result<()> {
     let record = fold(args)?;
     if args.save {
-        let home = site::own_home(config).context("cannot save: neither HOME nor XDG_DATA_HOME is set")?;
+        let home =
+            site::own_location(config).context("cannot save: neither HOME nor XDG_DATA_HOME is set")?;
         let archive = Archive::create(&home.state_dir, &home.access, Duration::from_secs(10))?;
         archive.put([&record])?;
         archive.sync()?;
         if let Some(destination) = home.destination {
-            destination.send(std::slice::from_ref(&record), None).map_err(anyhow::Error::msg)?;
+            node::deliver(&destination, record.clone())?;
         }
         Log::default().warn(format!("saved as {}", record.job.job_id));
     }

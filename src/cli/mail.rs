@@ -1,10 +1,9 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
-
-use crate::cluster::announce::mail::Mail;
-use crate::config::Config;
-use crate::log::Log;
+use cluster::announce::mail::Mail;
+use config::Config;
+use sys::log::Log;
 
 /// Queue the mail of a job's end for the collector to send with the report; for Slurm's MailProg
 ///

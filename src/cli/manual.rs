@@ -3,8 +3,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap_complete::Shell;
+use sys::files;
 
-use crate::{files, manual};
+use crate::manual;
 
 /// Write the manual pages, or print a shell's completions
 #[derive(clap::Args)]

@@ -15,6 +15,7 @@ mod prune;
 mod report;
 mod run;
 mod sampler;
+mod sampler_task;
 mod samples;
 mod site;
 mod style;
@@ -29,13 +30,12 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
-
-use crate::config::Config;
-use crate::hook::{self, HookArgs};
-use crate::log::Log;
-use crate::output::plain;
-use crate::sampler::Hook;
-use crate::slurm::parse_sluid;
+use config::Config;
+use model::parse_sluid;
+use model::text::plain;
+use node::Hook;
+use node::hook::{self, HookArgs};
+use sys::log::Log;
 
 /// sacct for GPUs: what each job's GPUs and ranks did, and what held them back
 #[derive(Parser)]
@@ -75,6 +75,8 @@ enum Command {
     #[command(after_help = "Example:\n  gpuacct epilog --job-id 42")]
     Epilog(HookArgs),
     Sampler(sampler::Args),
+    #[command(hide = true)]
+    SamplerTask,
     Driver(driver::Args),
     Collect(collect::Args),
     Prune(prune::Args),
@@ -142,6 +144,7 @@ fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Prolog(args) => run_hook(Hook::Prolog, args),
         Command::Epilog(args) => run_hook(Hook::Epilog, args),
         Command::Sampler(args) => return Ok(sampler::run(&args, path.as_deref())),
+        Command::SamplerTask => sampler_task::run()?,
         Command::Run(args) => return run::run(&args, &config()?),
         Command::Doctor(args) => return doctor::run(&args, path.as_deref()),
         Command::Exec(args) => return exec::run(&args, config()),

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use gpuacct_papi::{EventSet, Papi};
-
-use crate::output::DataFormat;
-use crate::output::papi::{Listing, Trial};
+use report::DataFormat;
+use report::papi::{Listing, Trial};
 
 /// List the CPU events that PAPI offers, and say which this node can really count
 #[derive(clap::Args)]

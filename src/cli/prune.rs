@@ -2,15 +2,15 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use cluster::prune;
+use config::{Config, Place};
 use jiff::Timestamp;
+use model::metrics::human;
+use storage::archive::{self};
+use storage::store::{self, Store};
+use storage::{Destination, StorageLocation};
 
 use super::site;
-use crate::archive::{self, Archive};
-use crate::cluster::{Destination, prune};
-use crate::config::{Config, Place};
-use crate::metrics::human;
-use crate::sampler::Home;
-use crate::store::{self, Store};
 
 /// Remove raw readings, spooled records and archived jobs that are past their retention
 #[derive(clap::Args)]
@@ -32,11 +32,11 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     let (retention, mut out) = (&config.retention, std::io::stdout());
     let verb = if args.dry_run { "would remove" } else { "removed" };
     let (home, place) = if args.mine {
-        let home = site::personal_home().context("--mine is for ordinary users with a home directory")?;
+        let home = site::personal_location().context("--mine is for ordinary users with a home directory")?;
         let place = Place::Path(archive::path(&home.state_dir));
         (home, place)
     } else {
-        (Home::of_site(config), site::central_place(config))
+        (StorageLocation::of_site(config), site::central_place(config))
     };
     if store::path(&home.state_dir).exists() {
         let runs = Store::create(&home.state_dir, Duration::from_secs(30))?
@@ -64,7 +64,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     let Some(period) = retention.archive else {
         return Ok(writeln!(out, "Archive: kept whole, as `retention.archive` is not set.")?);
     };
-    let archive = Archive::manage(&place, &home.access, &config.cluster)?;
+    let archive = cluster::manage_archive(&place, &home.access, &config.cluster)?;
     let records =
         if args.dry_run { archive.count_outdated(ago(period))? } else { archive.prune(ago(period))? };
     archive.sync()?;

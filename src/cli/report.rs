@@ -1,11 +1,10 @@
 use anyhow::{Result, ensure};
+use config::Config;
+use model::{Job, JobSelector, Lineage, Status};
+use storage::archive::Query;
 
 use super::site::{self, Archives};
 use super::style::{Destination, Style};
-use crate::archive::Query;
-use crate::config::Config;
-use crate::slurm::JobSelector;
-use crate::summary::{Job, Lineage, Status};
 
 /// Show what a job's GPUs and ranks did; `gpuacct JOB` is short for this
 #[derive(clap::Args)]

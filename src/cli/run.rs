@@ -6,19 +6,19 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use config::Config;
+use import::replay::Recording;
+use import::{LogOptions, SmiLog};
+use model::{Job, JobInfo, Origin, Run};
+use node::child::{Child, Exit};
+use node::{CommandRun, Rendezvous, Role, TaskGroup};
+use probes::gpu::nvidia::nvml;
+use scheduler::slurm::hook_env::HookEnv;
+use scheduler::slurm::step_env::StepEnv;
+use sys::log::Log;
 
 use super::site;
 use super::style::{Destination, Style};
-use crate::child::{Child, Exit};
-use crate::config::Config;
-use crate::log::Log;
-use crate::probe::gpu::nvml;
-use crate::probe::gpu::replay::Recording;
-use crate::probe::gpu::smi_log::{LogOptions, SmiLog};
-use crate::sampler::{self, CommandRun, Crew, Rendezvous, Role};
-use crate::slurm::hook_env::HookEnv;
-use crate::slurm::step_env::StepEnv;
-use crate::summary::{Job, JobInfo, Origin, Run};
 
 pub const ID_PREFIX: &str = "run-";
 
@@ -56,7 +56,7 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
         None => nvml::opener(config.gpu.nvml_library.clone(), config.gpu.gpm),
     };
     let visible = std::env::var_os("CUDA_VISIBLE_DEVICES").map(|list| list.to_string_lossy().into_owned());
-    let mut crew = Crew::default();
+    let mut group = TaskGroup::default();
     if let Some(step) = StepEnv::current(&run.job) {
         run.job = step.job;
         run.id = run.job.run_id(&run.id);
@@ -65,9 +65,11 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
         run.time_limit_seconds = step.time_limit_seconds;
         let name = format!("{}.{}/{}", run.job.job_id, run.job.step.as_deref().unwrap_or_default(), run.node);
         match (step.local_tasks > 1).then(|| Role::elect(&name)).flatten() {
-            Some(Role::Leader(listener)) => crew = Crew::gather(&listener, step.local_tasks as usize - 1)?,
+            Some(Role::Leader(listener)) => {
+                group = TaskGroup::gather(&listener, step.local_tasks as usize - 1)?
+            }
             Some(Role::Follower(leader)) => {
-                if let Some(follower) = sampler::follow(&leader, &opener, visible.as_deref()) {
+                if let Some(follower) = node::follow(&leader, &opener, visible.as_deref()) {
                     let attended = attend(args, &follower.variables, || Duration::from_hours(1));
                     let exit = attended.as_ref().map_or_else(|failure| *failure, |(exit, _)| *exit);
                     let must_stop = || attended.as_ref().is_ok_and(|(_, child)| child.is_told_to_stop());
@@ -85,7 +87,7 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
         run.note_srun();
     }
     let mut recording =
-        CommandRun::start(config, opener, visible.as_deref(), site::own_home(config), run, crew);
+        CommandRun::start(config, opener, visible.as_deref(), site::own_location(config), run, group);
     let attended = attend(args, &recording.variables.clone(), || {
         if recording.due_in().is_zero() {
             recording.read();

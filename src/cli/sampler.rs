@@ -2,9 +2,9 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use crate::detach;
-use crate::log::Log;
-use crate::sampler::{self, Exit, Lifetime, RuntimeDir, Starter};
+use node::{Exit, Lifetime, RuntimeDir, Starter};
+use sys::detach;
+use sys::log::Log;
 
 /// Run the node's sampler in the foreground. Where none runs, a hook starts one
 #[derive(clap::Args)]
@@ -23,11 +23,11 @@ pub struct Args {
 
 pub fn run(args: &Args, config_path: Option<&Path>) -> ExitCode {
     if args.supervise {
-        sampler::supervise(config_path);
+        node::supervise(config_path);
         return ExitCode::SUCCESS;
     }
     let log = Log::unattended("sampler");
-    let (config, problems) = sampler::usable_config(config_path);
+    let (config, problems) = node::usable_config(config_path);
     let log = config.iter().fold(log, |log, config| log.with_file_in(&config.state_dir));
     // The hook that starts a sampler has said this already.
     problems.iter().filter(|_| !args.on_demand || config.is_none()).for_each(|problem| log.warn(problem));
@@ -43,17 +43,17 @@ pub fn run(args: &Args, config_path: Option<&Path>) -> ExitCode {
         _ => Lifetime::UntilStopped,
     };
     let follow_up = |exit| match exit {
-        Exit::Interrupted | Exit::Upgraded if args.on_demand => Ok(ExitCode::from(sampler::RESTART_STATUS)),
+        Exit::Interrupted | Exit::Upgraded if args.on_demand => Ok(ExitCode::from(node::RESTART_STATUS)),
         Exit::Upgraded => Err(Command::new(detach::own_path()).args(std::env::args_os().skip(1)).exec()),
-        Exit::Unsupervised => sampler::start(&runtime, &config).map(|_| ExitCode::SUCCESS),
+        Exit::Unsupervised => node::start(&runtime, &config).map(|_| ExitCode::SUCCESS),
         Exit::Interrupted | Exit::Done => Ok(ExitCode::SUCCESS),
     };
     // After an upgrade, an older release's supervisor may start us inside a cgroup of Slurm's.
     // It ends when we exit with 0.
     let outcome = if args.on_demand && Starter::for_this_process(&config.host.proc_root) == Starter::Systemd {
-        sampler::systemd::start(&runtime, config.path.as_deref()).map(|()| ExitCode::SUCCESS)
+        node::systemd::start(&runtime, config.path.as_deref()).map(|()| ExitCode::SUCCESS)
     } else {
-        sampler::serve(&config, lifetime, &log).and_then(follow_up)
+        node::serve(&config, lifetime, &log).and_then(follow_up)
     };
     outcome.unwrap_or_else(|error| {
         log.warn(format!("{}: {error}", config.runtime_dir.display()));

@@ -1,14 +1,13 @@
 use std::io::{BufWriter, Write};
 
 use anyhow::{Result, bail};
+use config::Config;
+use model::{JobSelector, Run};
+use report::csv;
 use serde::de::IgnoredAny;
+use storage::store::{Chunks, Store, StoredRun};
 
 use super::site::{self, Archives};
-use crate::config::Config;
-use crate::output::csv;
-use crate::slurm::JobSelector;
-use crate::store::{Chunks, Store, StoredRun};
-use crate::summary::Run;
 
 /// Print this node's raw readings of a job, as CSV
 #[derive(clap::Args)]

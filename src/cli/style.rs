@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+use analysis::findings;
 use anstream::stream::RawStream;
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result};
-
-use crate::config::Config;
-use crate::output::{self, Detail, Format, Per, inside_csv};
-use crate::summary::{Job, findings};
+use config::{Config, Format, Per};
+use model::Job;
+use report::{Detail, instrumentation_csv};
 
 #[derive(clap::Args)]
 pub struct Style {
@@ -61,16 +61,16 @@ impl Style {
     pub fn print(&self, mut jobs: Vec<Job>, config: &Config, mut to: Destination) -> io::Result<()> {
         jobs.iter_mut().for_each(|job| findings::judge(job, &config.advice, &config.energy));
         if self.format == Format::Json {
-            return to.writer.write_all(output::json_report(&mut jobs, self.full).as_bytes());
+            return to.writer.write_all(report::json_report(&mut jobs, self.full).as_bytes());
         }
         let report = |per| {
             let detail =
                 Detail { per, full: self.full, colour: to.colour, labels: &config.prometheus.labels };
-            output::report(&jobs, self.format, &detail)
+            report::report(&jobs, self.format, &detail)
         };
         let text = match (self.per, self.format) {
-            (Rows::Region, Format::Csv) => inside_csv::regions(&jobs),
-            (Rows::Statistic, Format::Csv) => inside_csv::statistics(&jobs),
+            (Rows::Region, Format::Csv) => instrumentation_csv::regions(&jobs),
+            (Rows::Statistic, Format::Csv) => instrumentation_csv::statistics(&jobs),
             (Rows::Job | Rows::Region | Rows::Statistic, _) => report(Per::Job),
             (Rows::Node, _) => report(Per::Node),
             (Rows::Gpu, _) => report(Per::Gpu),

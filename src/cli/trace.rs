@@ -4,17 +4,15 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use config::Config;
 use gpuacct_format::trace::DEFAULT_DIR;
+use model::instrumentation::nanoseconds;
+use model::{Job, JobSelector};
 use nix::unistd::Uid;
-
-use crate::config::Config;
-use crate::identity::{NOBODY, become_user};
-use crate::log::Log;
-use crate::output::trace::{self, TraceFormat};
-use crate::probe::inside::survey::{identify, survey};
-use crate::slurm::JobSelector;
-use crate::summary::Job;
-use crate::summary::inside::nanoseconds;
+use probes::instrumentation::survey::{identify, survey};
+use report::trace::{self, TraceFormat};
+use sys::log::Log;
+use sys::privileges::{NOBODY, become_user};
 
 /// Merge a job's traced events and GPU timelines, for Perfetto or as CSV
 #[derive(clap::Args)]

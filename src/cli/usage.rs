@@ -1,21 +1,20 @@
 use std::io::Write;
 use std::process::ExitCode;
 
+use analysis::fleet::usage::{Key, Tally};
+use analysis::fleet::{Period, Recorded};
 use anyhow::Result;
 use clap::error::ErrorKind;
+use cluster::allocated::{Scope, slurm_gpu_seconds};
+use config::{Config, Format};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use nix::unistd::Uid;
+use report::fleet;
+use storage::archive::{Owner, Query};
 
 use super::site::{self, Archives};
 use super::style::wants_colour;
-use crate::archive::{Owner, Query};
-use crate::cluster::allocated::{Scope, slurm_gpu_seconds};
-use crate::config::Config;
-use crate::output::{Format, fleet};
-use crate::slurm;
-use crate::summary::fleet::usage::{Key, Tally};
-use crate::summary::fleet::{Period, Recorded};
 
 /// Total the GPU-hours allocated, used and idle, and the energy, over a period
 #[derive(clap::Args)]
@@ -65,7 +64,7 @@ pub struct PeriodArgs {
 }
 
 fn time(text: &str) -> Result<Timestamp, String> {
-    slurm::time::parse(text, &ZonedDateTime::now())
+    scheduler::slurm::time::parse(text, &ZonedDateTime::now())
 }
 
 impl PeriodArgs {

@@ -2,14 +2,13 @@ use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-
-use crate::archive::Archive;
-use crate::config::Config;
-use crate::log::Log;
-use crate::output::watch::{self, Device};
-use crate::probe::gpu::survey::Survey;
-use crate::slurm::hook_env::HookEnv;
-use crate::summary::{NoteCode, Origin, Record, Status};
+use config::Config;
+use model::{NoteCode, Origin, Record, Status};
+use probes::gpu::survey::Survey;
+use report::watch::{self, Device};
+use scheduler::slurm::hook_env::HookEnv;
+use storage::archive::Archive;
+use sys::log::Log;
 
 const HOME: &str = "\x1b[H";
 const CLEAR_LINE_END: &str = "\x1b[K";

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use nix::unistd::{AccessFlags, Uid, eaccess};
 
-use super::Exam;
+use super::CheckContext;
 use super::finding::{fault, reaching, warning};
 
 const STICKY: u32 = 0o1000;
@@ -47,12 +47,12 @@ pub fn check_private(path: &Path) -> bool {
 }
 
 /// Whether the directory that a key names can be written, or else be made.
-pub fn check_writable(exam: &Exam, key: &str, dir: &Path) -> bool {
+pub fn check_writable(context: &CheckContext, key: &str, dir: &Path) -> bool {
     reaching(dir.display());
     let existing = nearest_existing(dir);
     let problem = match eaccess(existing, AccessFlags::W_OK | AccessFlags::X_OK) {
         _ if !existing.is_dir() => "it is not a directory",
-        Err(error) if exam.is_admin() => error.desc(),
+        Err(error) if context.is_admin() => error.desc(),
         _ => return true,
     };
     let message = format!("cannot write to {}: {problem}", existing.display());

@@ -2,17 +2,18 @@
 
 use std::path::Path;
 
-use super::Exam;
+use cluster::announce::mail_queue::{SET_ASIDE, WAITING};
+use model::metrics::human;
+
+use super::CheckContext;
 use super::access::{self, files_named};
-use super::exam::Age;
+use super::context::Age;
 use super::finding::{fault, note, ok, reaching, warning};
-use crate::cluster::announce::mail_queue::{SET_ASIDE, WAITING};
-use crate::metrics::human;
 
 const DEFAULT_MIN_JOB_AGE: u64 = 300;
 
-pub fn check(exam: &Exam) {
-    let settings = &exam.config.announce;
+pub fn check(context: &CheckContext) {
+    let settings = &context.config.announce;
     if !settings.output_file && !settings.admin_comment && settings.mail_queue.is_none() {
         return note("no way of announcing reports is switched on");
     }
@@ -22,7 +23,7 @@ pub fn check(exam: &Exam) {
             "Set it to one collector's name",
         );
     };
-    let kept = exam.slurm().map(|slurm| {
+    let kept = context.slurm().map(|slurm| {
         slurm.value("MinJobAge").and_then(|age| age.parse().ok()).unwrap_or(DEFAULT_MIN_JOB_AGE)
     });
     if let Some(seconds) =
@@ -35,19 +36,19 @@ pub fn check(exam: &Exam) {
             "Lower `announce.wait`, or raise MinJobAge",
         );
     }
-    if exam.config.cluster.collector_name() != *collector {
+    if context.config.cluster.collector_name() != *collector {
         return note(format!("the collector `{collector}` announces reports; check there"));
     }
-    if settings.mail_queue.as_ref().is_none_or(|queue| check_mail(exam, queue)) {
+    if settings.mail_queue.as_ref().is_none_or(|queue| check_mail(context, queue)) {
         ok("this host's collector announces reports");
     }
 }
 
-fn check_mail(exam: &Exam, queue: &Path) -> bool {
-    let (name, program) = (queue.display(), &exam.config.announce.mail_program);
+fn check_mail(context: &CheckContext, queue: &Path) -> bool {
+    let (name, program) = (queue.display(), &context.config.announce.mail_program);
     reaching(&name);
     let with_ending = |ending: &str| files_named(queue, |file| file.ends_with(&format!(".{ending}")));
-    let allowed = exam.config.announce.wait.saturating_add(exam.limits.max_delay);
+    let allowed = context.config.announce.wait.saturating_add(context.limits.max_delay);
     let overdue = with_ending(WAITING)
         .iter()
         .filter_map(|mail| Age::of_file(mail))

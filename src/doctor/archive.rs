@@ -3,21 +3,21 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::exam::Age;
+use config::Place;
+use model::prometheus::JobLabel;
+use storage::archive::{self, Mark};
+use storage::{Destination, sqlite};
+
+use super::context::Age;
 use super::finding::{fault, note, ok, reaching, warning};
 use super::store::mend_for;
-use super::{Exam, access};
-use crate::archive::{self, Archive, Mark};
-use crate::cluster::Destination;
-use crate::config::Place;
-use crate::database;
-use crate::output::prometheus::JobLabel;
+use super::{CheckContext, access};
 
 const COLLECT: &str = "Run `systemctl enable --now gpuacct-collect`, and see its journal";
 
 /// `central` is what a collector fills. A compute node has no business with it, and often no role.
-pub fn check(exam: &Exam, central: &Place) {
-    let config = &exam.config;
+pub fn check(context: &CheckContext, central: &Place) {
+    let config = &context.config;
     reaching("the list of groups");
     let group = match archive::reader_group(&config.archive) {
         Ok(group) => group,
@@ -29,37 +29,37 @@ pub fn check(exam: &Exam, central: &Place) {
         }
     };
     let own = Place::Path(archive::path(&config.state_dir));
-    let place = if exam.is_compute_node() { &own } else { central };
+    let place = if context.is_compute_node() { &own } else { central };
     reaching(place);
-    let is_fed = !exam.is_compute_node() && config.cluster.deliver_to.is_some();
-    match Archive::open(place, &config.cluster)
+    let is_fed = !context.is_compute_node() && config.cluster.deliver_to.is_some();
+    match cluster::open_archive(place, &config.cluster)
         .and_then(|found| found.map(|open| open.mark(Mark::LastPass)).transpose())
     {
-        Err(error) if !exam.is_admin() && !matches!(error.fault, database::Fault::Newer { .. }) => {
+        Err(error) if !context.is_admin() && !matches!(error.fault, sqlite::StorageError::Newer { .. }) => {
             warning(format!("you cannot read {error}"), "Ask your admins whether you should be able to");
         }
         Err(error) => fault(&error, mend_for(&error)),
         Ok(None | Some(None)) if is_fed => warning(format!("no collector has filled {place}"), COLLECT),
         Ok(None) => note(format!("there is no {place} yet")),
-        Ok(Some(Some(pass))) if is_fed && Age::of(pass).0 >= exam.limits.max_delay => {
+        Ok(Some(Some(pass))) if is_fed && Age::of(pass).0 >= context.limits.max_delay => {
             fault(format!("the last pass of a collector over {place} was {} ago", Age::of(pass)), COLLECT);
         }
         Ok(Some(_)) => ok(format!("{place} can be read")),
     }
     if let Place::Path(path) = place {
-        check_readers(exam, path, group);
+        check_readers(context, path, group);
     }
-    if exam
+    if context
         .slurm()
         .is_some_and(|slurm| slurm.lists("PrivateData", "jobs") || slurm.lists("PrivateData", "all"))
     {
-        check_privacy(exam);
+        check_privacy(context);
     }
 }
 
-fn check_readers(exam: &Exam, path: &Path, group: Option<u32>) {
-    let wanted = exam.config.archive.mode;
-    for file in database::files(path) {
+fn check_readers(context: &CheckContext, path: &Path, group: Option<u32>) {
+    let wanted = context.config.archive.mode;
+    for file in sqlite::files(path) {
         let Ok(found) = file.metadata() else {
             continue;
         };
@@ -85,9 +85,9 @@ fn check_readers(exam: &Exam, path: &Path, group: Option<u32>) {
 }
 
 /// For a site at which Slurm shows users only their own jobs.
-fn check_privacy(exam: &Exam) {
+fn check_privacy(context: &CheckContext) {
     const PREFIX: &str = "PrivateData hides other users' jobs, but";
-    let config = &exam.config;
+    let config = &context.config;
     let names_users = config.prometheus.labels.iter().any(|label| *label != JobLabel::Partition);
     let spool =
         Destination::of(config).as_ref().and_then(Destination::spool).map(|spool| spool.root().to_owned());

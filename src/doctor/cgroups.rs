@@ -1,14 +1,14 @@
 //! Whether Slurm puts jobs in cgroups, from which ranks and host figures come.
 
-use super::Exam;
+use super::CheckContext;
 use super::access::files_named;
 use super::finding::{fault, note, ok, reaching, warning};
 
 const PROCTRACK: &str = "proctrack/cgroup";
 const V1_CONTROLLERS: [&str; 3] = ["freezer", "memory", "cpuacct"];
 
-pub fn check(exam: &Exam) {
-    let tracker = exam.slurm().and_then(|slurm| slurm.value("ProctrackType"));
+pub fn check(context: &CheckContext) {
+    let tracker = context.slurm().and_then(|slurm| slurm.value("ProctrackType"));
     if let Some(other) = tracker.filter(|tracker| !tracker.eq_ignore_ascii_case(PROCTRACK)) {
         warning(
             format!("with ProctrackType={other}, jobs may have no cgroup, and so no ranks or host figures"),
@@ -17,10 +17,10 @@ pub fn check(exam: &Exam) {
             ),
         );
     }
-    if !exam.is_compute_node() {
+    if !context.is_compute_node() {
         return note("only a Slurm compute node needs cgroups");
     }
-    let root = &exam.config.host.cgroup_root;
+    let root = &context.config.host.cgroup_root;
     reaching(root.display());
     let (layout, lacking, trees) = match std::fs::read_to_string(root.join("cgroup.controllers")) {
         Ok(offered) => {

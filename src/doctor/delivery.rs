@@ -2,24 +2,26 @@
 
 use std::time::Duration;
 
-use super::exam::Age;
+use model::metrics::human;
+use storage::Destination;
+use storage::spool::{FOLDER_SECONDS, Spool};
+
+use super::context::Age;
 use super::finding::{fault, note, ok, reaching, warning};
 use super::store::mend_for;
-use super::{Exam, access};
-use crate::archive::Archive;
-use crate::archive::spool::{FOLDER_SECONDS, Spool};
-use crate::cluster::Destination;
-use crate::metrics::human;
+use super::{CheckContext, access};
 
-pub fn check(exam: &Exam) {
-    match Destination::of(&exam.config) {
+pub fn check(context: &CheckContext) {
+    match Destination::of(&context.config) {
         None => note("`cluster.deliver_to` is not set, so each node keeps its own records"),
-        Some(Destination::Spool(spool)) => check_spool(exam, &spool),
-        Some(Destination::Postgres(..)) if !exam.may_run_jobs() => note("only compute nodes deliver records"),
+        Some(Destination::Spool(spool)) => check_spool(context, &spool),
+        Some(Destination::Postgres(..)) if !context.may_run_jobs() => {
+            note("only compute nodes deliver records")
+        }
         Some(Destination::Postgres(place, cluster)) => {
-            if exam.may_check("the nodes' way into the database") {
+            if context.may_check("the nodes' way into the database") {
                 reaching(&place);
-                match Archive::open(&place, &cluster) {
+                match cluster::open_archive(&place, &cluster) {
                     Ok(Some(_)) => ok(format!("{place} lets this node in, and has the tables")),
                     Ok(None) => fault(
                         format!("{place} has no tables"),
@@ -32,10 +34,10 @@ pub fn check(exam: &Exam) {
     }
 }
 
-fn check_spool(exam: &Exam, spool: &Spool) {
+fn check_spool(context: &CheckContext, spool: &Spool) {
     let (root, name) = (spool.root(), spool.root().display());
     reaching(format!("the spool {name}"));
-    if !exam.may_check("the spool") {
+    if !context.may_check("the spool") {
         return;
     }
     if let Err(error) = spool.check_writable() {
@@ -60,9 +62,9 @@ fn check_spool(exam: &Exam, spool: &Spool) {
         );
     }
     // A collector stays this far behind on purpose.
-    let usual = exam.config.cluster.rescan.saturating_add(Duration::from_secs(FOLDER_SECONDS as u64));
+    let usual = context.config.cluster.rescan.saturating_add(Duration::from_secs(FOLDER_SECONDS as u64));
     match spool.lowest_watermark() {
-        Ok(Some((time, _))) if Age::of(time).0 <= usual.saturating_add(exam.limits.max_delay) => {}
+        Ok(Some((time, _))) if Age::of(time).0 <= usual.saturating_add(context.limits.max_delay) => {}
         Ok(Some((time, file))) => warning(
             format!("the collector of {} has not moved on from {} ago", file.display(), Age::of(time)),
             "Start gpuacct-collect on that host, or remove the file if it is gone for good",

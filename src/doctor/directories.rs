@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use model::metrics::human;
 use nix::sys::statvfs::statvfs;
+use storage::{sqlite, store};
 
-use super::Exam;
+use super::CheckContext;
 use super::access::{self, check_private, check_trusted, check_writable, nearest_existing};
-use super::exam::Age;
+use super::context::Age;
 use super::finding::{fault, note, ok, warning};
-use crate::metrics::human;
-use crate::{database, store};
 
 /// SQLite's shared memory does not work on these.
 const SHARED_FILE_SYSTEMS: [&str; 9] =
@@ -19,17 +19,17 @@ const LEAST_ROOM: u64 = 1 << 20;
 /// Below this, some days of raw readings may not fit.
 const COMFORTABLE_ROOM: u64 = 128 << 20;
 
-pub fn check(exam: &Exam) {
-    check_state(exam);
-    check_runtime(exam);
-    let config = &exam.config;
+pub fn check(context: &CheckContext) {
+    check_state(context);
+    check_runtime(context);
+    let config = &context.config;
     let outputs = [
         ("reports.dir", &config.reports.dir),
         ("prometheus.dcgm_mapping_dir", &config.prometheus.dcgm_mapping_dir),
     ];
-    for (key, dir) in outputs.into_iter().filter(|_| exam.may_run_jobs()) {
-        if let Some(dir) = dir.as_ref().filter(|dir| check_output(exam, key, dir)) {
-            describe(exam, key, dir);
+    for (key, dir) in outputs.into_iter().filter(|_| context.may_run_jobs()) {
+        if let Some(dir) = dir.as_ref().filter(|dir| check_output(context, key, dir)) {
+            describe(context, key, dir);
         }
     }
     if let Some(file) = &config.cluster.password_file {
@@ -37,8 +37,8 @@ pub fn check(exam: &Exam) {
     }
 }
 
-fn describe(exam: &Exam, key: &str, dir: &Path) {
-    let state = match (dir.exists(), exam.is_admin()) {
+fn describe(context: &CheckContext, key: &str, dir: &Path) {
+    let state = match (dir.exists(), context.is_admin()) {
         (true, true) => "can be written",
         (true, false) => "exists",
         (false, _) => "will be made when it is needed",
@@ -46,37 +46,37 @@ fn describe(exam: &Exam, key: &str, dir: &Path) {
     ok(format!("`{key}` {} {state}", dir.display()));
 }
 
-fn check_state(exam: &Exam) {
-    let dir = &exam.config.state_dir;
-    if !check_writable(exam, "state_dir", dir) {
+fn check_state(context: &CheckContext) {
+    let dir = &context.config.state_dir;
+    if !check_writable(context, "state_dir", dir) {
         return;
     }
     let mut is_sound = check_trusted(dir) & check_room(dir, COMFORTABLE_ROOM);
-    for file in database::files(&store::path(dir)).into_iter().chain([dir.join("gpuacct.log")]) {
+    for file in sqlite::files(&store::path(dir)).into_iter().chain([dir.join("gpuacct.log")]) {
         is_sound &= check_private(&file);
     }
-    match mount_of(exam, dir) {
+    match mount_of(context, dir) {
         Some((_, kind)) if SHARED_FILE_SYSTEMS.contains(&kind.as_str()) => fault(
             format!("{} is on {kind}, where SQLite is not safe", dir.display()),
             "Set `state_dir` to a local disk or a tmpfs, and share records through `cluster.deliver_to`",
         ),
-        _ if is_sound => describe(exam, "state_dir", dir),
+        _ if is_sound => describe(context, "state_dir", dir),
         _ => {}
     }
 }
 
-fn check_runtime(exam: &Exam) {
-    let dir = &exam.config.runtime_dir;
-    if !exam.may_run_jobs() || !check_writable(exam, "runtime_dir", dir) {
+fn check_runtime(context: &CheckContext) {
+    let dir = &context.config.runtime_dir;
+    if !context.may_run_jobs() || !check_writable(context, "runtime_dir", dir) {
         return;
     }
     let ranks = dir.join("ranks");
     let is_private = check_private(&dir.join("inbox")) & check_private(&dir.join("sampler.sock"));
     if is_private & check_trusted(dir) & check_trusted(&ranks) & check_room(dir, LEAST_ROOM) {
-        describe(exam, "runtime_dir", dir);
+        describe(context, "runtime_dir", dir);
     }
-    if exam.config.instrumentation
-        && mount_of(exam, &ranks).is_none_or(|(point, _)| !point.ends_with("ranks"))
+    if context.config.instrumentation
+        && mount_of(context, &ranks).is_none_or(|(point, _)| !point.ends_with("ranks"))
     {
         note(format!(
             "jobs can write under {}, on the runtime directory's file system. For untrusted users, mount a \
@@ -86,8 +86,8 @@ fn check_runtime(exam: &Exam) {
     }
 }
 
-fn check_output(exam: &Exam, key: &str, dir: &Path) -> bool {
-    let is_writable = check_writable(exam, key, dir);
+fn check_output(context: &CheckContext, key: &str, dir: &Path) -> bool {
+    let is_writable = check_writable(context, key, dir);
     let is_open = is_writable && access::mode(dir).is_some_and(|mode| mode & 0o002 != 0);
     if is_open {
         let name = dir.display();
@@ -111,9 +111,9 @@ fn check_room(dir: &Path, wanted: u64) -> bool {
 }
 
 /// The mount point and the type of the file system that a path is on, or would be made on.
-fn mount_of(exam: &Exam, path: &Path) -> Option<(PathBuf, String)> {
+fn mount_of(context: &CheckContext, path: &Path) -> Option<(PathBuf, String)> {
     let path = nearest_existing(path).canonicalize().ok()?;
-    let table = std::fs::read(exam.config.host.proc_root.join("mounts")).ok()?;
+    let table = std::fs::read(context.config.host.proc_root.join("mounts")).ok()?;
     let table = String::from_utf8_lossy(&table);
     let mounts = table.lines().filter_map(|line| {
         let mut fields = line.split(' ').skip(1);
@@ -122,14 +122,14 @@ fn mount_of(exam: &Exam, path: &Path) -> Option<(PathBuf, String)> {
     mounts.filter(|(point, _)| path.starts_with(point)).max_by_key(|(point, _)| point.components().count())
 }
 
-pub fn check_textfile(exam: &Exam) {
-    let Some(dir) = &exam.config.prometheus.textfile_dir else {
+pub fn check_textfile(context: &CheckContext) {
+    let Some(dir) = &context.config.prometheus.textfile_dir else {
         return note("`prometheus.textfile_dir` is not set, so no textfile is written");
     };
-    if !exam.may_run_jobs() {
+    if !context.may_run_jobs() {
         return note("only compute nodes write a textfile");
     }
-    if !check_output(exam, "prometheus.textfile_dir", dir) {
+    if !check_output(context, "prometheus.textfile_dir", dir) {
         return;
     }
     let (name, file) = (dir.display(), dir.join("gpuacct.prom"));
@@ -143,6 +143,6 @@ pub fn check_textfile(exam: &Exam) {
             format!("Remove the file, and see what else changes modes in {name}"),
         ),
         (_, Some(age)) => ok(format!("{} was written {age} ago", file.display())),
-        (_, None) => describe(exam, "prometheus.textfile_dir", dir),
+        (_, None) => describe(context, "prometheus.textfile_dir", dir),
     }
 }

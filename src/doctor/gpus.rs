@@ -4,33 +4,35 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
+use config::GpuConfig;
+use model::metrics::{self, Metric, human};
+use node::RuntimeDir;
+use probes::gpu::nvidia::kernel_log::KernelLog;
+use probes::gpu::nvidia::{dcgm, nvml};
+use probes::gpu::{Depth, GpuError, Inventory, Reading, Session};
+
 use super::finding::{fault, note, ok, reaching, warning};
-use super::{Exam, gres, isolation};
-use crate::config::GpuConfig;
-use crate::metrics::{self, Metric, human};
-use crate::probe::gpu::kernel_log::KernelLog;
-use crate::probe::gpu::{Depth, GpuError, Inventory, Reading, Session, dcgm, nvml};
-use crate::sampler::RuntimeDir;
+use super::{CheckContext, gres, isolation};
 
 const RESET: &str = "See `dmesg` and `nvidia-smi`; drain the node, and reset the GPU or reboot";
 const PERSIST: &str =
     "Turn persistence mode on: `systemctl enable --now nvidia-persistenced`, or `nvidia-smi -pm 1`";
 
-pub fn check(exam: &Exam) {
-    let (settings, timeout) = (&exam.config.gpu, exam.limits.timeout);
-    if RuntimeDir::new(&exam.config.runtime_dir).is_driver_released() {
+pub fn check(context: &CheckContext) {
+    let (settings, timeout) = (&context.config.gpu, context.limits.timeout);
+    if RuntimeDir::new(&context.config.runtime_dir).is_driver_released() {
         return warning(
             "the driver is released, so GPUs are neither read nor checked",
             "Run `gpuacct driver resume`",
         );
     }
-    isolation::wait_for_stuck_checks(&exam.config.host.proc_root);
+    isolation::wait_for_stuck_checks(&context.config.host.proc_root);
     reaching("the driver");
     let mut session = Session::new(nvml::opener(settings.nvml_library.clone(), settings.gpm));
     let began = Instant::now();
     let version = match session.open_within(timeout * 3 / 4, timeout / 8, true) {
         Ok(system) => system.driver_version.clone(),
-        Err(error) => return explain_failure(exam, &error),
+        Err(error) => return explain_failure(context, &error),
     };
     // A driver may leave the start of each GPU to the first call about it.
     while session.is_starting() && began.elapsed() < timeout * 3 / 4 {
@@ -50,7 +52,7 @@ pub fn check(exam: &Exam) {
             (Ok(inventory), Some((reading, _))) if !reading.lost => {
                 offers.entry(Offer::of(inventory, &reading)).or_default().push(index.to_string());
             }
-            (Err(GpuError::Forbidden), _) if !exam.is_admin() => {
+            (Err(GpuError::Forbidden), _) if !context.is_admin() => {
                 note(format!("GPU {index} is not yours to check"))
             }
             (Err(GpuError::Unresponsive), _) | (Ok(_), None) if may_be_starting => {
@@ -64,9 +66,9 @@ pub fn check(exam: &Exam) {
     offers.iter().for_each(|(offer, indices)| offer.describe(&indices.join(","), settings.dcgm));
     check_persistence(&boards, start_time);
     if !boards.is_empty() {
-        check_kernel_log(exam);
+        check_kernel_log(context);
     }
-    gres::check(exam, &boards);
+    gres::check(context, &boards);
     reaching("the driver");
     session.close(timeout / 16);
     if settings.dcgm && offers.keys().any(|offer| !offer.is_profiled) {
@@ -104,9 +106,9 @@ fn check_persistence(boards: &[&Result<Inventory, GpuError>], start_time: Durati
     }
 }
 
-fn check_kernel_log(exam: &Exam) {
-    let path = &exam.config.gpu.kernel_log;
-    if exam.may_check("the kernel's log") {
+fn check_kernel_log(context: &CheckContext) {
+    let path = &context.config.gpu.kernel_log;
+    if context.may_check("the kernel's log") {
         reaching(path.display());
         match KernelLog::open(path) {
             Ok(_) => ok(format!("XIDs are also read from {}", path.display())),
@@ -118,15 +120,15 @@ fn check_kernel_log(exam: &Exam) {
     }
 }
 
-fn explain_failure(exam: &Exam, error: &GpuError) {
-    let library = &exam.config.gpu.nvml_library;
+fn explain_failure(context: &CheckContext, error: &GpuError) {
+    let library = &context.config.gpu.nvml_library;
     let mend = format!(
         "Get `nvidia-smi` to work. If it does, set `gpu.nvml_library` to the full path of its {}",
         GpuConfig::default().nvml_library.display()
     );
-    match (error, exam.expected_gpus()) {
+    match (error, context.expected_gpus()) {
         (GpuError::Unresponsive, _) => slow_start(error),
-        (GpuError::Forbidden, _) if !exam.is_admin() => note("the GPUs are not yours to check"),
+        (GpuError::Forbidden, _) if !context.is_admin() => note("the GPUs are not yours to check"),
         (_, Some(count @ 1..)) => fault(
             format!("{error}, though slurm.conf gives this node {}", human::count(count as usize, "GPU")),
             mend,

@@ -1,33 +1,34 @@
 //! The GPU behind each of the node's GRES indices, as a prolog would find it.
 
-use super::Exam;
+use model::GpuIdentity;
+use probes::gpu::{GpuError, Inventory};
+use scheduler::slurm::gres::{GresConf, MAX_GPUS};
+use scheduler::slurm::hook_env::HookEnv;
+
+use super::CheckContext;
 use super::finding::{fault, note, ok, reaching, warning};
-use crate::probe::gpu::{GpuError, Inventory};
-use crate::slurm::gres::{GresConf, MAX_GPUS};
-use crate::slurm::hook_env::HookEnv;
-use crate::summary::GpuIdentity;
 
 const MEND: &str = "Make gres.conf and the node's Gres= in slurm.conf agree with `gpuacct devices`";
 
-pub fn check(exam: &Exam, boards: &[&Result<Inventory, GpuError>]) {
-    let expected = exam.expected_gpus();
+pub fn check(context: &CheckContext, boards: &[&Result<Inventory, GpuError>]) {
+    let expected = context.expected_gpus();
     if expected == Some(0) || (expected.is_none() && boards.is_empty()) {
-        if exam.is_compute_node() && !boards.is_empty() {
+        if context.is_compute_node() && !boards.is_empty() {
             let mend = "Add Gres=gpu:N to the node's line, and its GPUs to gres.conf";
             warning("slurm.conf gives this node no GPUs, so its jobs are recorded without any", mend);
         }
         return;
     }
-    if !exam.is_admin() && HookEnv::current().job_id().is_some() {
+    if !context.is_admin() && HookEnv::current().job_id().is_some() {
         return note("a job sees only its own GPUs, so the GRES indices were not checked");
     }
-    let path = exam.config.gpu.gres_conf.clone().unwrap_or(exam.slurm_path.with_file_name("gres.conf"));
+    let path = context.config.gpu.gres_conf.clone().unwrap_or(context.slurm_path.with_file_name("gres.conf"));
     reaching(path.display());
-    let cluster = exam.slurm().and_then(|slurm| slurm.value("ClusterName")).unwrap_or_default();
-    let gres = match GresConf::read(&path, &exam.slurm_path, &exam.node, cluster) {
+    let cluster = context.slurm().and_then(|slurm| slurm.value("ClusterName")).unwrap_or_default();
+    let gres = match GresConf::read(&path, &context.slurm_path, &context.node, cluster) {
         Ok(gres) => gres,
-        Err(_) if exam.config.gpu.gres_conf.is_none() && !path.exists() => {
-            if !exam.is_compute_node() {
+        Err(_) if context.config.gpu.gres_conf.is_none() && !path.exists() => {
+            if !context.is_compute_node() {
                 return;
             }
             let mend = "Name the file that slurmd reads in `gpu.gres_conf`";
@@ -42,14 +43,14 @@ pub fn check(exam: &Exam, boards: &[&Result<Inventory, GpuError>]) {
         }
     };
     let mig_minors =
-        std::fs::read_to_string(exam.config.host.proc_root.join("driver/nvidia-caps/mig-minors"));
+        std::fs::read_to_string(context.config.host.proc_root.join("driver/nvidia-caps/mig-minors"));
     let mut table: Vec<(u32, GpuIdentity)> = Vec::new();
     let devices =
         boards.iter().map(|board| board.as_ref().map_or(1, |board| board.slices.len().max(1))).sum();
     let count = expected.map(|count| count as usize).or(gres.listed()).unwrap_or(devices);
     for index in 0..count.min(MAX_GPUS) as u32 {
         let claim = gres.claim(index, mig_minors.as_deref().unwrap_or_default());
-        match claim.resolve(boards) {
+        match probes::gpu::resolve(&claim, boards) {
             Ok(Some(gpu)) => match table.iter().find(|(_, earlier)| *earlier == gpu) {
                 Some((earlier, _)) => {
                     fault(format!("GRES indices {earlier} and {index} are both GPU {}", gpu.label()), MEND)

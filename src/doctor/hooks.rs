@@ -3,18 +3,19 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::Exam;
+use scheduler::slurm::{SlurmConf, sacct};
+
+use super::CheckContext;
 use super::access::check_trusted;
 use super::finding::{fault, note, ok, reaching, warning};
 use super::scripts::{self, Call};
-use crate::slurm::{SlurmConf, sacct};
 
 /// The flags that imply Alloc.
 const EARLY_FLAGS: [&str; 5] = ["Alloc", "Contain", "X11", "RunInJob", "ForceRequeueOnFail"];
 
-pub fn check(exam: &Exam) {
-    let path = exam.slurm_path.display();
-    let slurm = match &exam.slurm_conf {
+pub fn check(context: &CheckContext) {
+    let path = context.slurm_path.display();
+    let slurm = match &context.slurm_conf {
         Some(Ok(slurm)) => slurm,
         Some(Err(error)) => return fault(error, "Correct the file"),
         None => {
@@ -22,12 +23,15 @@ pub fn check(exam: &Exam) {
             return warning(format!("there is no {path}, so the hooks were not checked"), mend);
         }
     };
-    if !exam.is_compute_node() {
-        note(format!("{path} has no node {}, so this is taken for a login node or a controller", exam.node));
+    if !context.is_compute_node() {
+        note(format!(
+            "{path} has no node {}, so this is taken for a login node or a controller",
+            context.node
+        ));
     }
     for key in ["Prolog", "Epilog"] {
-        check_hook(exam, slurm, key);
-        check_timeout(exam, slurm, key);
+        check_hook(context, slurm, key);
+        check_timeout(context, slurm, key);
     }
     match EARLY_FLAGS.into_iter().find(|flag| slurm.lists("PrologFlags", flag)) {
         Some(flag) => ok(format!("PrologFlags has {flag}, so the prolog runs on every allocated node")),
@@ -38,8 +42,8 @@ pub fn check(exam: &Exam) {
     }
 }
 
-fn check_hook(exam: &Exam, slurm: &SlurmConf, key: &str) {
-    let (hook, path) = (key.to_lowercase(), exam.slurm_path.display());
+fn check_hook(context: &CheckContext, slurm: &SlurmConf, key: &str) {
+    let (hook, path) = (key.to_lowercase(), context.slurm_path.display());
     let shipped = format!("/etc/slurm/gpuacct/{hook}");
     let lines: Vec<&String> = slurm.values(key).iter().filter(|value| !value.is_empty()).collect();
     let Some(last) = lines.last() else {
@@ -49,14 +53,14 @@ fn check_hook(exam: &Exam, slurm: &SlurmConf, key: &str) {
     let (mut calls, mut doubts) = (Vec::new(), Vec::new());
     for line in &lines {
         // A configless slurmd keeps scripts with relative names beside slurm.conf.
-        let trace = scripts::trace(&exam.slurm_path.with_file_name("").join(line), &hook);
+        let trace = scripts::trace(&context.slurm_path.with_file_name("").join(line), &hook);
         calls.extend(trace.calls.into_iter().map(|call| (*line, call)));
         doubts.extend(trace.doubt);
     }
     let named = lines.iter().map(|line| format!("{key}={line}")).collect::<Vec<_>>().join(" or ");
     let missing = format!("no call of `gpuacct {hook}` was found from {named}");
     match (&calls[..], doubts.first()) {
-        ([], _) if !exam.is_compute_node() => {
+        ([], _) if !context.is_compute_node() => {
             note(format!("{missing}. Only a compute node needs the scripts"))
         }
         ([], Some(doubt)) => {
@@ -69,7 +73,7 @@ fn check_hook(exam: &Exam, slurm: &SlurmConf, key: &str) {
             ),
         ),
         ([(line, call)], _) => {
-            if check_call(call) && (line == last || check_in_force(exam, key, line)) {
+            if check_call(call) && (line == last || check_in_force(context, key, line)) {
                 let program = call.program.as_deref().unwrap_or(Path::new("gpuacct"));
                 ok(format!("{key}={line} leads to `{} {hook}`", program.display()));
             }
@@ -96,9 +100,9 @@ fn check_call(call: &Call) -> bool {
 
 /// Newer releases of Slurm run every line with a hook's key, and older ones only the last. The
 /// controller knows which.
-fn check_in_force(exam: &Exam, key: &str, value: &str) -> bool {
+fn check_in_force(context: &CheckContext, key: &str, value: &str) -> bool {
     reaching("slurmctld");
-    let mut scontrol = sacct::command(exam.config.cluster.slurm_bin_dir.as_deref(), "scontrol");
+    let mut scontrol = sacct::command(context.config.cluster.slurm_bin_dir.as_deref(), "scontrol");
     // `Prolog = /path`, or `Prolog[1] = /path`.
     let shows = |line: &str| {
         line.split_once('=').is_some_and(|(name, theirs)| {
@@ -107,7 +111,7 @@ fn check_in_force(exam: &Exam, key: &str, value: &str) -> bool {
     };
     let mend =
         format!("Keep one {key} line, with a pattern such as {key}=/etc/slurm/{}.d/*", key.to_lowercase());
-    match sacct::output_within(scontrol.args(["show", "config"]), exam.limits.timeout / 4) {
+    match sacct::output_within(scontrol.args(["show", "config"]), context.limits.timeout / 4) {
         Ok(settings) if settings.lines().any(shows) => return true,
         Ok(_) => fault(format!("Slurm does not run {key}={value}, which another {key} line follows"), mend),
         Err(error) => warning(
@@ -118,10 +122,10 @@ fn check_in_force(exam: &Exam, key: &str, value: &str) -> bool {
     false
 }
 
-fn check_timeout(exam: &Exam, slurm: &SlurmConf, key: &str) {
+fn check_timeout(context: &CheckContext, slurm: &SlurmConf, key: &str) {
     let keys = [format!("{key}Timeout"), "PrologEpilogTimeout".to_owned()];
     let limit = keys.iter().find_map(|key| Some((key, slurm.value(key)?.parse().ok()?)));
-    let deadline = exam.config.hook_deadline;
+    let deadline = context.config.hook_deadline;
     if let Some((key, seconds)) =
         limit.filter(|(_, seconds)| *seconds > 0 && Duration::from_secs(*seconds) <= deadline)
     {

@@ -10,15 +10,15 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
+use model::text::plain;
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use sys::detach;
 use wait_timeout::ChildExt;
 
 use super::Check;
 use super::finding::{Finding, Level, Message, reaching, tell};
-use crate::detach;
-use crate::output::plain;
 
 /// Names a check, and so marks the process that has it as that check's.
 pub(super) const CHECK_VARIABLE: &str = "GPUACCT_DOCTOR_CHECK";

@@ -4,15 +4,15 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use config::Config;
 use jiff::{SignedDuration, Timestamp};
+use model::metrics::{self, human};
+use model::{Accounting, Job, NoteCode, Status};
+use scheduler::slurm::sacct::{self, SlurmError};
+use storage::Destination;
 
 use super::finding::{Message, fault, ok, reaching, tell, warning};
-use super::{Exam, isolation};
-use crate::cluster::Destination;
-use crate::config::Config;
-use crate::metrics::{self, human};
-use crate::slurm::sacct::{self, SlurmError};
-use crate::summary::{Accounting, Job, NoteCode, Status};
+use super::{CheckContext, isolation};
 
 /// A step, so that there is a rank, and long enough for several readings.
 const SCRIPT: &str = "srun sleep 5";
@@ -41,13 +41,13 @@ pub struct Trial<'a> {
     pub find: Find,
 }
 
-pub(super) fn check(exam: &Exam, trial: &Trial) {
-    if !exam.is_compute_node() && exam.config.cluster.deliver_to.is_none() {
+pub(super) fn check(context: &CheckContext, trial: &Trial) {
+    if !context.is_compute_node() && context.config.cluster.deliver_to.is_none() {
         let mend = "Run this on a compute node, or set `cluster.deliver_to`";
         return fault("no job was submitted, because the nodes' records do not reach this host", mend);
     }
     let (began, earliest) = (Instant::now(), Timestamp::now() - CLOCKS_DIFFER_BY);
-    let id = match submit(exam, trial.options) {
+    let id = match submit(context, trial.options) {
         Ok(id) => id,
         Err(error) => {
             return fault(
@@ -57,7 +57,7 @@ pub(super) fn check(exam: &Exam, trial: &Trial) {
         }
     };
     tell(&Message::Progress(format!("Submitted job {id}; waiting for it and its report.")));
-    if !wait_for_end(exam, &id, || began.elapsed() >= trial.wait) {
+    if !wait_for_end(context, &id, || began.elapsed() >= trial.wait) {
         return;
     }
     let ended = Instant::now();
@@ -65,9 +65,9 @@ pub(super) fn check(exam: &Exam, trial: &Trial) {
     loop {
         let is_last_look = ended.elapsed() >= REPORT_WITHIN || began.elapsed() >= trial.wait;
         // An older job may have had this ID.
-        match (trial.find)(&exam.config, &id).map(|job| job.filter(|job| job.start >= earliest)) {
+        match (trial.find)(&context.config, &id).map(|job| job.filter(|job| job.start >= earliest)) {
             Ok(Some(job)) if is_last_look || is_whole(&job) => return judge(&job),
-            Ok(None) if is_last_look => return explain_absence(&exam.config, &id, earliest),
+            Ok(None) if is_last_look => return explain_absence(&context.config, &id, earliest),
             Err(error) if is_last_look => return fault(error, "See the check `archive`"),
             _ => sleep(POLL_EVERY),
         }
@@ -75,22 +75,22 @@ pub(super) fn check(exam: &Exam, trial: &Trial) {
 }
 
 fn ask(
-    exam: &Exam,
+    context: &CheckContext,
     name: &str,
     build: impl FnOnce(&mut Command) -> &mut Command,
 ) -> Result<String, SlurmError> {
     reaching(name);
-    let mut command = sacct::command(exam.config.cluster.slurm_bin_dir.as_deref(), name);
-    sacct::output_within(build(command.env_remove(isolation::CHECK_VARIABLE)), exam.limits.timeout)
+    let mut command = sacct::command(context.config.cluster.slurm_bin_dir.as_deref(), name);
+    sacct::output_within(build(command.env_remove(isolation::CHECK_VARIABLE)), context.limits.timeout)
 }
 
-fn submit(exam: &Exam, options: &[String]) -> Result<String, SlurmError> {
-    let node = Some(&exam.node).filter(|_| exam.is_compute_node());
-    let on_any_node = || exam.slurm().is_none_or(|slurm| slurm.lists("GresTypes", "gpu"));
-    let has_gpus = node.and(exam.expected_gpus()).map_or_else(on_any_node, |count| count > 0);
+fn submit(context: &CheckContext, options: &[String]) -> Result<String, SlurmError> {
+    let node = Some(&context.node).filter(|_| context.is_compute_node());
+    let on_any_node = || context.slurm().is_none_or(|slurm| slurm.lists("GresTypes", "gpu"));
+    let has_gpus = node.and(context.expected_gpus()).map_or_else(on_any_node, |count| count > 0);
     let names_gpus =
         options.iter().any(|option| ["--gres", "--gpus", "-G"].iter().any(|start| option.starts_with(start)));
-    let said = ask(exam, "sbatch", |sbatch| {
+    let said = ask(context, "sbatch", |sbatch| {
         sbatch.args(OPTIONS).args(node.map(|node| format!("--nodelist={node}")));
         sbatch
             .args((has_gpus && !names_gpus).then_some("--gres=gpu:1"))
@@ -104,9 +104,9 @@ fn submit(exam: &Exam, options: &[String]) -> Result<String, SlurmError> {
 }
 
 /// Returns whether the job has run. One that has not ended in time is cancelled.
-fn wait_for_end(exam: &Exam, id: &str, is_late: impl Fn() -> bool) -> bool {
+fn wait_for_end(context: &CheckContext, id: &str, is_late: impl Fn() -> bool) -> bool {
     loop {
-        let seen = ask(exam, "squeue", |squeue| {
+        let seen = ask(context, "squeue", |squeue| {
             squeue.args(["--noheader", "--states=all", "--format=%T %R", "--jobs", id])
         });
         let seen = match seen {
@@ -125,7 +125,7 @@ fn wait_for_end(exam: &Exam, id: &str, is_late: impl Fn() -> bool) -> bool {
             return state.state() == "COMPLETED";
         }
         if is_late() {
-            let cancelled = ask(exam, "scancel", |scancel| scancel.arg(id));
+            let cancelled = ask(context, "scancel", |scancel| scancel.arg(id));
             let fate =
                 cancelled.map_or_else(|error| error.to_string(), |_| "it has been cancelled".to_owned());
             fault(

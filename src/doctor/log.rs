@@ -1,21 +1,21 @@
 //! What hooks and the sampler have complained of lately.
 
 use jiff::{SignedDuration, Timestamp};
+use model::metrics::human;
+use sys::log;
 
-use super::Exam;
-use super::exam::Age;
+use super::CheckContext;
+use super::context::Age;
 use super::finding::{ok, reaching, warning};
-use crate::log;
-use crate::metrics::human;
 
 const RECENT: SignedDuration = SignedDuration::from_hours(24);
 const MESSAGES_SHOWN: usize = 5;
 
 /// Never a fault, because what is logged may long be over.
-pub fn check(exam: &Exam) {
-    let dir = &exam.config.state_dir;
+pub fn check(context: &CheckContext) {
+    let dir = &context.config.state_dir;
     reaching(dir.display());
-    if !exam.may_check("the log") {
+    if !context.may_check("the log") {
         return;
     }
     let mend = format!("See gpuacct.log in {}, and syslog under the tag gpuacct", dir.display());

@@ -4,9 +4,9 @@ mod access;
 mod announce;
 mod archive;
 mod cgroups;
+mod context;
 mod delivery;
 mod directories;
-mod exam;
 mod finding;
 mod gpus;
 mod gres;
@@ -21,13 +21,11 @@ mod store;
 
 use std::path::Path;
 
-use serde::Serialize;
-
-pub use exam::{Exam, Limits};
+use config::{Config, Place};
+pub use context::{CheckContext, Limits};
 pub use finding::Level;
-
-use crate::config::{Config, Place};
 use finding::{fault, note, ok, reaching, warning};
+use serde::Serialize;
 
 /// In the order of the report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -80,8 +78,8 @@ pub fn examine(
     if check == Check::Config {
         check_off_switch(config_path);
     }
-    let exam = match Config::load(config_path) {
-        Ok(config) => Exam::begin(config, limits),
+    let context = match Config::load(config_path) {
+        Ok(config) => CheckContext::begin(config, limits),
         Err(error) => {
             return fault(
                 error,
@@ -90,19 +88,19 @@ pub fn examine(
         }
     };
     match check {
-        Check::Config => check_config(&exam.config),
-        Check::Hooks => hooks::check(&exam),
-        Check::Directories => directories::check(&exam),
-        Check::Gpus => gpus::check(&exam),
-        Check::Cgroups => cgroups::check(&exam),
-        Check::Sampler => sampler::check(&exam),
-        Check::Store => store::check(&exam),
-        Check::Textfile => directories::check_textfile(&exam),
-        Check::Delivery => delivery::check(&exam),
-        Check::Archive => archive::check(&exam, &central_place(&exam.config)),
-        Check::Announce => announce::check(&exam),
-        Check::Log => log::check(&exam),
-        Check::Job => job::check(&exam, trial),
+        Check::Config => check_config(&context.config),
+        Check::Hooks => hooks::check(&context),
+        Check::Directories => directories::check(&context),
+        Check::Gpus => gpus::check(&context),
+        Check::Cgroups => cgroups::check(&context),
+        Check::Sampler => sampler::check(&context),
+        Check::Store => store::check(&context),
+        Check::Textfile => directories::check_textfile(&context),
+        Check::Delivery => delivery::check(&context),
+        Check::Archive => archive::check(&context, &central_place(&context.config)),
+        Check::Announce => announce::check(&context),
+        Check::Log => log::check(&context),
+        Check::Job => job::check(&context, trial),
     }
 }
 

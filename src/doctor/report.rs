@@ -1,13 +1,14 @@
 //! The findings, for people and for programs.
 
 use anstyle::{AnsiColor, Style};
+use model::metrics::human;
+use model::prometheus::{self, Exposition, Sample};
+use model::text::{json_text, plain};
+use report::{DataFormat, csv};
 use serde_json::json;
 
 use super::finding::Finding;
 use super::{Check, Level};
-use crate::metrics::human;
-use crate::output::prometheus::{self, Exposition, Sample};
-use crate::output::{DataFormat, csv, json_text, plain};
 
 const WIDTH: usize = 100;
 /// Of the columns for the level and the check.

@@ -3,37 +3,37 @@
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
+use config::Config;
+use model::metrics::human;
+use node::{Cgroup, ControlRequest, RuntimeDir};
+use scheduler::slurm::SlurmConf;
 use serde::de::IgnoredAny;
+use storage::store::{self, Store};
 
-use super::Exam;
-use super::exam::Age;
+use super::CheckContext;
+use super::context::Age;
 use super::finding::{fault, note, ok, reaching, warning};
-use crate::config::Config;
-use crate::metrics::human;
-use crate::sampler::{self, Cgroup, Ring, RuntimeDir};
-use crate::slurm::SlurmConf;
-use crate::store::{self, Store};
 
 const START: &str = "Run `systemctl enable --now gpuacct-sampler`, or without systemd start `gpuacct sampler` \
                      at boot. It takes over from any sampler that a hook started";
 
-pub fn check(exam: &Exam) {
-    let (config, runtime) = (&exam.config, RuntimeDir::new(&exam.config.runtime_dir));
-    if !exam.may_run_jobs() {
+pub fn check(context: &CheckContext) {
+    let (config, runtime) = (&context.config, RuntimeDir::new(&context.config.runtime_dir));
+    if !context.may_run_jobs() {
         return note("only compute nodes need a sampler");
     }
     if Config::off_switch(config.path.as_deref()).exists() {
         return note("no sampler runs while the hooks are switched off");
     }
-    if !exam.may_check("the sampler") {
+    if !context.may_check("the sampler") {
         return;
     }
-    let hooks_cannot_start_one = exam.slurm().is_some_and(SlurmConf::runs_hooks_in_job)
-        && !sampler::has_systemd(&config.host.proc_root);
-    let until = Instant::now() + exam.limits.timeout / 2;
+    let hooks_cannot_start_one = context.slurm().is_some_and(SlurmConf::runs_hooks_in_job)
+        && !node::has_systemd(&config.host.proc_root);
+    let until = Instant::now() + context.limits.timeout / 2;
     let answer = loop {
         reaching("the sampler");
-        let unattended = match sampler::ring(&runtime, Ring::Notice, until) {
+        let unattended = match node::ring(&runtime, ControlRequest::HookEvent, until) {
             Ok(answer) => break answer,
             Err(error) if error.kind() == ErrorKind::TimedOut => {
                 let mend = format!(
@@ -42,7 +42,7 @@ pub fn check(exam: &Exam) {
                 );
                 return fault("the sampler runs, but does not answer", mend);
             }
-            Err(_) => runtime.notices().len() + open_runs(exam),
+            Err(_) => runtime.notices().len() + open_runs(context),
         };
         match unattended {
             0 if hooks_cannot_start_one => {
@@ -96,8 +96,8 @@ fn check_cgroup(config: &Config, runtime: &RuntimeDir, is_on_demand: bool) {
 }
 
 /// A store that cannot be read is the store check's business.
-fn open_runs(exam: &Exam) -> usize {
-    reaching(store::path(&exam.config.state_dir).display());
-    let store = Store::read(&exam.config.state_dir).ok().flatten();
+fn open_runs(context: &CheckContext) -> usize {
+    reaching(store::path(&context.config.state_dir).display());
+    let store = Store::read(&context.config.state_dir).ok().flatten();
     store.and_then(|store| store.open_runs::<IgnoredAny>(drop).ok()).map_or(0, |runs| runs.len())
 }

@@ -265,7 +265,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded_cases())]
+        #![proptest_config(testkit::seeded_cases())]
 
         #[test]
         fn a_call_is_found_however_it_is_spelt(

@@ -2,25 +2,25 @@
 
 use std::time::Duration;
 
+use model::Record;
+use model::metrics::human;
+use node::RuntimeDir;
 use serde::de::IgnoredAny;
+use storage::sqlite::{DatabaseError, StorageError};
+use storage::store::{self, Store};
 
-use super::Exam;
+use super::CheckContext;
 use super::access::files_named;
-use super::exam::Age;
+use super::context::Age;
 use super::finding::{fault, note, ok, reaching, warning};
-use crate::database::{DatabaseError, Fault};
-use crate::metrics::human;
-use crate::sampler::RuntimeDir;
-use crate::store::{self, Store};
-use crate::summary::Record;
 
 /// A record that is younger than this is merely under way.
 const USUAL_DELAY: Duration = Duration::from_mins(2);
 /// Counting further would only take time.
 const MOST_COUNTED: usize = 1000;
 
-pub fn check(exam: &Exam) {
-    let (dir, path) = (&exam.config.state_dir, store::path(&exam.config.state_dir));
+pub fn check(context: &CheckContext) {
+    let (dir, path) = (&context.config.state_dir, store::path(&context.config.state_dir));
     reaching(path.display());
     let is_aside =
         |name: &str| name.contains(".corrupt-") && !name.ends_with("-wal") && !name.ends_with("-shm");
@@ -31,7 +31,7 @@ pub fn check(exam: &Exam) {
         );
     }
     let unsaved =
-        files_named(&RuntimeDir::new(&exam.config.runtime_dir).shelter(), |name| !name.starts_with('.'));
+        files_named(&RuntimeDir::new(&context.config.runtime_dir).spill(), |name| !name.starts_with('.'));
     if !unsaved.is_empty() {
         let message = format!(
             "the store has not taken {}, which a reboot would lose",
@@ -42,21 +42,21 @@ pub fn check(exam: &Exam) {
     if !path.exists() {
         return note("no job has been recorded on this host");
     }
-    if exam.may_check("the store")
-        && let Err(error) = read_store(exam)
+    if context.may_check("the store")
+        && let Err(error) = read_store(context)
     {
         fault(&error, mend_for(&error));
     }
 }
 
-fn read_store(exam: &Exam) -> Result<(), DatabaseError> {
-    let Some(store) = Store::read(&exam.config.state_dir)? else {
+fn read_store(context: &CheckContext) -> Result<(), DatabaseError> {
+    let Some(store) = Store::read(&context.config.state_dir)? else {
         return Ok(());
     };
     let damaged = |problem| warning(problem, "Check the disk. Only that run is lost");
     let open = store.open_runs::<IgnoredAny>(damaged)?.len();
-    let is_archived = check_backlog(exam, &store.outbox(damaged)?, "the node's archive", "archive");
-    if check_backlog(exam, &store.outbound(MOST_COUNTED, damaged)?, "`cluster.deliver_to`", "delivery")
+    let is_archived = check_backlog(context, &store.outbox(damaged)?, "the node's archive", "archive");
+    if check_backlog(context, &store.outbound(MOST_COUNTED, damaged)?, "`cluster.deliver_to`", "delivery")
         && is_archived
     {
         ok(format!("the store has {}, and no backlog", human::count(open, "open run")));
@@ -64,13 +64,13 @@ fn read_store(exam: &Exam) -> Result<(), DatabaseError> {
     Ok(())
 }
 
-fn check_backlog(exam: &Exam, records: &[Record], destination: &str, its_check: &str) -> bool {
+fn check_backlog(context: &CheckContext, records: &[Record], destination: &str, its_check: &str) -> bool {
     let oldest = records.iter().map(|record| record.end).min().map(Age::of);
-    let Some(age) = oldest.filter(|age| age.0 >= USUAL_DELAY.min(exam.limits.max_delay)) else {
+    let Some(age) = oldest.filter(|age| age.0 >= USUAL_DELAY.min(context.limits.max_delay)) else {
         return true;
     };
     let more = if records.len() == MOST_COUNTED { " or more" } else { "" };
-    let say = if age.0 >= exam.limits.max_delay { fault } else { warning };
+    let say = if age.0 >= context.limits.max_delay { fault } else { warning };
     say(
         format!(
             "the backlog for {destination} is {}{more}, the oldest from {age} ago",
@@ -85,8 +85,8 @@ fn check_backlog(exam: &Exam, records: &[Record], destination: &str, its_check: 
 
 pub fn mend_for(error: &DatabaseError) -> &'static str {
     match error.fault {
-        Fault::Newer { .. } => "Upgrade gpuacct on this host",
-        Fault::Server(_) => {
+        StorageError::Newer { .. } => "Upgrade gpuacct on this host",
+        StorageError::Server(_) => {
             "Check the server, its pg_hba.conf, the role ($PGUSER) and `cluster.password_file`"
         }
         _ if error.is_corruption() => {

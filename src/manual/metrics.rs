@@ -1,7 +1,8 @@
 //! Section 7: the metrics, from the catalogue, and the findings, from the tables of their page.
 
+use model::metrics::{Metric, Scope};
+
 use super::page::Page;
-use crate::metrics::{Metric, Scope};
 
 const FINDINGS: &str = include_str!("../../docs/findings.md");
 

@@ -3,17 +3,15 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
+use config::Per;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
+use model::{Code, Job, JobSelector, hostlist};
 use nix::unistd::Uid;
+use report::list::Row;
+use scheduler::slurm::time;
+use storage::archive::{Owner, Query};
 
-use crate::archive::{Owner, Query};
 use crate::cli::site::{self, Archives};
-use crate::hostlist;
-use crate::output::Per;
-use crate::output::list::Row;
-use crate::slurm::{JobSelector, time};
-use crate::summary::Job;
-use crate::summary::findings::Code;
 
 /// How long before Slurm's end of a job our last reading of it may lie.
 const END_SLACK: SignedDuration = SignedDuration::from_mins(10);

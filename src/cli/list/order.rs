@@ -1,33 +1,39 @@
 //! Jobs in sacct's order, read one at a time.
 
+use analysis::findings;
 use anyhow::Result;
+use config::Config;
+use model::{Job, Origin};
+use storage::archive::JobCursor;
 
 use super::filter::Filter;
-use crate::archive::Agenda;
 use crate::cli::site::Archives;
-use crate::config::Config;
-use crate::summary::{Job, Origin, findings};
 
 pub struct Jobs<'a> {
     archives: &'a Archives<'a>,
     filter: &'a Filter<'a>,
     config: &'a Config,
-    agenda: Agenda,
+    cursor: JobCursor,
 }
 
 impl<'a> Jobs<'a> {
     /// Finds the jobs, and reads no record yet.
     pub fn plan(archives: &'a Archives<'a>, filter: &'a Filter<'a>, config: &'a Config) -> Result<Self> {
-        Ok(Self { archives, filter, config, agenda: Agenda::by_submission(archives.all(), &filter.query())? })
+        Ok(Self {
+            archives,
+            filter,
+            config,
+            cursor: JobCursor::by_submission(archives.all(), &filter.query())?,
+        })
     }
 
     /// Visits the wanted attempts with their findings, holding one raw ID's at a time.
     pub fn visit(&self, mut visit: impl FnMut(Job) -> Result<()>) -> Result<()> {
         let mut last = None;
-        while let Some(turn) = self.agenda.after(last.as_ref())? {
+        while let Some(turn) = self.cursor.after(last.as_ref())? {
             for job in self.wanted(&turn.job_id)? {
                 if self
-                    .agenda
+                    .cursor
                     .is_turn_of(&turn, job.accounting.as_ref().and_then(|row| row.time("Submit")))?
                 {
                     visit(job)?;

@@ -2,26 +2,26 @@
 
 use std::time::Duration;
 
+use analysis::findings;
 use anyhow::{Result, anyhow, ensure};
+use cluster::collect::Collector;
+use config::{Config, Place};
 use indicatif::ProgressBar;
+use model::{Job, JobSelector, Lineage, Origin};
 use nix::unistd::{Uid, User};
+use storage::Destination;
+use storage::archive::{self, Archive, JobCursor, Owner, Query};
+use storage::sqlite::DatabaseError;
+use sys::log::Log;
 
-use super::{caller, central_place, personal_home};
-use crate::archive::{self, Agenda, Archive, Owner, Query};
-use crate::cluster::collect::Collector;
-use crate::cluster::{self, Destination};
-use crate::config::{Config, Place};
-use crate::database::DatabaseError;
-use crate::log::Log;
-use crate::slurm::JobSelector;
-use crate::summary::{self, Job, Lineage, Origin, findings};
+use super::{caller, central_place, personal_location};
 
 /// For the time between a `run`'s own saves, and for clocks that differ.
 const SILENCE_MARGIN: Duration = Duration::from_mins(1);
 
 /// The caller's own archive on this host, with what their runs on other hosts have delivered.
 fn personal_archive(config: &Config) -> Result<Option<Archive>> {
-    let Some(home) = personal_home() else {
+    let Some(home) = personal_location() else {
         return Ok(None);
     };
     let Some(spool) =
@@ -53,7 +53,7 @@ impl<'a> Archives<'a> {
         let is_central_wanted =
             config.cluster.archive.is_some() || !archive::path(&config.state_dir).exists();
         places.extend(Some(central_place(config)).filter(|place| is_central_wanted && *place != places[0]));
-        let shared = places.iter().map(|place| Ok(Archive::open(place, &config.cluster)?));
+        let shared = places.iter().map(|place| Ok(cluster::open_archive(place, &config.cluster)?));
         let (mut open, mut failures) = (Vec::new(), Vec::new());
         for archive in shared.chain([personal_archive(config)]) {
             match archive {
@@ -92,8 +92,8 @@ impl<'a> Archives<'a> {
 
     /// Raw IDs, numbers in their own order and before the others.
     fn each_id(&self, query: &Query, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
-        let (agenda, mut last) = (Agenda::by_id(&self.open, query)?, None);
-        while let Some(turn) = agenda.after(last.as_ref())? {
+        let (cursor, mut last) = (JobCursor::by_id(&self.open, query)?, None);
+        while let Some(turn) = cursor.after(last.as_ref())? {
             visit(&turn.job_id)?;
             last = Some(turn);
         }
@@ -110,7 +110,7 @@ impl<'a> Archives<'a> {
             );
             accounting.extend(archive.accounting_of(job_id)?);
         }
-        let mut lineages = summary::merge(records);
+        let mut lineages = model::merge(records);
         for job in lineages.iter_mut().flatten().filter(|job| job.info.origin == Origin::Hooks) {
             let cluster = job.info.cluster.clone();
             let rows = accounting.iter().filter(|(name, _)| *name == cluster).map(|(_, row)| row);

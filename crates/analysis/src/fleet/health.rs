@@ -1,0 +1,395 @@
+//! Each card against the others of its model. `docs/usage.md` states these rules for admins.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use model::metrics::human;
+use model::{Advice, GpuIdentity, Job, JobGpu, Xid};
+use serde::Serialize;
+
+use super::card::{History, Hold, JobRef, Rate, Slowdown, Trouble};
+use super::{Period, Span, holds, incidents};
+use crate::errors::{Burst, ERRORS, ErrorKind};
+use crate::slowdown::COLD_CELSIUS;
+
+/// How many times its peers' share a card must be slowed, or their rate it must count errors, to stand out.
+const SLOWED_FACTOR: f64 = 2.0;
+const ERROR_FACTOR: f64 = 4.0;
+/// Cards at the back of a chassis run some degrees warmer than those at its front.
+const HOT_CELSIUS: f64 = 12.0;
+/// A card that draws this much more than its peers has a reason to be warmer.
+const MORE_POWER: f64 = 1.1;
+const LOW_LIMIT: f64 = 0.95;
+/// An XID of unclear cause points at the card once it has struck so many jobs, of several users.
+const UNCLEAR_JOBS: usize = 3;
+const DAY_SECONDS: f64 = 86_400.0;
+
+/// The worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Faulty,
+    Suspect,
+    /// Nothing that could show a fault was measured.
+    Unknown,
+    Ok,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 4] = [Self::Faulty, Self::Suspect, Self::Unknown, Self::Ok];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Faulty => "faulty",
+            Self::Suspect => "suspect",
+            Self::Unknown => "unknown",
+            Self::Ok => "ok",
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Reason {
+    pub code: &'static str,
+    pub verdict: Verdict,
+    pub message: String,
+}
+
+/// A card's figure, and the median of the other cards of its model.
+#[derive(Clone, Copy, Default)]
+pub struct Compared {
+    pub own: Option<f64>,
+    pub peers: Option<f64>,
+}
+
+pub struct Card {
+    pub cluster: String,
+    pub node: String,
+    /// The board's, never a slice's.
+    pub identity: GpuIdentity,
+    pub last_seen: Timestamp,
+    pub attempts: u64,
+    pub held_seconds: f64,
+    pub peers: usize,
+    /// By [`Slowdown`]: seconds, and their share of the time.
+    pub slowed: [(Option<f64>, Compared); 3],
+    pub temperature: Compared,
+    pub peak_temperature: Option<f64>,
+    pub power: Compared,
+    pub power_limit: Compared,
+    /// By position in [`ERRORS`]: the count, and its rate per second.
+    pub errors: [(Option<f64>, Compared); ERRORS.len()],
+    pub hardware_xids: Option<f64>,
+    pub verdict: Verdict,
+    /// The gravest first.
+    pub reasons: Vec<Reason>,
+    /// The newest first.
+    pub affected: Vec<JobRef>,
+    /// The place of its gravest reason among the rules.
+    gravity: usize,
+}
+
+pub struct Health {
+    pub period: Period,
+    /// The worst first.
+    pub cards: Vec<Card>,
+}
+
+pub struct Survey<'a> {
+    period: Period,
+    advice: &'a Advice,
+    boards: BTreeMap<String, History>,
+    found: Option<Span>,
+    attempts: u64,
+    holds: u64,
+}
+
+/// A card that never gave its UUID is known by its place.
+fn board_key(job: &Job, gpu: &JobGpu) -> String {
+    let GpuIdentity { index, minor, .. } = gpu.identity();
+    let place = || format!("{:?}", (&job.info.cluster, &gpu.node, &job.info.log, index, minor));
+    gpu.identity().board_uuid().cloned().unwrap_or_else(place)
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(period: Period, advice: &'a Advice) -> Self {
+        Self { period, advice, boards: BTreeMap::new(), found: None, attempts: 0, holds: 0 }
+    }
+
+    /// The job must have its findings.
+    pub fn add(&mut self, job: &Job) {
+        self.attempts += 1;
+        for (gpu, run) in holds(job) {
+            let Some(span) = self.period.clip(run) else {
+                continue;
+            };
+            (self.holds, self.found) = (self.holds + 1, Some(span.hull(self.found)));
+            let hold = Hold { job, gpu, run, span, attempt: self.attempts, serial: self.holds };
+            self.boards.entry(board_key(job, gpu)).or_default().add(&hold, self.period, self.advice);
+        }
+    }
+
+    pub fn finish(self) -> Health {
+        let mut models: BTreeMap<Option<String>, Vec<(Card, History)>> = BTreeMap::new();
+        for mut history in self.boards.into_values() {
+            models
+                .entry(history.identity.model.clone())
+                .or_default()
+                .push((Card::new(&mut history), history));
+        }
+        let mut cards = Vec::new();
+        for (model, mut kin) in models {
+            if model.is_some() {
+                compare(&mut kin);
+            }
+            cards.extend(kin.into_iter().map(|(card, history)| card.judged(&history, self.advice)));
+        }
+        let heat = |card: &Card| card.slowed[Slowdown::Thermal as usize].1.own.unwrap_or(0.0);
+        cards.sort_by(|a, b| {
+            ((a.verdict, a.gravity, b.affected.len()).cmp(&(b.verdict, b.gravity, a.affected.len())))
+                .then(heat(b).total_cmp(&heat(a)))
+                .then_with(|| natord::compare(&a.node, &b.node))
+                .then(a.identity.index.cmp(&b.identity.index))
+        });
+        Health { period: self.period.or(self.found), cards }
+    }
+}
+
+fn compare(kin: &mut [(Card, History)]) {
+    let peers = kin.len() - 1;
+    let mut columns: BTreeMap<usize, Vec<&mut Compared>> = BTreeMap::new();
+    for (card, _) in kin {
+        card.peers = peers;
+        let counted = card.slowed.iter_mut().chain(&mut card.errors).map(|(_, compared)| compared);
+        let figures = counted.chain([&mut card.temperature, &mut card.power, &mut card.power_limit]);
+        figures.enumerate().for_each(|(column, figure)| columns.entry(column).or_default().push(figure));
+    }
+    for mut column in columns.into_values() {
+        column.retain(|figure| figure.own.is_some());
+        column.sort_by(|a, b| a.own.unwrap_or(0.0).total_cmp(&b.own.unwrap_or(0.0)));
+        let sorted: Vec<f64> = column.iter().filter_map(|figure| figure.own).collect();
+        for (place, figure) in column.into_iter().enumerate().filter(|_| sorted.len() > 1) {
+            let (others, at) = (sorted.len() - 1, |index: usize| sorted[index + usize::from(index >= place)]);
+            figure.peers = Some(f64::midpoint(at((others - 1) / 2), at(others / 2)));
+        }
+    }
+}
+
+impl Compared {
+    fn alone(own: Option<f64>) -> Self {
+        Self { own, peers: None }
+    }
+
+    /// With no peers there is nobody to share the blame.
+    fn stands_out(self, factor: f64) -> bool {
+        self.own.is_some_and(|own| own > factor * self.peers.unwrap_or(0.0))
+    }
+}
+
+/// A reason, with the trouble whose jobs it affected.
+type Charge = (Reason, Option<Trouble>);
+
+fn charge(code: &'static str, verdict: Verdict, trouble: Option<Trouble>, message: String) -> Charge {
+    (Reason { code, verdict, message }, trouble)
+}
+
+fn faulty_if(is_faulty: bool) -> Verdict {
+    if is_faulty { Verdict::Faulty } else { Verdict::Suspect }
+}
+
+impl Card {
+    fn new(history: &mut History) -> Self {
+        let held_seconds = history.held_seconds;
+        let errors = history.rises.each_mut().map(|rises| {
+            let count = rises.as_deref_mut().map(incidents::total_rise);
+            (count, Compared::alone(count.map(|count| count / held_seconds)))
+        });
+        let xids =
+            history.events.iter_mut().filter(|(trouble, _)| matches!(trouble, Trouble::HardwareXid(_)));
+        let xids: u64 = xids.map(|(_, sightings)| incidents::total_events(sightings)).sum();
+        let mut identity =
+            GpuIdentity { uuid: history.identity.board_uuid().cloned(), ..history.identity.clone() };
+        identity.mig = None;
+        Self {
+            cluster: history.cluster.clone(),
+            node: history.node.clone(),
+            identity,
+            last_seen: history.last_seen,
+            attempts: history.attempts,
+            held_seconds,
+            peers: 0,
+            slowed: history.slowed.map(|rate: Rate| (rate.sum, Compared::alone(rate.value()))),
+            temperature: Compared::alone(history.temperature.value()),
+            peak_temperature: history.peak_temperature,
+            power: Compared::alone(history.power.value()),
+            power_limit: Compared::alone(history.snapshot.as_ref().and_then(|state| state.power_limit_watts)),
+            errors,
+            hardware_xids: (history.has_xid_readings || xids > 0).then_some(xids as f64),
+            verdict: Verdict::Unknown,
+            reasons: Vec::new(),
+            affected: Vec::new(),
+            gravity: 0,
+        }
+    }
+
+    fn judged(mut self, history: &History, advice: &Advice) -> Self {
+        let rules = [
+            lost(history),
+            self.errors(history, advice),
+            Vec::from_iter(self.slowdown(Slowdown::Thermal, history, advice)),
+            Vec::from_iter(self.slowdown(Slowdown::Brake, history, advice)),
+            Vec::from_iter(self.capping(history, advice)),
+            Vec::from_iter(self.heat()),
+            doubts(history),
+        ];
+        let mut charges: Vec<(usize, Charge)> = (rules.into_iter().enumerate())
+            .flat_map(|(place, charges)| charges.into_iter().map(move |charge| (place, charge)))
+            .collect();
+        charges.sort_by_key(|(_, (reason, _))| reason.verdict);
+
+        let is_measured = self.slowed.iter().chain(&self.errors).any(|(total, _)| total.is_some())
+            || self.peak_temperature.or(self.hardware_xids).is_some();
+        let otherwise = (0, if is_measured { Verdict::Ok } else { Verdict::Unknown });
+        (self.gravity, self.verdict) =
+            charges.first().map_or(otherwise, |(place, (reason, _))| (*place, reason.verdict));
+        let jobs = charges.iter().filter_map(|(_, (_, trouble))| history.affected.get(trouble.as_ref()?));
+        self.affected = jobs.flatten().collect::<BTreeSet<_>>().into_iter().rev().cloned().collect();
+        let mut listed = BTreeSet::new();
+        self.affected.retain(|job| listed.insert((job.cluster.clone(), job.job_id.clone())));
+        self.reasons = charges.into_iter().map(|(_, (reason, _))| reason).collect();
+        self
+    }
+
+    fn errors(&self, history: &History, advice: &Advice) -> Vec<Charge> {
+        let mut charges = Vec::new();
+        for trouble in history.events.keys() {
+            if let Trouble::HardwareXid(code) = trouble {
+                let (meaning, _) = Xid { code: *code, is_fatal: Some(true), ..Xid::default() }.explain();
+                let message = format!("XID {code} ({meaning})");
+                charges.push(charge("hardware-xid", Verdict::Faulty, Some(*trouble), message));
+            }
+        }
+        for (position, (counter, (count, rate))) in ERRORS.iter().zip(self.errors).enumerate() {
+            let (count, trouble) = (count.unwrap_or(0.0), Some(Trouble::Errors(position)));
+            let counted = human::count(count as usize, counter.noun);
+            let (code, verdict, message) = match counter.kind {
+                _ if count < 1.0 => continue,
+                ErrorKind::Memory => ("memory-errors", Verdict::Faulty, counted),
+                ErrorKind::NvlinkFailure => ("link-errors", Verdict::Faulty, counted),
+                ErrorKind::CorrectedMemory => {
+                    // Over months, any card collects a few of what it can correct.
+                    let days = (self.held_seconds / DAY_SECONDS).max(1.0);
+                    if count < f64::from(advice.corrected_errors) * days || !rate.stands_out(ERROR_FACTOR) {
+                        continue;
+                    }
+                    let usual =
+                        rate.peers.map(|peers| format!("{:.0} in as long", peers * self.held_seconds));
+                    ("corrected-errors", Verdict::Suspect, counted + &against(usual))
+                }
+                ErrorKind::Nvlink | ErrorKind::PcieReplay => {
+                    // Short jobs may each have too few errors to tell, and enough between them.
+                    let tolerated = counter.tolerated_rate(history.snapshot.as_ref());
+                    let overall =
+                        tolerated.and_then(|rate| Burst::new(count, self.held_seconds, rate, advice));
+                    let Some(burst) = history.bursts[position].or(overall) else {
+                        continue;
+                    };
+                    ("corrected-errors", Verdict::Suspect, format!("{counted} ({burst})"))
+                }
+            };
+            charges.push(charge(code, verdict, trouble, message));
+        }
+        let state = history.snapshot.clone().unwrap_or_default();
+        if state.row_remap_failed == Some(true) {
+            let message = "a faulty memory row could not be remapped".to_owned();
+            charges.push(charge("remap-failed", Verdict::Faulty, None, message));
+        }
+        if [state.row_remap_pending, state.page_retirement_pending].contains(&Some(true)) {
+            let message = "faulty memory stays in use until the GPU is reset".to_owned();
+            charges.push(charge("reset-pending", Verdict::Faulty, None, message));
+        }
+        charges
+    }
+
+    fn slowdown(&self, slowdown: Slowdown, history: &History, advice: &Advice) -> Option<Charge> {
+        let (trouble, (seconds, share)) = (Trouble::Slowed(slowdown), self.slowed[slowdown as usize]);
+        let is_chronic = self.is_chronic(slowdown, advice);
+        if !is_chronic && !history.affected.contains_key(&trouble) {
+            return None;
+        }
+        // A fan that failed yesterday hardly shows in the share of a month.
+        let is_current = is_chronic || history.newest_work.1.contains(&trouble);
+        let (code, what) = match slowdown {
+            Slowdown::Thermal => ("thermal", "thermally throttled"),
+            _ => ("power-brake", "slowed by the hardware's power protection"),
+        };
+        let message = format!(
+            "{what} for {}, {} of its time{}",
+            human::duration(seconds?),
+            human::percent(share.own?),
+            against(share.peers.map(human::percent))
+        );
+        Some(charge(code, faulty_if(is_current && share.stands_out(SLOWED_FACTOR)), Some(trouble), message))
+    }
+
+    fn is_chronic(&self, slowdown: Slowdown, advice: &Advice) -> bool {
+        let (seconds, share) = self.slowed[slowdown as usize];
+        seconds >= Some(Advice::NEVER_SECONDS) && share.own >= Some(advice.throttled_share)
+    }
+
+    /// A card that gets harder work meets its cap more often, so the share alone blames none.
+    fn capping(&self, history: &History, advice: &Advice) -> Option<Charge> {
+        let limits = self.power_limit.own.zip(self.power_limit.peers);
+        if let Some((own, peers)) = limits.filter(|(own, peers)| *own < LOW_LIMIT * peers) {
+            let trouble = Trouble::Slowed(Slowdown::Cap);
+            let bites = self.is_chronic(Slowdown::Cap, advice) || history.newest_work.1.contains(&trouble);
+            let message =
+                format!("a power limit of {}{}", human::watts(own), against(Some(human::watts(peers))));
+            return Some(charge("power-limit", faulty_if(bites), Some(trouble), message));
+        }
+        let trouble = Trouble::CappedAlone;
+        let jobs = human::count(history.affected.get(&trouble)?.len(), "job");
+        let message = format!("power-capped unlike the other GPUs of {jobs}");
+        Some(charge(
+            "power-capped",
+            faulty_if(history.newest_work.1.contains(&trouble)),
+            Some(trouble),
+            message,
+        ))
+    }
+
+    fn heat(&self) -> Option<Charge> {
+        let (own, peers) = self.temperature.own.zip(self.temperature.peers)?;
+        let draws_more = self.power.peers.is_some() && self.power.stands_out(MORE_POWER);
+        let message = format!("{own:.0} C at work{}", against(Some(format!("{peers:.0} C"))));
+        let is_hot = own >= COLD_CELSIUS && own - peers >= HOT_CELSIUS && !draws_more;
+        is_hot.then(|| charge("hot", Verdict::Suspect, None, message))
+    }
+}
+
+fn against(peers: Option<String>) -> String {
+    peers.map(|peers| format!(" (its peers: {peers})")).unwrap_or_default()
+}
+
+fn lost(history: &History) -> Vec<Charge> {
+    let message = "the driver lost contact with it".to_owned();
+    let is_lost = history.affected.contains_key(&Trouble::Lost);
+    Vec::from_iter(is_lost.then(|| charge("lost", Verdict::Faulty, Some(Trouble::Lost), message)))
+}
+
+/// What the driver or a user's code can cause as well as the card.
+fn doubts(history: &History) -> Vec<Charge> {
+    let mut charges = Vec::new();
+    if let Some(jobs) = history.affected.get(&Trouble::UnclearXid) {
+        let users = jobs.iter().map(|job| &job.user).collect::<BTreeSet<_>>().len();
+        if jobs.len() >= UNCLEAR_JOBS && users > 1 {
+            let message = format!("XIDs of unclear cause in {} jobs of {users} users", jobs.len());
+            charges.push(charge("unclear-xid", Verdict::Suspect, Some(Trouble::UnclearXid), message));
+        }
+    }
+    if history.affected.contains_key(&Trouble::Unresponsive) {
+        let message = "the driver did not always answer for it".to_owned();
+        charges.push(charge("unresponsive", Verdict::Suspect, Some(Trouble::Unresponsive), message));
+    }
+    charges
+}

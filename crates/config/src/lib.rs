@@ -1,0 +1,254 @@
+//! The site's settings. `slurm/gpuacct.toml` documents every key.
+
+mod format;
+mod place;
+mod sections;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use format::{Format, Per};
+use model::{Advice, Tariff};
+pub use place::Place;
+pub use sections::*;
+use serde::{Deserialize, Serialize};
+use sys::files;
+
+const DEFAULT_PATH: &str = "/etc/gpuacct.toml";
+/// Far above any real file. Hooks read it too, so a wrong one must be refused quickly.
+const MAX_BYTES: usize = 256 << 10;
+const MAX_UNKNOWN_KEYS: usize = 20;
+pub const DEFAULT_HOOK_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read the configuration {path}: {cause}")]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{path}: {problem}")]
+    Invalid { path: PathBuf, problem: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    pub state_dir: PathBuf,
+    pub runtime_dir: PathBuf,
+    #[serde(with = "humantime_serde")]
+    pub interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub hook_deadline: Duration,
+    #[serde(with = "humantime_serde")]
+    pub epilog_grace: Duration,
+    /// The CPUs that the sampler keeps to. Empty leaves the choice to the kernel.
+    pub sampler_cpus: Vec<usize>,
+    /// Whether each job gets a directory for its instrumented programs to record in.
+    pub instrumentation: bool,
+    pub gpu: GpuConfig,
+    pub host: HostConfig,
+    pub prometheus: PrometheusConfig,
+    pub cluster: ClusterConfig,
+    pub archive: ArchiveConfig,
+    pub reports: ReportsConfig,
+    pub retention: RetentionConfig,
+    pub announce: AnnounceConfig,
+    pub advice: Advice,
+    pub energy: Tariff,
+    /// The file that this came from, as an absolute path.
+    #[serde(skip)]
+    pub path: Option<PathBuf>,
+    /// A message for each key that means nothing. Commands refuse these; hooks and the
+    /// sampler log them and carry on, so that a slip of the pen loses no job.
+    #[serde(skip)]
+    pub unknown_keys: Vec<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            state_dir: "/var/lib/gpuacct".into(),
+            runtime_dir: "/run/gpuacct".into(),
+            interval: Duration::from_secs(5),
+            hook_deadline: DEFAULT_HOOK_DEADLINE,
+            epilog_grace: Duration::from_mins(10),
+            sampler_cpus: Vec::new(),
+            instrumentation: true,
+            gpu: GpuConfig::default(),
+            host: HostConfig::default(),
+            prometheus: PrometheusConfig::default(),
+            cluster: ClusterConfig::default(),
+            archive: ArchiveConfig::default(),
+            reports: ReportsConfig::default(),
+            retention: RetentionConfig::default(),
+            announce: AnnounceConfig::default(),
+            advice: Advice::default(),
+            energy: Tariff::default(),
+            path: None,
+            unknown_keys: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    /// Reads the named file, or else the default one if it exists.
+    pub fn load(named: Option<&Path>) -> Result<Self, ConfigError> {
+        let path = named.unwrap_or(Path::new(DEFAULT_PATH));
+        let path = std::path::absolute(path).unwrap_or(path.to_owned());
+        let text = match files::read_text(&path) {
+            Ok(text) => text,
+            Err(cause) if named.is_none() && cause.kind() == io::ErrorKind::NotFound => {
+                return Ok(Self::default());
+            }
+            Err(cause) => return Err(ConfigError::Unreadable { path, cause }),
+        };
+        match Self::parse(&text) {
+            Ok(mut config) => {
+                config.anchor_paths(path.parent().unwrap_or(Path::new("/")));
+                config.unknown_keys.iter_mut().for_each(|key| *key = format!("{}: {key}", path.display()));
+                config.path = Some(path);
+                Ok(config)
+            }
+            Err(problem) => Err(ConfigError::Invalid { path, problem }),
+        }
+    }
+
+    /// The file whose presence switches the hooks off. It is found without reading the
+    /// configuration, so that it works when that is broken.
+    pub fn off_switch(named: Option<&Path>) -> PathBuf {
+        named.unwrap_or(Path::new(DEFAULT_PATH)).with_extension("off")
+    }
+
+    /// What can be read of a broken file: where to find a sampler that runs on the old one.
+    pub fn salvage(named: Option<&Path>) -> Option<Self> {
+        let path = std::path::absolute(named.unwrap_or(Path::new(DEFAULT_PATH))).ok()?;
+        let text = files::read_text(&path).ok()?;
+        let line = text.lines().find(|line| line.trim_start().starts_with("runtime_dir"));
+        let mut config = Self::parse(line.unwrap_or_default()).ok()?;
+        config.anchor_paths(path.parent()?);
+        Some(config)
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_BYTES {
+            return Err("it is larger than 256 KiB".into());
+        }
+        let explain = |error: toml::de::Error| error.to_string().trim_end().to_owned();
+        let mut config: Self = toml::from_str(text).map_err(explain)?;
+        let given: toml::Table = toml::from_str(text).map_err(explain)?;
+        if given.to_string().contains(char::REPLACEMENT_CHARACTER) {
+            return Err("a value is not in UTF-8; save the file as UTF-8".into());
+        }
+        let known = key_paths(&serde_json::json!(Self::default()), "");
+        for key in key_paths(&serde_json::json!(given), "") {
+            let is_empty_section = known.iter().any(|known| known.starts_with(&format!("{key}.")));
+            if !known.contains(&key) && !is_empty_section && config.unknown_keys.len() < MAX_UNKNOWN_KEYS {
+                config
+                    .unknown_keys
+                    .push(format!("unknown key `{key}`; the nearest is `{}`", nearest(&key, &known)));
+            }
+        }
+        config.check()?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let (moment, hour) = (Duration::from_millis(10), Duration::from_hours(1));
+        for (key, value, least, most) in [
+            ("interval", self.interval, moment, hour),
+            ("hook_deadline", self.hook_deadline, 10 * moment, hour),
+            ("cluster.provisional_every", self.cluster.provisional_every, moment, 720 * hour),
+            ("cluster.rescan", self.cluster.rescan, Duration::ZERO, 87_600 * hour),
+            ("announce.wait", self.announce.wait, Duration::ZERO, 24 * hour),
+            ("epilog_grace", self.epilog_grace, moment, 720 * hour),
+            ("prometheus.keep_finished", self.prometheus.keep_finished, Duration::ZERO, 720 * hour),
+        ] {
+            if !(least..=most).contains(&value) {
+                let [value, least, most] = [value, least, most].map(humantime::format_duration);
+                return Err(format!("`{key}` is {value}, but must be from {least} to {most}"));
+            }
+        }
+        if self.archive.mode & !0o066 != 0o600 {
+            return Err("`archive.mode` must be written in octal, such as 0o644 or 0o640".into());
+        }
+        for (key, value) in [
+            ("price_per_kwh", self.energy.price_per_kwh),
+            ("co2_grams_per_kwh", self.energy.co2_grams_per_kwh),
+        ] {
+            if value.is_some_and(|value| !value.is_finite() || value < 0.0) {
+                return Err(format!("`energy.{key}` must be a number from 0 up"));
+            }
+        }
+        self.advice.check()
+    }
+
+    /// Hooks, the sampler and commands run in different directories, so a relative path
+    /// counts from the file. A bare library name is left to the dynamic loader.
+    fn anchor_paths(&mut self, base: &Path) {
+        let libraries = [Some(&mut self.gpu.nvml_library), self.gpu.dcgm_library.as_mut()];
+        let optional = [
+            &mut self.gpu.gres_conf,
+            &mut self.prometheus.textfile_dir,
+            &mut self.prometheus.dcgm_mapping_dir,
+            &mut self.reports.dir,
+            &mut self.cluster.slurm_bin_dir,
+            &mut self.cluster.password_file,
+            &mut self.cluster.tls_ca_file,
+            &mut self.announce.mail_queue,
+        ];
+        let places = [&mut self.cluster.deliver_to, &mut self.cluster.archive].into_iter().flatten();
+        let places = places.filter_map(|place| if let Place::Path(path) = place { Some(path) } else { None });
+        let HostConfig { proc_root, cgroup_root, sys_root } = &mut self.host;
+        [
+            &mut self.state_dir,
+            &mut self.runtime_dir,
+            &mut self.announce.mail_program,
+            &mut self.gpu.kernel_log,
+            proc_root,
+            cgroup_root,
+            sys_root,
+        ]
+        .into_iter()
+        .chain(optional.into_iter().flatten())
+        .chain(places)
+        .chain(libraries.into_iter().flatten().filter(|path| path.components().count() > 1))
+        .for_each(|path| *path = base.join(&path));
+    }
+}
+
+/// The dotted path of every value in a tree of tables.
+fn key_paths(value: &serde_json::Value, prefix: &str) -> Vec<String> {
+    match value.as_object() {
+        Some(table) if !table.is_empty() || prefix.is_empty() => {
+            table.iter().flat_map(|(key, value)| key_paths(value, &format!("{prefix}{key}."))).collect()
+        }
+        _ => vec![prefix.trim_end_matches('.').to_owned()],
+    }
+}
+
+/// Finds both a misspelt key and a key in the wrong section.
+fn nearest<'a>(key: &str, known: &'a [String]) -> &'a str {
+    let leaf = |path: &str| path.rsplit('.').next().unwrap_or(path).to_lowercase();
+    let distance = |candidate: &&String| {
+        (strsim::levenshtein(&leaf(key), &leaf(candidate)), strsim::levenshtein(key, candidate))
+    };
+    known.iter().min_by_key(distance).map_or("", String::as_str)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_example_file_shows_every_key_and_changes_nothing() {
+        let example = include_str!("../../../slurm/gpuacct.toml");
+        let defaults = serde_json::json!(Config::default());
+        assert_eq!(serde_json::json!(Config::parse(example).unwrap()), defaults);
+
+        let uncommented = example.replace("\n#  ", "\n");
+        let config = Config::parse(&uncommented).unwrap();
+        assert_eq!(config.unknown_keys, Vec::<String>::new());
+        let shown: toml::Table = toml::from_str(&uncommented).unwrap();
+        let keys = |table| std::collections::BTreeSet::from_iter(key_paths(table, ""));
+        assert_eq!(keys(&serde_json::json!(shown)), keys(&defaults));
+    }
+}

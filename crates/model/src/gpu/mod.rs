@@ -1,0 +1,223 @@
+//! What a record says of a GPU besides its figures.
+
+mod selector;
+mod xid;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+pub use selector::GpuSelector;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+pub use xid::Xid;
+
+/// A fault can repeat thousands of times a second. Past this, repeats are only counted.
+const MAX_EVENTS: usize = 64;
+
+/// A board or a MIG slice. A slice repeats the inventory of its board.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuIdentity {
+    /// Unknown only for a GPU that never answered, or one from a log without UUIDs.
+    pub uuid: Option<String>,
+    /// As NVML and nvidia-smi number the board.
+    pub index: Option<u32>,
+    /// The N of `/dev/nvidiaN`.
+    pub minor: Option<u32>,
+    pub pci_address: Option<String>,
+    pub model: Option<String>,
+    pub serial: Option<String>,
+    pub vbios: Option<String>,
+    pub compute_capability: Option<String>,
+    pub driver_version: Option<String>,
+    pub memory_total_bytes: Option<u64>,
+    pub max_sm_clock_hertz: Option<f64>,
+    pub mig: Option<Slice>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Slice {
+    pub board_uuid: String,
+    pub gpu_instance: Option<u32>,
+    pub compute_instance: Option<u32>,
+    /// Its part of the board's compute slices. A board's fractions add up to 1 at most.
+    pub fraction: f64,
+}
+
+impl GpuIdentity {
+    /// The UUID of the board, or of a slice's board.
+    pub fn board_uuid(&self) -> Option<&String> {
+        self.mig.as_ref().map(|slice| &slice.board_uuid).or(self.uuid.as_ref())
+    }
+
+    /// The short name in tables: `2`, or `2.11` for GPU instance 11 of board 2.
+    pub fn label(&self) -> String {
+        let board = self.index.map_or("?".to_owned(), |index| index.to_string());
+        match self.mig.as_ref().map(|slice| (slice.gpu_instance, slice.compute_instance)) {
+            Some((Some(instance), Some(compute @ 1..))) => format!("{board}.{instance}.{compute}"),
+            Some((Some(instance), _)) => format!("{board}.{instance}"),
+            _ => board,
+        }
+    }
+}
+
+/// A board's settings and raw counters at one moment.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Snapshot {
+    pub power_limit_watts: Option<f64>,
+    pub default_power_limit_watts: Option<f64>,
+    pub mig_enabled: Option<bool>,
+    pub mig_enabled_after_reset: Option<bool>,
+    pub ecc_enabled: Option<bool>,
+    pub persistence_enabled: Option<bool>,
+    pub row_remap_pending: Option<bool>,
+    pub row_remap_failed: Option<bool>,
+    pub page_retirement_pending: Option<bool>,
+    /// The fastest link that the GPU and its slot allow. An idle GPU drops to a slower one.
+    pub pcie_generation: Option<u32>,
+    pub pcie_lanes: Option<u32>,
+    /// By metric name, in base units.
+    pub counters: BTreeMap<String, f64>,
+}
+
+impl Snapshot {
+    /// Each setting as its name, its value, and whether turning on is a hardware fault.
+    fn settings(&self) -> [(&'static str, Option<String>, bool); 8] {
+        let switch = |on: Option<bool>| on.map(|on| if on { "on" } else { "off" }.to_owned());
+        let answer = |yes: Option<bool>| yes.map(|yes| if yes { "yes" } else { "no" }.to_owned());
+        [
+            ("power limit", self.power_limit_watts.map(|watts| format!("{watts} W")), false),
+            ("MIG mode", switch(self.mig_enabled), false),
+            ("MIG mode after reset", switch(self.mig_enabled_after_reset), false),
+            ("ECC mode", switch(self.ecc_enabled), false),
+            ("persistence mode", switch(self.persistence_enabled), false),
+            ("row remap pending", answer(self.row_remap_pending), true),
+            ("row remap failed", answer(self.row_remap_failed), true),
+            ("page retirement pending", answer(self.page_retirement_pending), true),
+        ]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EventKind {
+    Xid,
+    /// The driver no longer reaches the GPU.
+    Lost,
+    /// A call to the driver did not return in time.
+    Unresponsive,
+    /// An admin had the sampler let go of the driver.
+    Released,
+    /// The energy counter started again, after a GPU reset or a driver reload.
+    CounterReset,
+    /// A setting differs between the start and end snapshots.
+    Changed,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    Application,
+    Hardware,
+    #[serde(other)]
+    Unclear,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub kind: EventKind,
+    /// When the sampler first saw it, at most one interval after it happened.
+    pub time: Timestamp,
+    pub code: Option<u64>,
+    pub meaning: String,
+    /// Absent from an XID that needs no action.
+    pub cause: Option<Cause>,
+    /// The MIG instance that an XID struck, where the driver names it.
+    pub gpu_instance: Option<u32>,
+    /// More than 1 where repeats were folded into this event.
+    pub count: u64,
+}
+
+impl Event {
+    pub fn new(kind: EventKind, time: Timestamp, meaning: impl Into<String>) -> Self {
+        Self { kind, time, code: None, meaning: meaning.into(), cause: None, gpu_instance: None, count: 1 }
+    }
+
+    pub fn xid(xid: &Xid, time: Timestamp) -> Self {
+        let (meaning, cause) = xid.explain();
+        let event = Self::new(EventKind::Xid, time, meaning);
+        Self { code: Some(xid.code), cause, gpu_instance: xid.gpu_instance, ..event }
+    }
+
+    /// An XID's cause as this release judges it, whichever release recorded it.
+    pub fn xid_cause(&self) -> Option<Cause> {
+        xid::current_cause(self.code.filter(|_| self.kind == EventKind::Xid)?, self.cause)
+    }
+}
+
+/// One of a run's GPUs.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunGpu {
+    #[serde(flatten)]
+    pub identity: GpuIdentity,
+    /// Whether other jobs could use the same GPU or slice (shards, MPS).
+    pub shared: bool,
+    pub events: Vec<Event>,
+    pub start_snapshot: Option<Snapshot>,
+    pub end_snapshot: Option<Snapshot>,
+}
+
+impl RunGpu {
+    pub fn add_event(&mut self, event: Event) {
+        let full = self.events.len() >= MAX_EVENTS;
+        let repeats = |old: &&mut Event| {
+            (old.kind, old.code, old.cause, old.gpu_instance)
+                == (event.kind, event.code, event.cause, event.gpu_instance)
+                && (full || (old.time, &old.meaning) == (event.time, &event.meaning))
+        };
+        match self.events.iter_mut().rev().find(repeats) {
+            Some(old) => old.count += event.count,
+            None => self.events.push(event),
+        }
+    }
+
+    pub fn has_event(&self, kind: EventKind) -> bool {
+        self.events.iter().any(|event| event.kind == kind)
+    }
+
+    /// Keeps the end snapshot, and notes each setting that differs from the start.
+    pub fn set_end_snapshot(&mut self, end: Snapshot, time: Timestamp) {
+        let start = self.start_snapshot.clone().unwrap_or_default();
+        for ((name, before, is_fault), (_, after, _)) in start.settings().into_iter().zip(end.settings()) {
+            if let (Some(before), Some(after)) = (before, after)
+                && before != after
+            {
+                let meaning = format!("{name} changed from {before} to {after}");
+                self.events.push(Event {
+                    cause: (is_fault && after == "yes").then_some(Cause::Hardware),
+                    ..Event::new(EventKind::Changed, time, meaning)
+                });
+            }
+        }
+        self.end_snapshot = Some(end);
+    }
+
+    /// The newest of its snapshots.
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        self.end_snapshot.as_ref().or(self.start_snapshot.as_ref())
+    }
+
+    /// The power limit in force, in watts.
+    pub fn power_limit(&self) -> Option<f64> {
+        let snapshots = [&self.end_snapshot, &self.start_snapshot];
+        snapshots.into_iter().flatten().find_map(|snapshot| snapshot.power_limit_watts)
+    }
+}

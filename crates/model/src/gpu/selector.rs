@@ -1,0 +1,95 @@
+//! The ways in which a scheduler or a user names a GPU.
+
+use serde::{Deserialize, Serialize};
+
+use crate::GpuIdentity;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GpuSelector {
+    /// A UUID, or as much of its start as is unique.
+    Uuid(String),
+    /// NVML's number of a board.
+    Index(u32),
+    /// `/dev/nvidiaN`
+    Minor(u32),
+    Slice {
+        minor: u32,
+        gpu_instance: u32,
+        compute_instance: u32,
+    },
+    /// A position in the order of Slurm's AutoDetect, in which a partitioned board counts as its slices.
+    Detected(u32),
+    /// The same, counting only the devices listed.
+    DetectedAmong {
+        position: u32,
+        listed: Vec<GpuSelector>,
+    },
+    /// A position among the boards in the order of their device files.
+    NthMinor(u32),
+    /// Says why the name leads nowhere.
+    Unknown(String),
+}
+
+impl GpuSelector {
+    /// A UUID as it stands, and a number through `numbered`.
+    pub fn parse(name: &str, numbered: impl FnOnce(u32) -> Self) -> Self {
+        match name.parse() {
+            Ok(number) => numbered(number),
+            Err(_) if name.starts_with("GPU-") || name.starts_with("MIG-") => Self::Uuid(name.to_owned()),
+            Err(_) => Self::Unknown(format!("{name:?} is neither a GPU's number nor its UUID")),
+        }
+    }
+
+    /// Whether this UUID or device file is that of the device.
+    pub fn names(&self, device: &GpuIdentity) -> bool {
+        match (self, &device.mig) {
+            (Self::Uuid(start), slice) => {
+                // Drivers before 470 name a slice after its board and instances.
+                let old_style = slice.as_ref().and_then(|slice| {
+                    Some(format!(
+                        "MIG-{}/{}/{}",
+                        slice.board_uuid, slice.gpu_instance?, slice.compute_instance?
+                    ))
+                });
+                old_style.as_ref() == Some(start)
+                    || device.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(start))
+            }
+            (Self::Minor(minor), None) => device.minor == Some(*minor),
+            (Self::Slice { minor, gpu_instance, compute_instance }, Some(slice)) => {
+                (device.minor, slice.gpu_instance, slice.compute_instance)
+                    == (Some(*minor), Some(*gpu_instance), Some(*compute_instance))
+            }
+            _ => false,
+        }
+    }
+
+    /// What the name alone says of a device that was not found.
+    pub fn known_identity(&self) -> GpuIdentity {
+        let mut identity = GpuIdentity::default();
+        match self {
+            Self::Uuid(uuid) => identity.uuid = Some(uuid.clone()),
+            Self::Index(index) => identity.index = Some(*index),
+            Self::Minor(minor) | Self::Slice { minor, .. } => identity.minor = Some(*minor),
+            Self::Detected(_) | Self::DetectedAmong { .. } | Self::NthMinor(_) | Self::Unknown(_) => {}
+        }
+        identity
+    }
+
+    /// Why a device that the driver does not list has no readings.
+    pub fn not_found(&self) -> String {
+        let name = match self {
+            Self::Unknown(why) => return why.clone(),
+            Self::Uuid(uuid) => uuid.clone(),
+            Self::Index(index) => format!("GPU {index}"),
+            Self::Minor(minor) => format!("/dev/nvidia{minor}"),
+            Self::Slice { minor, gpu_instance, .. } => {
+                format!("MIG instance {gpu_instance} of /dev/nvidia{minor}")
+            }
+            Self::Detected(position) | Self::DetectedAmong { position, .. } | Self::NthMinor(position) => {
+                format!("GRES index {position}")
+            }
+        };
+        format!("the driver has no device for {name}")
+    }
+}

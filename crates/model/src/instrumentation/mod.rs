@@ -1,0 +1,73 @@
+//! What instrumented programs tell of themselves, and its reduction across the ranks of a launch.
+
+mod credit;
+mod places;
+mod profile;
+mod regions;
+mod spread;
+mod statistics;
+mod trace;
+
+use std::collections::BTreeMap;
+
+pub use credit::Meter;
+pub use places::Place;
+pub use profile::{Fate, GpuUse, Group, Number, Profile, Region, RegionKind, RunProfile, Shown, Statistic};
+pub use regions::RegionSpread;
+use serde::Serialize;
+pub use spread::{RankValue, Spread};
+pub use statistics::{GroupSpread, StatisticSpread};
+pub use trace::{EventDetails, TracedEvent, TracedProcess, nanoseconds};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct JobProfile {
+    pub node: String,
+    #[serde(flatten)]
+    pub profile: Profile,
+}
+
+/// The instrumented ranks of one launch.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Instrumented {
+    pub launch: String,
+    pub ranks: usize,
+    /// The longest first.
+    pub regions: Vec<RegionSpread>,
+    pub groups: Vec<GroupSpread>,
+    /// Empty if every rank has exited in order. The rarest place comes first.
+    pub places: Vec<Place>,
+}
+
+/// A rank's processes, oldest first, or one process that has no rank.
+struct Member<'a> {
+    rank: Option<u32>,
+    processes: Vec<&'a Profile>,
+}
+
+/// Orders the profiles, and reduces those of each launch. Launches come in order of their start.
+pub fn reduce(profiles: &mut [JobProfile]) -> Vec<Instrumented> {
+    profiles.sort_by_cached_key(|JobProfile { node, profile }| {
+        (profile.launch.clone(), profile.rank, profile.is_forked, profile.start, node.clone(), profile.pid)
+    });
+    let mut launches = BTreeMap::new();
+    for of_launch in profiles.chunk_by(|a, b| a.profile.launch == b.profile.launch) {
+        let of_ranks =
+            of_launch.chunk_by(|a, b| a.profile.rank.is_some() && a.profile.rank == b.profile.rank);
+        let members: Vec<Member> = of_ranks
+            .map(|own| Member {
+                rank: own[0].profile.rank,
+                processes: own.iter().map(|one| &one.profile).collect(),
+            })
+            .collect();
+        let launch = &of_launch[0].profile.launch;
+        let reduced = Instrumented {
+            launch: launch.clone(),
+            ranks: members.len(),
+            regions: regions::reduce(&members),
+            groups: statistics::reduce(&members),
+            places: places::reduce(&members),
+        };
+        launches.insert((of_launch.iter().map(|one| one.profile.start).min(), launch), reduced);
+    }
+    launches.into_values().collect()
+}

@@ -1,0 +1,41 @@
+//! The data that all other crates share, and the arithmetic on it: readings are folded into
+//! records, and records are merged into jobs. Nothing here does I/O.
+
+mod accounting;
+mod advice;
+pub mod device_status;
+mod figure;
+mod finding;
+mod fold;
+mod frame;
+mod gpu;
+pub mod hostlist;
+pub mod instrumentation;
+mod job;
+mod job_selector;
+pub mod metrics;
+pub mod parallel;
+pub mod prometheus;
+mod record;
+mod run;
+pub mod text;
+
+#[cfg(test)]
+mod tests;
+
+pub use accounting::{AccountedAttempt, Accounting, NO_TIME_LIMIT_SECONDS};
+pub use advice::Advice;
+pub use figure::{Figure, Figures, Source};
+pub use finding::{Code, Finding, Owner, Severity};
+pub use fold::Summary;
+pub use fold::timeline::Series;
+pub use frame::{Frame, Subject};
+pub use gpu::*;
+pub use job::Job;
+pub use job::cost::Tariff;
+pub use job::merge::{Lineage, merge};
+pub use job::parts::{JobGpu, JobRank};
+pub use job::reduce::{Held, Launch, Reduction};
+pub use job_selector::{JobSelector, check_job_id, parse_sluid};
+pub use record::{FINAL_REVISION, RECORD_VERSION, Record, Status};
+pub use run::{JobInfo, Note, NoteCode, Origin, RankIdentity, Run, RunRank, SRUN_FIRST};

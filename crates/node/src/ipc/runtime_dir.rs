@@ -1,0 +1,126 @@
+//! The runtime directory, where hooks, commands and the sampler meet.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use config::Config;
+use nix::unistd::Pid;
+use sys::{clock, files};
+
+use super::hook_event::HookEvent;
+
+#[derive(Clone)]
+pub struct RuntimeDir(PathBuf);
+
+impl RuntimeDir {
+    pub fn new(path: &Path) -> Self {
+        Self(path.to_owned())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    fn inbox(&self) -> PathBuf {
+        self.0.join("inbox")
+    }
+
+    pub fn pid_file(&self) -> PathBuf {
+        self.0.join("sampler.pid")
+    }
+
+    pub fn sampler_pid(&self) -> Option<Pid> {
+        fs::read_to_string(self.pid_file()).ok()?.trim().parse().ok().map(Pid::from_raw)
+    }
+
+    pub fn spill(&self) -> PathBuf {
+        self.0.join("unsaved")
+    }
+
+    fn config_file(&self) -> PathBuf {
+        self.0.join("config.json")
+    }
+
+    /// Keeps the sampler's settings, against the day that their file is broken.
+    pub fn remember(&self, config: &Config) -> io::Result<()> {
+        files::replace(&self.config_file(), &serde_json::to_vec(&(&config.path, config))?, 0o600)
+    }
+
+    pub fn create(&self) -> io::Result<()> {
+        files::create_dirs(&self.0)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(self.inbox())
+    }
+
+    /// Holds a lock until the file is closed. `None` if another process has it.
+    pub fn try_lock(&self, name: &str) -> io::Result<Option<File>> {
+        let file = OpenOptions::new().create(true).append(true).mode(0o600).open(self.0.join(name))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub fn post(&self, notice: &HookEvent) -> io::Result<()> {
+        self.create()?;
+        let name = format!("{:015}-{}.json", notice.stamp.boot_ms, std::process::id());
+        files::replace(&self.inbox().join(name), &serde_json::to_vec(notice)?, 0o600)
+    }
+
+    /// The files of the posted notices, oldest stamp first.
+    pub fn notices(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.inbox()).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut paths: Vec<_> =
+            entries.filter(|path| path.extension().is_some_and(|end| end == "json")).collect();
+        paths.sort();
+        paths
+    }
+
+    fn release_file(&self) -> PathBuf {
+        self.0.join("driver-released")
+    }
+
+    /// Tells every sampler to keep off the driver for a while, or with `None` to go back to it.
+    pub fn release_driver(&self, period: Option<Duration>) -> io::Result<()> {
+        match period {
+            Some(period) => {
+                let until_ms = clock::boot_ms().saturating_add(clock::millis(period));
+                files::replace(&self.release_file(), until_ms.to_string().as_bytes(), 0o644)
+            }
+            None if self.release_file().exists() => fs::remove_file(self.release_file()),
+            None => Ok(()),
+        }
+    }
+
+    pub fn is_driver_released(&self) -> bool {
+        let until_ms = fs::read_to_string(self.release_file()).ok().and_then(|text| text.parse::<i64>().ok());
+        until_ms.is_some_and(|until_ms| clock::boot_ms() < until_ms)
+    }
+}
+
+/// The configuration for hooks and the sampler, and what is wrong with it. A broken file gives
+/// way to the settings with which a sampler last started, so that a slip of the pen loses no job.
+pub fn usable_config(named: Option<&Path>) -> (Option<Config>, Vec<String>) {
+    let remembered = || {
+        let runtime = RuntimeDir::new(&Config::salvage(named)?.runtime_dir);
+        let (path, config): (Option<PathBuf>, Config) =
+            serde_json::from_slice(&fs::read(runtime.config_file()).ok()?).ok()?;
+        // A sampler that found no file had the default's path in mind.
+        let is_of_this_file = named.is_none_or(|named| std::path::absolute(named).ok() == path);
+        is_of_this_file.then_some(Config { path, ..config })
+    };
+    match Config::load(named) {
+        Ok(mut config) => {
+            let problems = std::mem::take(&mut config.unknown_keys);
+            (Some(config), problems)
+        }
+        Err(error) => {
+            let config = remembered();
+            let remedy = if config.is_some() { "; going on with the last sound settings" } else { "" };
+            (config, vec![format!("{error}{remedy}")])
+        }
+    }
+}

@@ -1,0 +1,294 @@
+//! A run while it is being recorded.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use config::{Config, HostConfig};
+use model::metrics::{self, Metric};
+use model::{Frame, GpuSelector, NoteCode, Run, Subject, Summary};
+use probes::gpu::GpuProcess;
+use probes::host::{
+    Census, Companions, Earlier, HostProbe, HostReading, MAX_PROCESSES, MAX_RANKS, Members, Presence, Request,
+};
+use serde::{Deserialize, Serialize};
+use sys::clock;
+use sys::worker::Worker;
+
+use crate::sampling::instrumentation::Inside;
+
+/// Raw frames kept in memory while the store cannot be written. The summary loses nothing.
+const MAX_UNSAVED_FRAMES: usize = 1200;
+/// The same, for a run with many ranks.
+const MAX_UNSAVED_ROWS: usize = 100_000;
+
+/// What a sampler needs to know to carry on with a run that another began.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub boot_id: String,
+    pub start_boot_ms: i64,
+    /// Until this long after the start, the prolog held the job back.
+    pub start_window_ms: i64,
+    pub max_gap_ms: i64,
+    pub members: Members,
+    /// The GPUs as the scheduler named them.
+    pub asked: Vec<GpuSelector>,
+    /// One for each of the run's GPUs, until the driver has found it.
+    pub claims: Vec<Option<GpuSelector>>,
+    /// Whether Slurm gave the job shards or MPS, rather than whole GPUs.
+    pub shares_gpus: bool,
+    /// The UUIDs of its GPUs on which strangers have worked.
+    #[serde(default)]
+    pub gpus_with_strangers: Vec<String>,
+    pub refuses_dcgm: bool,
+    /// The most that has been seen of the job's cgroup.
+    pub presence: Presence,
+    pub epilog: Option<EpilogSeen>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct EpilogSeen {
+    pub boot_ms: i64,
+    pub restart_count: u32,
+}
+
+impl Plan {
+    pub fn new(config: &Config, start_boot_ms: i64, members: Members, claims: &[GpuSelector]) -> Self {
+        // A reading may be held up by one wait for a GPU, and one for the host.
+        let max_gap = config.interval * 3 / 2 + 2 * timeout(config) + Duration::from_secs(1);
+        Self {
+            boot_id: clock::boot_id(&config.host.proc_root),
+            start_boot_ms,
+            start_window_ms: clock::millis(config.hook_deadline),
+            max_gap_ms: clock::millis(max_gap),
+            members,
+            asked: claims.to_vec(),
+            claims: claims.iter().cloned().map(Some).collect(),
+            shares_gpus: false,
+            gpus_with_strangers: Vec::new(),
+            refuses_dcgm: false,
+            presence: Presence::Absent,
+            epilog: None,
+        }
+    }
+}
+
+/// How long to wait for something that may hang. Two such waits fit in a hook's deadline.
+pub fn timeout(config: &Config) -> Duration {
+    (config.hook_deadline * 2 / 5).min(Duration::from_secs(4))
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    pub end_ms: i64,
+    /// Until when, since boot, a last reading is still the run's own. `None` once there will be none.
+    pub snapshot_until_ms: Option<i64>,
+    pub has_snapshot: bool,
+}
+
+impl Ending {
+    pub fn new(end_ms: i64, snapshot_until_ms: Option<i64>) -> Self {
+        Self { end_ms: end_ms.max(0), snapshot_until_ms, has_snapshot: false }
+    }
+}
+
+pub struct LiveRun {
+    pub run: Run,
+    pub plan: Plan,
+    pub summary: Summary,
+    pub ending: Option<Ending>,
+    /// Since when the cgroup that had been seen is away.
+    pub cgroup_gone_ms: Option<i64>,
+    /// Taken up from the store, and not read since.
+    pub is_resumed: bool,
+    pub saving: Saving,
+    /// When its figures were last published.
+    pub published_ms: Option<i64>,
+    /// Under `run`, the node's other tasks.
+    pub companions: Arc<Mutex<Companions>>,
+    /// Others' processes on its GPUs, by the newest reading of the host.
+    pub strangers: Vec<GpuProcess>,
+    pub inside: Inside,
+    host: Option<Worker<Request, HostReading>>,
+}
+
+/// How far the store is behind.
+#[derive(Default)]
+pub struct Saving {
+    pub frames: Vec<Frame>,
+    pub header_changed: bool,
+    /// Frames in the store that its checkpoint lacks.
+    pub staged: usize,
+    /// Set when frames were dropped, so that the store's own could not rebuild the summary.
+    pub needs_checkpoint: bool,
+    /// Which store has the run, counting those that were set aside.
+    pub generation: Option<u32>,
+}
+
+impl LiveRun {
+    pub fn new(run: Run, plan: Plan) -> Self {
+        Self {
+            summary: Summary::new(run.start.as_millisecond(), plan.max_gap_ms),
+            run,
+            plan,
+            ending: None,
+            cgroup_gone_ms: None,
+            is_resumed: false,
+            saving: Saving { header_changed: true, ..Saving::default() },
+            published_ms: None,
+            companions: Arc::default(),
+            strangers: Vec::new(),
+            inside: Inside::default(),
+            host: None,
+        }
+    }
+
+    pub fn empty_summary(&self) -> Summary {
+        Summary::new(self.run.start.as_millisecond(), self.plan.max_gap_ms)
+    }
+
+    pub fn is_new(&self) -> bool {
+        self.summary.frames() == 0
+    }
+
+    pub fn holds(&self, gpu_uuid: &str) -> bool {
+        self.run.gpus.iter().any(|gpu| gpu.identity.uuid.as_deref() == Some(gpu_uuid))
+    }
+
+    /// Whether a reading that is taken at this time since boot belongs to the run.
+    pub fn takes_reading_at(&self, boot_ms: i64) -> bool {
+        self.ending.is_none_or(|ending| ending.snapshot_until_ms.is_some_and(|until_ms| boot_ms <= until_ms))
+    }
+
+    pub fn wants_snapshot(&self) -> bool {
+        self.ending.map_or(self.is_new(), |ending| ending.snapshot_until_ms.is_some())
+    }
+
+    /// The run's time for a reading. While a hook holds Slurm back the job stands still, so a
+    /// snapshot counts as taken at the hook's stamp.
+    pub fn frame_time(&self, boot_ms: i64) -> i64 {
+        let at_ms = boot_ms - self.plan.start_boot_ms;
+        match self.ending {
+            Some(ending) => ending.end_ms.max(self.summary.last_ms().unwrap_or(0)),
+            None if self.is_new() && at_ms <= self.plan.start_window_ms => 0,
+            None => at_ms,
+        }
+    }
+
+    pub fn add_frame(&mut self, mut frame: Frame) {
+        if self.is_new() && self.ending.is_some() {
+            // A first reading that comes after the job says nothing about the job.
+            frame.rows.clear();
+        } else if self.is_new() && frame.at_ms > self.plan.start_window_ms {
+            let late = frame.at_ms as f64 / 1e3;
+            self.note(NoteCode::LateSnapshot, format!("the first reading came {late:.1} s after the start"));
+        }
+        if std::mem::take(&mut self.is_resumed) {
+            frame.rows.entry(Subject::Node).or_default().set(metrics::INTERRUPTED, 1);
+        }
+        if let Some(ending) = &mut self.ending {
+            (ending.snapshot_until_ms, ending.has_snapshot) = (None, true);
+        }
+        self.summary.add(&frame);
+        let unsaved = &mut self.saving.frames;
+        let rows: usize = unsaved.iter().map(|frame| frame.rows.len()).sum();
+        if unsaved.len() >= MAX_UNSAVED_FRAMES || rows >= MAX_UNSAVED_ROWS {
+            unsaved.drain(..unsaved.len() / 2);
+            self.saving.needs_checkpoint = true;
+        }
+        self.saving.frames.push(frame);
+    }
+
+    /// Returns whether the note is new.
+    pub fn note(&mut self, code: NoteCode, message: impl Into<String>) -> bool {
+        let is_new = self.run.note(code, message);
+        self.saving.header_changed |= is_new;
+        is_new
+    }
+
+    /// Ends the run where its readings end, or its cgroup did, because no epilog will come.
+    pub fn abandon(&mut self, why: &str, before_ms: i64) {
+        let last_ms = self.cgroup_gone_ms.or(self.summary.last_ms()).unwrap_or(0);
+        self.ending = Some(Ending::new(last_ms.min(before_ms), None));
+        self.note(NoteCode::NoEpilog, format!("no epilog came: {why}"));
+    }
+
+    /// The run has a thread of its own for `/proc`, where one stuck process can block a reader.
+    pub fn host(&mut self, config: &HostConfig) -> &mut Worker<Request, HostReading> {
+        let Self { run, plan, summary, host, companions, .. } = self;
+        host.get_or_insert_with(|| {
+            let count = |subject, metric| summary.last_count(subject, metric);
+            let counts =
+                Metric::reported().filter_map(|metric| Some((metric.id, count(Subject::Node, metric)?)));
+            let cpu_ms = |position| count(Subject::Rank(position), metrics::CPU_TIME).unwrap_or(0) as u64;
+            let ranks = (0..).zip(&run.ranks).map(|(position, rank)| (rank.clone(), cpu_ms(position)));
+            let earlier = Earlier { counts: counts.collect(), ranks: ranks.collect() };
+            let mut probe =
+                HostProbe::new(config, plan.members.clone(), plan.start_boot_ms, earlier, companions.clone());
+            Worker::spawn("host", move |worker| worker.serve(|request| probe.read(request)))
+        })
+    }
+
+    /// Takes in all that a host reading says besides its values.
+    pub fn learn(&mut self, reading: &mut HostReading, at_ms: i64) {
+        if let Some(ranks) = reading.ranks.take() {
+            (self.run.ranks, self.saving.header_changed) = (ranks, true);
+        }
+        self.strangers = std::mem::take(&mut reading.strangers);
+        if let Some(census) = &reading.census {
+            if self.plan.members == Members::OwnDescendants {
+                self.note_others_work(census);
+            }
+            self.take_census(census, at_ms);
+        }
+    }
+
+    /// For `run`, which follows only its command's own processes.
+    fn note_others_work(&mut self, census: &Census) {
+        if census.has_srun {
+            self.run.note_srun();
+        }
+        if !self.strangers.is_empty() {
+            self.note(NoteCode::ForeignProcesses, "other processes used the same GPUs");
+        }
+        if census.has_unknown_on_gpus && !self.run.has_note(NoteCode::TasksElsewhere) {
+            self.note(
+                NoteCode::UnknownProcesses,
+                "the GPUs' figures include processes that could not be traced to the command",
+            );
+        }
+    }
+
+    fn take_census(&mut self, census: &Census, at_ms: i64) {
+        let (run, plan, facts) = (&mut self.run, &mut self.plan, &census.facts);
+        let before =
+            (run.job.clone(), run.memory_limit_bytes, plan.shares_gpus, plan.refuses_dcgm, plan.presence);
+        if plan.members != Members::OwnDescendants {
+            run.job.name = run.job.name.take().or(facts.name.clone());
+            if let Some((array, task)) = facts.array_task {
+                run.job.claim_array(array, task);
+            }
+            plan.shares_gpus |= facts.has_shards;
+        }
+        run.memory_limit_bytes = census.memory_limit_bytes.or(run.memory_limit_bytes);
+        plan.refuses_dcgm |= facts.refuses_dcgm;
+        plan.presence = plan.presence.max(census.presence);
+        let after =
+            (run.job.clone(), run.memory_limit_bytes, plan.shares_gpus, plan.refuses_dcgm, plan.presence);
+        self.saving.header_changed |= before != after;
+
+        let is_gone = census.presence == Presence::Absent && plan.presence > Presence::Absent;
+        self.cgroup_gone_ms = is_gone.then(|| self.cgroup_gone_ms.unwrap_or(at_ms));
+        if census.has_too_many_ranks {
+            self.note(
+                NoteCode::RanksDropped,
+                format!("only the first {MAX_RANKS} ranks on this node have rows"),
+            );
+        }
+        if census.has_too_many_processes {
+            let limit = format!(
+                "the job had more processes or cgroups on this node than are followed ({MAX_PROCESSES} processes), so its ranks' figures may be too low"
+            );
+            self.note(NoteCode::RanksDropped, limit);
+        }
+    }
+}

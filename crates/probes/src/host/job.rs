@@ -1,0 +1,266 @@
+//! One run's share of the host: its processes, ranks, CPU time, memory and I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use config::HostConfig;
+use model::RunRank;
+use model::metrics::{self, Metric, Values};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use serde::{Deserialize, Serialize};
+
+use super::accrual::Accrual;
+use super::cgroup::Presence;
+use super::environ::{Environ, TaskFacts};
+use super::foreign::Strangers;
+use super::membership::{Members, Membership};
+use super::memory::SharedPages;
+use super::processes::Processes;
+use super::ranks::Ranks;
+use super::usage::{CgroupUsage, Usage};
+use crate::gpu::GpuProcess;
+
+const COUNTERS: [&Metric; 4] = [metrics::CPU_TIME, metrics::IO_READ, metrics::IO_WRITE, metrics::OOM_KILLS];
+
+/// One change tends to bring others, so this many readings after it search for new processes too.
+const SEARCHES_AFTER_CHANGE: u32 = 2;
+
+/// What the children that a process has reaped had used.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Reaped {
+    /// CPU milliseconds, bytes read and bytes written.
+    counts: [u64; 3],
+    /// Of the largest child.
+    peak_bytes: i64,
+}
+
+impl Reaped {
+    pub fn by_this_process() -> Self {
+        const BLOCK_BYTES: i64 = 512;
+        getrusage(UsageWho::RUSAGE_CHILDREN).map_or(Self::default(), |usage| {
+            let cpu_ms = (usage.user_time() + usage.system_time()).num_milliseconds();
+            let counts = [cpu_ms, usage.block_reads() * BLOCK_BYTES, usage.block_writes() * BLOCK_BYTES];
+            Self { counts: counts.map(|count| count as u64), peak_bytes: usage.max_rss() * 1024 }
+        })
+    }
+}
+
+/// Other `gpuacct run` processes, whose descendants count with our own.
+#[derive(Clone, Default)]
+pub struct Companions {
+    /// Those whose commands are still running.
+    pub pids: Vec<u32>,
+    /// By pid, as each has told it: /proc hides it from a process in another user namespace.
+    pub environs: Arc<BTreeMap<u32, Environ>>,
+    /// One for each whose command has ended.
+    pub reaped: Vec<Reaped>,
+    /// Whether any is in another PID namespace, where its processes cannot be seen.
+    pub has_hidden: bool,
+}
+
+/// What an earlier sampler had counted of the same run.
+#[derive(Default)]
+pub struct Earlier {
+    pub counts: Values,
+    /// Each with its CPU milliseconds.
+    pub ranks: Vec<(RunRank, u64)>,
+}
+
+pub struct Request {
+    pub at_ms: i64,
+    /// Whether to search for new processes even if nothing hints at any.
+    pub is_full: bool,
+    /// On all of the node's GPUs.
+    pub gpu_processes: Vec<GpuProcess>,
+    /// The UUIDs of the run's GPUs.
+    pub gpus: Vec<String>,
+    /// The run's GPUs that no other run holds.
+    pub exclusive_gpus: Vec<String>,
+    /// GPUs whose processes the driver did not list this time.
+    pub unread_gpus: Vec<String>,
+}
+
+pub struct HostReading {
+    pub values: Values,
+    /// By position in the list of ranks.
+    pub rank_values: Vec<(u32, Values)>,
+    /// All ranks so far, when that list has changed.
+    pub ranks: Option<Vec<RunRank>>,
+    /// Those of the request's that are the run's own.
+    pub gpu_processes: Vec<GpuProcess>,
+    /// Those on the run's GPUs that are certainly somebody else's.
+    pub strangers: Vec<GpuProcess>,
+    pub census: Option<Census>,
+}
+
+/// What a reading learns when it searches for the run's processes.
+pub struct Census {
+    pub memory_limit_bytes: Option<u64>,
+    pub presence: Presence,
+    pub facts: TaskFacts,
+    pub has_too_many_ranks: bool,
+    pub has_too_many_processes: bool,
+    /// Whether `srun` has been among the processes.
+    pub has_srun: bool,
+    /// Whether its GPUs have a process that is neither the run's nor certainly a stranger.
+    pub has_unknown_on_gpus: bool,
+}
+
+pub struct HostProbe {
+    membership: Membership,
+    usage: CgroupUsage,
+    processes: Processes,
+    ranks: Ranks,
+    shared_pages: SharedPages,
+    strangers: Strangers,
+    /// The pids on all of the node's GPUs at the last reading.
+    on_gpus: BTreeSet<u32>,
+    searches_owed: u32,
+    /// For each of [`COUNTERS`], and whether the cgroup has been its source.
+    accruals: [(Accrual, bool); 4],
+    /// Under `run`, the job's out-of-memory kills before the command began.
+    earlier_kills: Option<i64>,
+    companions: Arc<Mutex<Companions>>,
+}
+
+impl HostProbe {
+    /// `start_ms` is the run's start in milliseconds since boot.
+    pub fn new(
+        config: &HostConfig,
+        members: Members,
+        start_ms: i64,
+        earlier: Earlier,
+        companions: Arc<Mutex<Companions>>,
+    ) -> Self {
+        Self {
+            companions,
+            membership: Membership::new(config, members),
+            usage: CgroupUsage::default(),
+            processes: Processes::new(config.proc_root.clone()),
+            shared_pages: SharedPages::new(),
+            strangers: Strangers::default(),
+            on_gpus: BTreeSet::new(),
+            searches_owed: 0,
+            earlier_kills: None,
+            accruals: COUNTERS
+                .map(|metric| (Accrual::resuming(earlier.counts.get(metric).unwrap_or(0) as u64), false)),
+            ranks: Ranks::new(start_ms, earlier.ranks),
+        }
+    }
+
+    pub fn read(&mut self, request: Request) -> HostReading {
+        // Taken once, so that no command counts both as living and as reaped.
+        let companions = self.companions.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let presence = self.follow_processes(&request, &companions.pids);
+        let usage = self.read_cgroup(presence.is_some());
+        if usage.values.get(metrics::IO_READ).is_none() {
+            self.processes.read_io();
+        }
+        if !self.ranks.update(&mut self.processes, &self.membership, &companions.environs, &self.on_gpus) {
+            self.searches_owed = SEARCHES_AFTER_CHANGE;
+        }
+        let sums_memory = usage.values.get(metrics::MEMORY).is_none() && !self.processes.is_partial;
+        self.shared_pages.update(&mut self.processes, sums_memory, presence.is_some());
+        let strangers =
+            self.strangers.update(&request, &self.membership, &self.processes, presence.is_some());
+        let mut gpu_processes = request.gpu_processes;
+        gpu_processes.retain(|process| self.processes.get(process.pid).is_some());
+        let rank_values =
+            self.ranks.read(&self.processes, request.at_ms, &gpu_processes, &request.unread_gpus);
+        let mut values = self.node_values(&usage, &companions.reaped);
+        if companions.has_hidden {
+            // A sum over only the visible tasks would pass for the node's.
+            values.put(metrics::MEMORY, None);
+            values.put(metrics::MEMORY_PEAK, None);
+        }
+        let launches = &mut self.ranks.launches;
+        HostReading {
+            values,
+            rank_values,
+            ranks: std::mem::take(&mut launches.changed).then(|| launches.ranks.clone()),
+            gpu_processes,
+            strangers,
+            census: presence.map(|presence| Census {
+                memory_limit_bytes: usage.memory_limit_bytes,
+                presence,
+                facts: self.ranks.facts.clone(),
+                has_too_many_ranks: launches.overflowed,
+                has_too_many_processes: self.processes.is_partial,
+                has_srun: self.processes.clients.srun,
+                has_unknown_on_gpus: self.strangers.has_unknown(request.at_ms),
+            }),
+        }
+    }
+
+    /// Reads the known processes. A search for others costs far more, so it needs a reason; if
+    /// there was one, this returns how much of the job's cgroup it found.
+    fn follow_processes(&mut self, request: &Request, companions: &[u32]) -> Option<Presence> {
+        let pids = || request.gpu_processes.iter().map(|process| process.pid);
+        let has_new_on_gpus = pids().any(|pid| !self.on_gpus.contains(&pid));
+        if has_new_on_gpus || request.gpu_processes.len() != self.on_gpus.len() {
+            self.on_gpus = pids().collect();
+        }
+        let has_changed = self.processes.refresh(&self.on_gpus) || has_new_on_gpus;
+        if !(has_changed || request.is_full || self.searches_owed > 0 || self.processes.list.is_empty()) {
+            return None;
+        }
+        let (listing, presence) = self.membership.search(request, &self.processes, companions);
+        let has_changed = self.processes.admit(&listing, &self.on_gpus) || has_changed;
+        self.searches_owed =
+            if has_changed { SEARCHES_AFTER_CHANGE } else { self.searches_owed.saturating_sub(1) };
+        Some(presence)
+    }
+
+    /// Under `run`, the job's cgroup holds more than the command, so only its memory limit and the
+    /// kills at that limit are taken.
+    fn read_cgroup(&mut self, afresh: bool) -> Usage {
+        let mut usage = self.usage.read(&self.membership.cgroup, afresh);
+        if self.membership.members == Members::OwnDescendants {
+            let kills = std::mem::take(&mut usage.values).get(metrics::OOM_KILLS);
+            let since_start = kills.map(|kills| kills - *self.earlier_kills.get_or_insert(kills));
+            usage.values.put(metrics::OOM_KILLS, since_start);
+        }
+        usage
+    }
+
+    /// The cgroup's own figures where it has them, else the sums over its processes.
+    fn node_values(&mut self, usage: &Usage, by_companions: &[Reaped]) -> Values {
+        let mut values = self.processes.totals(usage.values.get(metrics::MEMORY).is_none());
+        values.extend(usage.values.iter());
+        if self.membership.members == Members::OwnDescendants {
+            self.add_reaped(&mut values, &[&[Reaped::by_this_process()], by_companions].concat());
+            return values;
+        }
+        for (metric, (accrual, is_from_cgroup)) in COUNTERS.into_iter().zip(&mut self.accruals) {
+            let counted = usage.values.get(metric);
+            if counted.is_some() && !std::mem::replace(is_from_cgroup, true) {
+                accrual.change_source();
+            }
+            if usage.is_new_cgroup && metric == metrics::CPU_TIME {
+                accrual.restart();
+            }
+            let count = if *is_from_cgroup { counted } else { values.get(metric) };
+            values.put(metric, count.map(|count| accrual.feed(count as u64)));
+        }
+        values
+    }
+
+    /// Every descendant is either alive or has been reaped by us, so the sums are exact.
+    fn add_reaped(&mut self, values: &mut Values, reaped: &[Reaped]) {
+        let reaped_counts =
+            [0, 1, 2].map(|kind| reaped.iter().map(|reaped| reaped.counts[kind]).sum::<u64>());
+        let counts = self.processes.living_totals().into_iter().zip(reaped_counts);
+        for ((metric, (accrual, _)), (living, reaped)) in
+            COUNTERS.into_iter().zip(&mut self.accruals).zip(counts)
+        {
+            // A process that ends while we look is missed for one reading; that is no reset.
+            accrual.change_source();
+            values.set(metric, accrual.feed(living + reaped));
+        }
+        values.put(
+            metrics::MEMORY_PEAK,
+            reaped.iter().map(|reaped| reaped.peak_bytes).max().filter(|peak| *peak > 0),
+        );
+    }
+}

@@ -1,0 +1,240 @@
+//! The cards, worst first.
+
+use analysis::errors::{ERRORS, ErrorKind};
+use analysis::fleet::Slowdown;
+use analysis::fleet::health::{Card, Health, Verdict};
+use anstyle::{AnsiColor, Style};
+use model::metrics::human;
+use model::prometheus::{self, Exposition, Sample};
+use model::text::{json_text, plain};
+use serde_json::{Value, json};
+
+use super::{
+    BOLD, DIM, Fields, Lines, csv_table, number, object, page, paint, period_in_words, rounded, short_model,
+    wrapped,
+};
+use crate::DataFormat;
+use crate::table::{self, Column, WIDTH};
+
+/// The table has every card that is in doubt, and sound ones up to this many rows.
+const TABLE_ROWS: usize = 32;
+const JOBS_NAMED: usize = 8;
+
+/// `full` shows every card and job in text, as the other formats always do.
+pub fn render(health: &Health, format: DataFormat, full: bool, colour: bool) -> String {
+    match format {
+        DataFormat::Text => text(health, full, colour),
+        DataFormat::Csv => csv(health),
+        DataFormat::Json => json_text(&json(health)),
+        DataFormat::Prometheus => series(health),
+    }
+}
+
+/// Each figure's name, meaning and value. Without a card there are only the names.
+fn figures(card: Option<&Card>) -> Vec<(String, String, Option<f64>)> {
+    let mut all = Vec::new();
+    let mut put = |name: &str, help: &str, value: &dyn Fn(&Card) -> Option<f64>| {
+        all.push((name.to_owned(), help.to_owned(), card.and_then(value).map(rounded)));
+    };
+    const PEERS: &str = "The median of the other cards of its model.";
+    put("attempts", "Attempts of jobs that held the card.", &|card| Some(card.attempts as f64));
+    put("held_seconds", "Time in which some job held the card.", &|card| Some(card.held_seconds));
+    put("peers", "Other cards of its model.", &|card| Some(card.peers as f64));
+    let causes = [("thermal", "heat"), ("power_brake", "power protection"), ("power_cap", "the power limit")];
+    for (at, (name, cause)) in Slowdown::ALL.map(|slowdown| slowdown as usize).into_iter().zip(causes) {
+        put(&format!("{name}_seconds"), &format!("Time slowed by {cause}."), &|card| card.slowed[at].0);
+        let help = format!("Share of the time slowed by {cause}.");
+        put(&format!("{name}_ratio"), &help, &|card| card.slowed[at].1.own);
+        put(&format!("peer_{name}_ratio"), &format!("{help} {PEERS}"), &|card| card.slowed[at].1.peers);
+    }
+    let help = "Mean temperature while at work.";
+    put("temperature_celsius", help, &|card| card.temperature.own);
+    put("peer_temperature_celsius", &format!("{help} {PEERS}"), &|card| card.temperature.peers);
+    put("peak_temperature_celsius", "Highest temperature.", &|card| card.peak_temperature);
+    let help = "The power limit when last seen.";
+    put("power_limit_watts", help, &|card| card.power_limit.own);
+    put("peer_power_limit_watts", &format!("{help} {PEERS}"), &|card| card.power_limit.peers);
+    for (at, counter) in ERRORS.iter().enumerate() {
+        put(counter.metric.name.trim_start_matches("gpu_"), counter.metric.help, &|card| card.errors[at].0);
+    }
+    put("hardware_xid_errors", "XIDs that point at the hardware.", &|card| card.hardware_xids);
+    all
+}
+
+/// `lists` are the reasons and the affected jobs, in the format's own way.
+fn fields(card: Option<&Card>, lists: impl Fn(&Card) -> [Value; 2]) -> Fields {
+    let of = |value: fn(&Card) -> Value| card.map(value).unwrap_or_default();
+    let [reasons, jobs] = card.map(lists).unwrap_or_default();
+    let own = [
+        ("cluster", of(|card| json!(card.cluster))),
+        ("node", of(|card| json!(card.node))),
+        ("gpu", of(|card| json!(card.identity.index))),
+        ("uuid", of(|card| json!(card.identity.uuid))),
+        ("serial", of(|card| json!(card.identity.serial))),
+        ("pci_address", of(|card| json!(card.identity.pci_address))),
+        ("model", of(|card| json!(card.identity.model))),
+        ("verdict", of(|card| json!(card.verdict))),
+        ("reasons", reasons),
+        ("affected_jobs", jobs),
+        ("last_seen", of(|card| json!(card.last_seen))),
+    ];
+    let figures = figures(card).into_iter().map(|(name, _, value)| (name, number(value)));
+    own.map(|(name, value)| (name.to_owned(), value)).into_iter().chain(figures).collect()
+}
+
+fn csv(health: &Health) -> String {
+    let lists = |card: &Card| {
+        let mut codes: Vec<_> = card.reasons.iter().map(|reason| reason.code).collect();
+        codes.dedup();
+        let jobs = card.affected.iter().map(|job| job.job_id.as_str()).collect();
+        [codes, jobs].map(|words| json!(words.join(" ")))
+    };
+    csv_table(&fields(None, lists), health.cards.iter().map(|card| fields(Some(card), lists)))
+}
+
+fn json(health: &Health) -> Value {
+    let card = |card| object(fields(Some(card), |card| [json!(card.reasons), json!(card.affected)]));
+    let parts = [
+        ("version", json!(1)),
+        ("start", json!(health.period.since)),
+        ("end", json!(health.period.until)),
+        ("cards", health.cards.iter().map(card).collect()),
+    ];
+    object(parts.map(|(name, value)| (name.to_owned(), value)).into())
+}
+
+fn series(health: &Health) -> String {
+    let mut exposition = Exposition::default();
+    for verdict in Verdict::ALL {
+        let labels = prometheus::labels("", [("verdict", Some(verdict.name()))]);
+        exposition.extend([Sample::new(
+            "health_cards",
+            "Cards by verdict.",
+            &labels,
+            count(health, verdict) as f64,
+        )]);
+    }
+    for card in &health.cards {
+        let (identity, label) = (&card.identity, card.identity.label());
+        let place = [("cluster", &card.cluster), ("node", &card.node), ("gpu", &label)];
+        let own = [("uuid", &identity.uuid), ("serial", &identity.serial), ("model", &identity.model)];
+        let place = place.map(|(name, value)| (name, Some(value.as_str())));
+        let labels = prometheus::labels(
+            "",
+            place.into_iter().chain(own.map(|(name, value)| (name, value.as_deref()))),
+        );
+        let is = |verdict| {
+            (card.verdict != Verdict::Unknown).then_some(f64::from(u8::from(card.verdict == verdict)))
+        };
+        let verdicts = [
+            ("faulty", "1 if the card is faulty.", is(Verdict::Faulty)),
+            ("suspect", "1 if the card is suspect.", is(Verdict::Suspect)),
+            ("affected_jobs", "Jobs that the card's troubles affected.", Some(card.affected.len() as f64)),
+        ];
+        let verdicts = verdicts.map(|(name, help, value)| (name.to_owned(), help.to_owned(), value));
+        let all = verdicts.into_iter().chain(figures(Some(card)));
+        exposition.extend(all.filter_map(|(name, help, value)| {
+            Some(Sample::new(format!("health_{name}"), help, &labels, value?))
+        }));
+    }
+    exposition.render(true)
+}
+
+fn count(health: &Health, verdict: Verdict) -> usize {
+    health.cards.iter().filter(|card| card.verdict == verdict).count()
+}
+
+fn style(verdict: Verdict) -> Style {
+    match verdict {
+        Verdict::Faulty => AnsiColor::Red.on_default().bold(),
+        Verdict::Suspect => AnsiColor::Yellow.on_default().bold(),
+        _ => Style::new(),
+    }
+}
+
+fn text(health: &Health, full: bool, colour: bool) -> String {
+    let counts = Verdict::ALL.map(|verdict| (count(health, verdict), verdict.name()));
+    let counts: Vec<_> =
+        counts.iter().filter(|(n, _)| *n > 0).map(|(n, name)| format!("{n} {name}")).collect();
+    let summary = match health.cards.len() {
+        0 => "No job that held a GPU is recorded.".to_owned(),
+        cards => format!("{}: {}.", human::count(cards, "card"), counts.join(", ")),
+    };
+    let title = format!("GPU health {}", period_in_words(health.period));
+    let mut sections = vec![[wrapped(BOLD, "", &title), wrapped(Style::new(), "", &summary)].concat()];
+    sections.extend(health.cards.iter().filter(|card| !card.reasons.is_empty()).map(|card| case(card, full)));
+
+    let in_doubt = health.cards.len() - count(health, Verdict::Ok);
+    let shown = if full { usize::MAX } else { TABLE_ROWS.max(in_doubt) }.min(health.cards.len());
+    if shown > 0 {
+        let mut lines = overview(&health.cards[..shown]);
+        let hidden = health.cards.len() - shown;
+        lines.extend((hidden > 0).then(|| format!("... and {hidden} more that are ok; --full shows them")));
+        sections.push(lines);
+    }
+    page(sections, colour)
+}
+
+/// What a ticket or a warranty claim needs.
+fn case(card: &Card, full: bool) -> Lines {
+    let identity = &card.identity;
+    let node = if card.node.is_empty() { String::new() } else { format!(" on {}", card.node) };
+    let heading = format!("{}: GPU {}{node}", card.verdict.name().to_uppercase(), identity.label());
+    let details = [
+        ("", &identity.model),
+        ("serial ", &identity.serial),
+        ("PCI ", &identity.pci_address),
+        ("", &identity.uuid),
+    ];
+    let details: Vec<_> =
+        details.iter().filter_map(|(what, value)| Some(format!("{what}{}", value.as_ref()?))).collect();
+    let jobs: Vec<_> = card.affected.iter().map(|job| job.job_id.clone()).collect();
+    let jobs = human::list(jobs, if full { usize::MAX } else { JOBS_NAMED });
+
+    let mut lines = wrapped(style(card.verdict), "", &heading);
+    let why = card
+        .reasons
+        .iter()
+        .enumerate()
+        .map(|(at, reason)| (if at == 0 { "Why" } else { "" }, reason.message.clone()));
+    for (label, text) in [("Card", details.join(", "))].into_iter().chain(why).chain([("Jobs", jobs)]) {
+        if !text.is_empty() {
+            lines.extend(wrapped(Style::new(), &format!("  {label:<6}"), &text));
+        }
+    }
+    lines
+}
+
+fn overview(cards: &[Card]) -> Lines {
+    let cells = |cell: &dyn Fn(&Card) -> Option<String>| cards.iter().map(cell).collect::<Vec<_>>();
+    let slowed = |slowdown: Slowdown| cells(&|card| card.slowed[slowdown as usize].1.own.map(human::percent));
+    let model = |card: &Card| Some(table::cut(&plain(short_model(card.identity.model.as_ref()?)), 14));
+    let excess =
+        |card: &Card| Some(format!("{:+}", (card.temperature.own? - card.temperature.peers?).round() as i64));
+    let errors = |card: &Card| {
+        // These are also counted among all NVLink errors.
+        let distinct =
+            ERRORS.iter().zip(card.errors).filter(|(counter, _)| counter.kind != ErrorKind::NvlinkFailure);
+        let counts = distinct.map(|(_, (count, _))| count).chain([card.hardware_xids]);
+        counts.flatten().reduce(|a, b| a + b).map(|sum| format!("{sum:.0}"))
+    };
+    let columns = vec![
+        Column::left("Node", cells(&|card| Some(plain(&card.node)).filter(|node| !node.is_empty()))),
+        Column::right("", "GPU", cells(&|card| Some(card.identity.label()))),
+        Column::left("Model", cells(&model)).expendable(2),
+        Column::left("Verdict", cells(&|card| Some(card.verdict.name().to_owned()))),
+        Column::right("Time", "held", cells(&|card| Some(human::duration(card.held_seconds)))).expendable(3),
+        Column::right("Slowed", "by heat", slowed(Slowdown::Thermal)),
+        Column::right("Power", "capped", slowed(Slowdown::Cap)).expendable(1),
+        Column::right(
+            "C at",
+            "work",
+            cells(&|card| card.temperature.own.map(|celsius| format!("{celsius:.0}"))),
+        ),
+        Column::right("vs", "peers", cells(&excess)),
+        Column::right("", "Errors", cells(&errors)),
+    ];
+    let (headings, rows) = table::render(columns, WIDTH);
+    let rows = cards.iter().zip(rows).map(|(card, line)| paint(style(card.verdict), &line));
+    headings.iter().map(|line| paint(DIM, line)).chain(rows).collect()
+}

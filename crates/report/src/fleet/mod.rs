@@ -1,0 +1,81 @@
+//! `usage` and `health` in each format.
+
+pub mod health;
+pub mod usage;
+
+use analysis::fleet::Period;
+use anstyle::Style;
+use jiff::tz::TimeZone;
+use model::text::plain;
+use serde_json::{Map, Value};
+
+use crate::table::WIDTH;
+use crate::{csv, paint};
+
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+
+type Lines = Vec<String>;
+/// Named values in their order. JSON and CSV are both made of these, so they cannot differ.
+type Fields = Vec<(String, Value)>;
+
+/// Six decimals are a microjoule, or a millionth of a ratio.
+fn rounded(value: f64) -> f64 {
+    if value.abs() < 1e9 { (value * 1e6).round() / 1e6 } else { value.round() }
+}
+
+/// A whole number is written as one, as counts should be.
+fn number(value: Option<f64>) -> Value {
+    match value.map(rounded) {
+        Some(value) if value.fract() == 0.0 && value.abs() < 1e18 => (value as i64).into(),
+        value => value.into(),
+    }
+}
+
+/// What is unknown is absent.
+fn object(fields: Fields) -> Value {
+    Value::Object(fields.into_iter().filter(|(_, value)| !value.is_null()).collect::<Map<_, _>>())
+}
+
+fn csv_table(header: &Fields, rows: impl Iterator<Item = Fields>) -> String {
+    let cell = |(_, value): (String, Value)| match value {
+        Value::Null => String::new(),
+        Value::String(text) => csv::text(&text),
+        value => value.as_f64().map(|number| number.to_string()).unwrap_or_default(),
+    };
+    let rows = rows.map(|fields| csv::line(fields.into_iter().map(cell)));
+    std::iter::once(csv::line(header.iter().map(|(name, _)| name))).chain(rows).collect()
+}
+
+/// `from 2026-03-01 00:00 to 2026-04-01 00:00 CEST`; empty if both sides are open.
+fn period_in_words(period: Period) -> String {
+    let sides = [("from", period.since), ("to", period.until)];
+    let known: Vec<_> = sides.into_iter().filter_map(|(word, time)| Some((word, time?))).collect();
+    let side = |(place, (word, time)): (usize, &(&str, jiff::Timestamp))| {
+        let layout = if place + 1 == known.len() { "%Y-%m-%d %H:%M %Z" } else { "%Y-%m-%d %H:%M" };
+        format!("{word} {}", time.to_zoned_datetime(TimeZone::system()).strftime(layout))
+    };
+    known.iter().enumerate().map(side).collect::<Vec<_>>().join(" ")
+}
+
+/// The maker's name tells no card from another.
+fn short_model(model: &str) -> &str {
+    model.strip_prefix("NVIDIA ").unwrap_or(model)
+}
+
+/// Anybody's text, wrapped after a label.
+fn wrapped(style: Style, label: &str, text: &str) -> Lines {
+    let indent = " ".repeat(label.len());
+    let options = textwrap::Options::new(WIDTH)
+        .initial_indent(label)
+        .subsequent_indent(&indent)
+        .word_separator(textwrap::WordSeparator::AsciiSpace)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::wrap(&plain(text), options).iter().map(|line| paint(style, line.trim_end())).collect()
+}
+
+fn page(mut sections: Vec<Lines>, colour: bool) -> String {
+    sections.retain(|lines| !lines.is_empty());
+    let text = sections.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n");
+    super::coloured_if(colour, text)
+}

@@ -1,0 +1,179 @@
+//! A chart over time for each main figure, with slowdowns and errors marked.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use model::metrics::{self, Metric, Unit, human};
+use model::{EventKind, Figures, Job, Series};
+
+use super::course::{Course, FORCED};
+use crate::text::{footer, heading, sparklines};
+
+/// The height of a chart in its own coordinates.
+const HEIGHT: f64 = 200.0;
+const MOST_CELLS: usize = 256;
+const OF_GPUS: [&Metric; 5] =
+    [metrics::UTILIZATION, metrics::SM_ACTIVE, metrics::GPU_MEMORY, metrics::POWER, metrics::SM_CLOCK];
+const OF_NODES: [&Metric; 2] = [metrics::CPU_TIME, metrics::MEMORY];
+
+pub struct Timelines {
+    pub charts: Vec<Chart>,
+    pub ticks: [String; 5],
+    /// What the main line stands for; empty where there is only one GPU or node.
+    pub mean_name: String,
+    /// The GPU that the verdict singles out.
+    pub odd_name: Option<String>,
+    /// The left and right edge of each stretch in which some GPU was slowed by force.
+    pub throttled: Vec<(i32, i32)>,
+    /// The same for the power cap.
+    pub capped: Vec<(i32, i32)>,
+    /// XIDs and lost GPUs by where they lie, so that a storm of them cannot swell the file.
+    pub events: BTreeMap<i32, String>,
+}
+
+/// The lines are SVG path data.
+pub struct Chart {
+    pub metric: &'static Metric,
+    pub label: &'static str,
+    /// The value at the top; the bottom is zero.
+    pub top: String,
+    pub mean: String,
+    /// From the lowest GPU or node to the highest.
+    pub range: String,
+    pub odd: String,
+}
+
+impl Chart {
+    pub fn is_of_gpus(&self) -> bool {
+        OF_GPUS.contains(&self.metric)
+    }
+}
+
+/// A MIG slice has no utilisation, but its engine's activity says the same.
+fn timeline<'a>(figures: &'a Figures, metric: &Metric) -> Option<&'a Series> {
+    let stand_in = || figures.timeline(metrics::GRAPHICS_ACTIVE).filter(|_| metric == metrics::UTILIZATION);
+    figures.timeline(metric).or_else(stand_in)
+}
+
+impl Timelines {
+    pub fn of(job: &Job) -> Option<Self> {
+        let odd = sparklines::singled_out(job).map(|(_, gpu)| gpu);
+        let peers = job.gpus.iter().filter(|gpu| odd.is_none_or(|odd| !std::ptr::eq(*gpu, odd)));
+        let peers: Vec<&Figures> = peers.map(|gpu| gpu.figures()).collect();
+        let nodes: Vec<&Figures> = job.nodes.iter().map(|node| &node.metrics).collect();
+        let all = OF_GPUS.iter().chain(&OF_NODES).filter_map(|metric| timeline(&job.metrics, metric));
+        let course = Course::new(job, all, MOST_CELLS)?;
+
+        let of_gpus = OF_GPUS.map(|metric| chart(job, &course, metric, &peers, odd.map(|gpu| gpu.figures())));
+        let of_nodes = OF_NODES.map(|metric| chart(job, &course, metric, &nodes, None));
+        let stretches = |reasons: &[&Metric]| {
+            let slowed = course.slowed(&job.gpus, reasons);
+            course
+                .stretches(&slowed)
+                .filter(|(is_slowed, ..)| **is_slowed)
+                .map(|(_, from, to)| (from, to))
+                .collect()
+        };
+        let mean_name = match (odd, peers.len(), nodes.len()) {
+            (Some(_), 1, _) => "the other GPU".to_owned(),
+            (Some(_), others, _) => format!("mean and range of the other {others} GPUs"),
+            (None, gpus @ 2.., _) => format!("mean and range of {gpus} GPUs"),
+            (None, _, nodes @ 2..) => format!("mean and range of {nodes} nodes"),
+            _ => String::new(),
+        };
+        Some(Self {
+            charts: of_gpus.into_iter().chain(of_nodes).flatten().collect(),
+            ticks: heading::ticks(job),
+            mean_name,
+            odd_name: odd.map(|gpu| gpu.name()),
+            throttled: stretches(&FORCED),
+            capped: stretches(&[metrics::POWER_CAP]),
+            events: events(job, &course),
+        })
+    }
+}
+
+fn events(job: &Job, course: &Course) -> BTreeMap<i32, String> {
+    let mut marks = BTreeMap::new();
+    for gpu in &job.gpus {
+        let events = gpu.record.gpu.events.iter();
+        for event in events.filter(|event| matches!(event.kind, EventKind::Xid | EventKind::Lost)) {
+            let x = course.x(event.time.as_duration().as_secs_f64());
+            marks.entry(x - x % 5).or_insert_with(|| footer::describe(job, gpu, event));
+        }
+    }
+    marks
+}
+
+/// What one GPU or node had of a figure, which makes the natural top of its chart.
+fn capacity(job: &Job, metric: &Metric) -> f64 {
+    let of_gpus = job.gpus.iter().filter_map(|gpu| match metric {
+        _ if metric == metrics::GPU_MEMORY => gpu.identity().memory_total_bytes.map(|bytes| bytes as f64),
+        _ if metric == metrics::POWER => gpu.record.gpu.power_limit(),
+        _ => (metric.unit == Unit::Permille).then_some(1.0),
+    });
+    let of_nodes = job.nodes.iter().filter_map(|node| match metric {
+        _ if metric == metrics::CPU_TIME => Some(node.cpus.unwrap_or(1).into()),
+        _ => node.memory_limit_bytes.filter(|_| metric == metrics::MEMORY).map(|bytes| bytes as f64),
+    });
+    of_gpus.chain(of_nodes).fold(0.0, f64::max)
+}
+
+/// `None` where the figure was never read.
+fn chart(
+    job: &Job,
+    course: &Course,
+    metric: &'static Metric,
+    parts: &[&Figures],
+    odd: Option<&Figures>,
+) -> Option<Chart> {
+    let courses: Vec<_> = parts.iter().map(|figures| course.means(timeline(figures, metric))).collect();
+    let in_cell = |cell: usize| courses.iter().filter_map(move |means| means[cell]);
+    let per_cell = |reduce: &dyn Fn(usize) -> Option<f64>| Vec::from_iter((0..course.len()).map(reduce));
+    let low = per_cell(&|cell| in_cell(cell).reduce(f64::min));
+    let high = per_cell(&|cell| in_cell(cell).reduce(f64::max));
+    let mean = per_cell(&|cell| Some(in_cell(cell).reduce(|a, b| a + b)? / in_cell(cell).count() as f64));
+    let odd = course.means(odd.and_then(|figures| timeline(figures, metric)));
+
+    let top = high.iter().chain(&odd).flatten().copied().reduce(f64::max)?.max(capacity(job, metric));
+    let top = if metric == metrics::CPU_TIME { top.ceil() } else { top };
+    let heights = |values: &[Option<f64>]| -> Vec<Option<i32>> {
+        values.iter().map(|value| Some((HEIGHT * (1.0 - (*value)? / top.max(1e-9))).round() as i32)).collect()
+    };
+    let (label, top) = match metric {
+        _ if metric == metrics::CPU_TIME => ("CPU cores", top.to_string()),
+        _ if metric == metrics::MEMORY => ("Host memory", human::bytes(top)),
+        _ => (metric.label, human::quantity(metric, top)),
+    };
+    Some(Chart {
+        metric,
+        label,
+        top,
+        mean: line(course, &heights(&mean)),
+        range: band(course, &heights(&low), &heights(&high)),
+        odd: line(course, &heights(&odd)),
+    })
+}
+
+/// Steps, since a cell holds a mean. The pen lifts at each gap.
+fn line(course: &Course, heights: &[Option<i32>]) -> String {
+    let (mut path, mut is_down) = (String::new(), false);
+    for (height, from, to) in course.stretches(heights) {
+        let _ = match height {
+            Some(y) if is_down => write!(path, "V{y}H{to}"),
+            Some(y) => write!(path, "M{from} {y}H{to}"),
+            None => Ok(()),
+        };
+        is_down = height.is_some();
+    }
+    path
+}
+
+fn band(course: &Course, low: &[Option<i32>], high: &[Option<i32>]) -> String {
+    let bounds: Vec<_> =
+        low.iter().zip(high).map(|(low, high)| low.zip(*high).filter(|_| low != high)).collect();
+    let block = |(bounds, from, to): (&Option<_>, _, _)| {
+        bounds.map(|(low, high)| format!("M{from} {low}V{high}H{to}V{low}z"))
+    };
+    course.stretches(&bounds).filter_map(block).collect()
+}

@@ -1,0 +1,87 @@
+//! The report as one file that needs no network and no script, to attach to a ticket.
+//!
+//! Its words and figures are the text report's; only the charts are its own. The template
+//! escapes every value, and what it writes is also well-formed XML.
+
+mod chart;
+mod course;
+mod heat;
+
+use askama::Template;
+use chart::Timelines;
+use heat::HeatMap;
+use jiff::tz::TimeZone;
+use model::metrics::human;
+use model::text::plain;
+use model::{Finding, Job, Severity};
+
+use crate::table::{Align, DASH, Table};
+use crate::text::bars::{self, Bar};
+use crate::text::heading::{self, Heading};
+use crate::text::{footer, full, instrumentation, sparklines, tables, verdict};
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Page<'a> {
+    title: String,
+    attempts: Vec<Attempt<'a>>,
+    sum_of_attempts: Option<String>,
+}
+
+struct Attempt<'a> {
+    job: &'a Job,
+    heading: Heading,
+    verdicts: Vec<&'a [Finding]>,
+    bars: Vec<Bar>,
+    timelines: Option<Timelines>,
+    heat_map: Option<HeatMap>,
+    tables: Vec<Table>,
+    inside: Vec<Table>,
+    /// Further tables that start folded away, each lot under its label.
+    folded: Vec<(&'static str, Vec<Table>)>,
+    topics: Vec<(&'static str, Vec<String>)>,
+}
+
+impl<'a> Attempt<'a> {
+    fn new(job: &'a Job, all: &[Job], full: bool) -> Self {
+        let all_fit = tables::all_fit(job);
+        let every_row = (!all_fit).then(|| ("Every row", tables::of(job, true)));
+        let every_region = (!instrumentation::all_fit(job))
+            .then(|| ("Every region and statistic", instrumentation::tables(job, true)));
+        let every_figure = full.then(|| ("Every figure, with its source and coverage", full::tables(job)));
+        let has_course = sparklines::has_enough_readings(job);
+        Self {
+            job,
+            heading: Heading::of(job, all),
+            verdicts: verdict::verdicts(job).collect(),
+            bars: bars::of(job),
+            timelines: has_course.then(|| Timelines::of(job)).flatten(),
+            heat_map: has_course.then(|| HeatMap::of(job)).flatten(),
+            tables: tables::of(job, all_fit),
+            inside: instrumentation::tables(job, false),
+            folded: every_row.into_iter().chain(every_region).chain(every_figure).collect(),
+            topics: footer::topics(job, full),
+        }
+    }
+
+    /// A ticket's reader may be in another time zone than its writer.
+    fn zone(&self) -> String {
+        self.job.start.to_zoned_datetime(TimeZone::system()).strftime("UTC%:z").to_string()
+    }
+}
+
+fn severity_class(finding: &Finding) -> &'static str {
+    match finding.severity {
+        Severity::Fault => "fault",
+        Severity::Warning => "warning",
+        Severity::Note => "note",
+    }
+}
+
+pub fn report(jobs: &[Job], full: bool) -> String {
+    let attempts: Vec<_> = jobs.iter().map(|job| Attempt::new(job, jobs, full)).collect();
+    let title = attempts.last().map(|attempt| attempt.heading.title.join(" ")).unwrap_or_default();
+    let page = Page { title, attempts, sum_of_attempts: heading::sum_of_attempts(jobs) };
+    // Escaping leaves control characters and changes of direction alone.
+    page.to_string().split('\n').map(|line| plain(line) + "\n").collect()
+}

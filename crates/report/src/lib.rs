@@ -1,0 +1,94 @@
+//! Jobs and devices as text, CSV, JSON, Prometheus series and HTML. Nothing here queries.
+
+pub mod csv;
+pub mod devices;
+pub mod fleet;
+mod html;
+pub mod instrumentation_csv;
+pub mod list;
+pub mod papi;
+mod table;
+mod text;
+pub mod trace;
+pub mod watch;
+
+use config::{Format, Per};
+use model::prometheus::{Exposition, JobLabel};
+use model::text::json_text;
+use model::{Job, prometheus};
+
+/// What a CSV or JSON row of a node, GPU or rank repeats of its job.
+const JOB_KEYS: [&str; 10] = [
+    "cluster",
+    "job_id",
+    "attempt",
+    "array_job_id",
+    "array_task_id",
+    "name",
+    "user",
+    "account",
+    "partition",
+    "state",
+];
+
+/// The formats of what is not a report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum DataFormat {
+    Text,
+    Csv,
+    Json,
+    Prometheus,
+}
+
+pub struct Detail<'a> {
+    pub per: Per,
+    /// Every row and metric in text and HTML; timelines in JSON; rank series for Prometheus.
+    pub full: bool,
+    pub colour: bool,
+    pub labels: &'a [JobLabel],
+}
+
+/// The report of some attempts, oldest first.
+pub fn report(jobs: &[Job], format: Format, detail: &Detail) -> String {
+    match format {
+        Format::Text => coloured_if(detail.colour, text::report(jobs, detail.full)),
+        Format::Html => html::report(jobs, detail.full),
+        Format::Csv => std::iter::once(csv::header(detail.per))
+            .chain(jobs.iter().flat_map(|job| csv::rows(job, detail.per)))
+            .collect(),
+        Format::Json => json_report(&mut jobs.to_vec(), detail.full),
+        Format::Prometheus => {
+            let mut exposition = Exposition::default();
+            jobs.iter()
+                .for_each(|job| exposition.extend(prometheus::job_samples(job, detail.labels, detail.full)));
+            exposition.render(true)
+        }
+    }
+}
+
+/// The same as [`report`] gives, for a caller who can spare a large job the copy.
+pub fn json_report(jobs: &mut [Job], with_timelines: bool) -> String {
+    jobs.iter_mut().for_each(|job| trim(job, with_timelines));
+    json_text(&jobs)
+}
+
+pub fn json(mut job: Job, with_timelines: bool) -> serde_json::Value {
+    trim(&mut job, with_timelines);
+    serde_json::json!(job)
+}
+
+/// Histograms are only there for merging.
+fn trim(job: &mut Job, with_timelines: bool) {
+    for figure in job.figures_mut() {
+        figure.histogram = None;
+        figure.timeline.take_if(|_| !with_timelines);
+    }
+}
+
+fn paint(style: anstyle::Style, text: &str) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+pub fn coloured_if(colour: bool, text: String) -> String {
+    if colour { text } else { anstream::adapter::strip_str(&text).to_string() }
+}

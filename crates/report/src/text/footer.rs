@@ -1,0 +1,203 @@
+//! Errors, events, traffic, cost, and how far the figures can be trusted.
+
+use jiff::tz::TimeZone;
+use model::metrics::{self, Metric, human};
+use model::{Cause, Code, Event, EventKind, Job, JobGpu, NoteCode, Origin, Source};
+
+use super::{Lines, instrumentation, paragraph};
+
+const MAX_EVENTS: usize = 5;
+const MAX_NOTES: usize = 5;
+
+pub(super) fn lines(job: &Job, full: bool) -> Lines {
+    let mut lines = Lines::new();
+    let more =
+        format!("gpuacct report {} --full      (or --format html for a ticket)", job.info.display_id());
+    let more = (!full && job.info.origin == Origin::Hooks).then(|| ("More", vec![more]));
+    for (label, entries) in topics(job, full).into_iter().chain(more) {
+        for (position, entry) in entries.iter().enumerate() {
+            lines.extend(paragraph(&format!("{:<8}", if position == 0 { label } else { "" }), entry));
+        }
+    }
+    lines
+}
+
+/// Each label that has anything to say, with its entries.
+pub fn topics(job: &Job, full: bool) -> Vec<(&'static str, Vec<String>)> {
+    let limited = |mut entries: Vec<String>, most: usize| {
+        if !full && entries.len() > most {
+            let more = entries.split_off(most).len();
+            entries.push(format!("... and {more} more, which --full shows"));
+        }
+        entries
+    };
+    // A figure that rests on a guess must never be shown without it.
+    let most_notes = MAX_NOTES.max(job.nodes.iter().flat_map(|node| node.log_notes()).count());
+    let mut topics = vec![
+        ("Errors", vec![errors(job)]),
+        ("Events", limited(events(job), MAX_EVENTS)),
+        ("Moved", vec![moved(job)]),
+        ("Node", vec![node_wide(job)]),
+        ("Cost", vec![cost(job)]),
+        ("Data", vec![data(job)]),
+        ("Note", limited([notes(job), instrumentation::problems(job)].concat(), most_notes)),
+        ("Trace", Vec::from_iter(instrumentation::trace_hint(job))),
+    ];
+    topics.retain(|(_, entries)| entries.iter().any(|entry| !entry.is_empty()));
+    topics
+}
+
+/// The sum of those that were measured.
+fn total(job: &Job, metrics: &[&Metric]) -> Option<f64> {
+    metrics.iter().filter_map(|metric| job.metrics.total(metric)).reduce(|a, b| a + b)
+}
+
+fn errors(job: &Job) -> String {
+    // The rarer kinds are listed only when there are some.
+    let kinds: [(&str, &[&Metric], bool); 8] = [
+        ("XID", &[metrics::XID_ERRORS], true),
+        ("ECC", &[metrics::ECC_CORRECTED, metrics::ECC_UNCORRECTED], true),
+        ("of them uncorrected", &[metrics::ECC_UNCORRECTED], false),
+        ("pages or rows replaced", &[metrics::RETIRED_PAGES, metrics::REMAPPED_ROWS], false),
+        ("PCIe replays", &[metrics::PCIE_REPLAYS], false),
+        ("NVLink", &[metrics::NVLINK_ERRORS], true),
+        ("fabric", &[metrics::FABRIC_ERRORS], true),
+        ("out-of-memory kills", &[metrics::OOM_KILLS], true),
+    ];
+    let counts = kinds.into_iter().filter_map(|(name, metrics, even_zero)| {
+        total(job, metrics)
+            .filter(|count| even_zero || *count > 0.0)
+            .map(|count| format!("{count:.0} {name}"))
+    });
+    counts.collect::<Vec<_>>().join(", ")
+}
+
+fn events(job: &Job) -> Vec<String> {
+    let mut events: Vec<(&JobGpu, &Event)> =
+        job.gpus.iter().flat_map(|gpu| gpu.record.gpu.events.iter().map(move |event| (gpu, event))).collect();
+    events.sort_by_key(|(_, event)| event.time);
+    events.into_iter().map(|(gpu, event)| describe(job, gpu, event)).collect()
+}
+
+pub fn describe(job: &Job, gpu: &JobGpu, event: &Event) -> String {
+    let format = if job.elapsed_seconds > 86_400.0 { "%m-%d %H:%M:%S" } else { "%H:%M:%S" };
+    let time = event.time.to_zoned_datetime(TimeZone::system());
+    let code = event.code.map(|code| format!("XID {code}, ")).unwrap_or_default();
+    let cause = match event.xid_cause() {
+        Some(Cause::Application) => " (application)",
+        Some(Cause::Hardware) => " (hardware)",
+        Some(Cause::Unclear) => " (cause unclear)",
+        None if event.kind == EventKind::Xid => " (needs no action)",
+        None => "",
+    };
+    let repeats = if event.count > 1 { format!(", {} times", event.count) } else { String::new() };
+    format!("{} {}: {code}{}{cause}{repeats}", time.strftime(format), gpu.name(), event.meaning)
+}
+
+fn amounts(job: &Job, kinds: &[(&str, &[&Metric])]) -> Vec<String> {
+    let amount = |(name, metrics): &(&str, &[&Metric])| {
+        let mut figures = metrics.iter().filter_map(|metric| job.metrics.get(metric));
+        let about = if figures.any(|figure| figure.source == Source::Estimated) { "about " } else { "" };
+        total(job, metrics)
+            .filter(|total| *total > 0.0)
+            .map(|total| format!("{about}{} {name}", human::quantity(metrics[0], total)))
+    };
+    kinds.iter().filter_map(amount).collect()
+}
+
+fn moved(job: &Job) -> String {
+    let kinds: [(&str, &[&Metric]); 4] = [
+        ("over PCIe", &[metrics::PCIE_TRANSMIT, metrics::PCIE_RECEIVE]),
+        ("sent over NVLink", &[metrics::NVLINK_TRANSMIT]),
+        ("read", &[metrics::IO_READ]),
+        ("written", &[metrics::IO_WRITE]),
+    ];
+    amounts(job, &kinds).join(", ")
+}
+
+fn node_wide(job: &Job) -> String {
+    let kinds: [(&str, &[&Metric]); 4] = [
+        ("sent on the fabric", &[metrics::FABRIC_TRANSMIT]),
+        ("received", &[metrics::FABRIC_RECEIVE]),
+        ("for CPUs", &[metrics::CPU_ENERGY]),
+        ("for DRAM", &[metrics::DRAM_ENERGY]),
+    ];
+    let amounts = amounts(job, &kinds).join(", ");
+    let is_shared = !amounts.is_empty() && job.nodes.iter().any(|node| node.shared);
+    if is_shared { format!("{amounts} (node-wide, and the node was shared)") } else { amounts }
+}
+
+fn cost(job: &Job) -> String {
+    let Some(cost) = &job.cost else {
+        return String::new();
+    };
+    let price = cost.price.map(|price| {
+        let price = if price > 0.0 && price < 0.005 { "<0.01".to_owned() } else { format!("{price:.2}") };
+        format!("{price} {}", cost.currency.as_deref().unwrap_or_default()).trim_end().to_owned()
+    });
+    let co2 = cost.co2_grams.map(|grams| {
+        if grams < 1000.0 {
+            format!("{} g CO2", human::number(grams))
+        } else {
+            format!("{} kg CO2", human::number(grams / 1000.0))
+        }
+    });
+    let parts = human::list(cost.covers.iter().map(|part| (*part).to_owned()).collect(), 3);
+    format!(
+        "{} for the {} of {parts}",
+        human::list(price.into_iter().chain(co2).collect(), 2),
+        human::energy(cost.energy_joules)
+    )
+}
+
+fn data(job: &Job) -> String {
+    let mut facts = Vec::new();
+    if job.info.origin == Origin::Hooks || job.info.nodes_expected > 1 {
+        facts.push(format!(
+            "{} of {}",
+            job.nodes.len(),
+            human::count(job.info.nodes_expected as usize, "node")
+        ));
+    }
+    if !job.ranks.is_empty() {
+        facts.push(human::count(job.ranks.len(), "rank"));
+    }
+    facts.push(human::count(
+        job.nodes.iter().map(|node| node.readings).max().unwrap_or(0) as usize,
+        "reading",
+    ));
+    facts.push(format!("{} of the run", human::percent(job.coverage())));
+    let mut clauses = vec![facts.join(", ")];
+    if let Some(energy) = job.metrics.get(metrics::ENERGY) {
+        clauses.push(
+            if energy.source == Source::Counter {
+                "energy from counters"
+            } else {
+                "energy estimated from power"
+            }
+            .to_owned(),
+        );
+        if energy.apportioned {
+            clauses.push("board energy is apportioned".to_owned());
+        }
+    }
+    if job.findings.iter().any(|finding| finding.evidence.contains_key("lost_seconds")) {
+        clauses.push("time lost is an estimate".to_owned());
+    }
+    clauses.join("; ")
+}
+
+/// Those that no finding has quoted.
+fn notes(job: &Job) -> Vec<String> {
+    let about_data =
+        job.findings.iter().filter(|finding| matches!(finding.code, Code::IncompleteData | Code::GpuMapping));
+    let quoted: String = about_data.map(|finding| finding.message.as_str()).collect();
+    let notes = job.nodes.iter().flat_map(|node| node.notes.iter().map(move |note| (node, note)));
+    let has_strangers = job.findings.iter().any(|finding| finding.code == Code::ForeignProcess);
+    let place = |node: &str| if job.nodes.len() > 1 { format!("{node}: ") } else { String::new() };
+    notes
+        .filter(|(_, note)| !quoted.contains(&note.message))
+        .filter(|(_, note)| !(note.code == NoteCode::ForeignProcesses && has_strangers))
+        .map(|(node, note)| format!("{}{}", place(&node.name), note.message))
+        .collect()
+}

@@ -1,0 +1,3 @@
+//! What the batch scheduler says of jobs and nodes.
+
+pub mod slurm;

@@ -1,0 +1,159 @@
+//! Asking sacct. Never from a hook or the sampler, and nothing depends on its answer.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use model::Accounting;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+/// What the archive keeps of each attempt.
+pub const FIELDS: [&str; 34] = [
+    "JobIDRaw",
+    "JobID",
+    "JobName",
+    "State",
+    "ExitCode",
+    "User",
+    "UID",
+    "Group",
+    "GID",
+    "Account",
+    "Partition",
+    "QOS",
+    "Submit",
+    "Start",
+    "End",
+    "Elapsed",
+    "ElapsedRaw",
+    "Timelimit",
+    "TimelimitRaw",
+    "NodeList",
+    "NNodes",
+    "AllocCPUS",
+    "AllocTRES",
+    "ReqMem",
+    "Cluster",
+    "Eligible",
+    "ReqCPUS",
+    "ReqNodes",
+    "ReqTRES",
+    "Priority",
+    "Reservation",
+    "Constraints",
+    "WCKey",
+    "DerivedExitCode",
+];
+const TIMEOUT: Duration = Duration::from_mins(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum SlurmError {
+    #[error("{0} is not installed here")]
+    Absent(String),
+    #[error("{0} failed: {1}")]
+    Failed(String, String),
+}
+
+/// One of Slurm's commands, from `dir` or else from PATH.
+pub fn command(dir: Option<&Path>, name: &str) -> Command {
+    Command::new(dir.map_or(name.into(), |dir| dir.join(name)))
+}
+
+/// The command's standard output. One that hangs, as all do without their daemon, is ended.
+pub fn output(command: &mut Command) -> Result<String, SlurmError> {
+    output_within(command, TIMEOUT)
+}
+
+pub fn output_within(command: &mut Command, timeout: Duration) -> Result<String, SlurmError> {
+    let name = command.get_program().to_string_lossy().into_owned();
+    let failed = |why: String| SlurmError::Failed(name.clone(), why);
+    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let child = child.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => SlurmError::Absent(name.clone()),
+        _ => failed(error.to_string()),
+    })?;
+    let (pid, (sender, outcome)) = (Pid::from_raw(child.id() as i32), mpsc::channel());
+    std::thread::spawn(move || sender.send(child.wait_with_output()));
+    let output = outcome.recv_timeout(timeout).map_err(|_| {
+        let _ = kill(pid, Signal::SIGKILL);
+        failed("it did not answer".to_owned())
+    })?;
+    let output = output.map_err(|error| failed(error.to_string()))?;
+    if !output.status.success() {
+        return Err(failed(
+            String::from_utf8_lossy(&output.stderr).lines().next_back().unwrap_or_default().to_owned(),
+        ));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// Every attempt of every user's jobs that `selection` picks, without their steps.
+pub fn ask(dir: Option<&Path>, selection: &[String], fields: &[&str]) -> Result<Vec<Accounting>, SlurmError> {
+    ask_within(TIMEOUT, dir, selection, fields)
+}
+
+pub fn ask_within(
+    timeout: Duration,
+    dir: Option<&Path>,
+    selection: &[String],
+    fields: &[&str],
+) -> Result<Vec<Accounting>, SlurmError> {
+    // A job's name can hold any delimiter that its owner could know, and line breaks.
+    let delimiter = format!("<{:016x}>", RandomState::new().hash_one(0));
+    let mut sacct = command(dir, "sacct");
+    sacct.args(["--allusers", "--allocations", "--duplicates", "--noheader", "--parsable"]);
+    sacct
+        .arg(format!("--delimiter={delimiter}"))
+        .arg(format!("--format={}", fields.join(",")))
+        .args(selection);
+    Ok(rows(&output_within(sacct.env("SLURM_TIME_FORMAT", "%s"), timeout)?, &delimiter, fields))
+}
+
+/// Every cell ends in the delimiter, and every row then in a line break.
+fn rows(text: &str, delimiter: &str, fields: &[&str]) -> Vec<Accounting> {
+    let mut cells: Vec<&str> = text.split(delimiter).collect();
+    cells.pop();
+    let row = |cells: &[&str]| {
+        let texts = std::iter::once(cells[0].trim_start_matches('\n')).chain(cells[1..].iter().copied());
+        Accounting(
+            fields.iter().zip(texts).map(|(field, text)| ((*field).to_owned(), text.to_owned())).collect(),
+        )
+        .without_earlier_sizes()
+    };
+    cells.chunks_exact(fields.len()).map(row).collect()
+}
+
+/// The selection of some jobs. An empty name stands for the local cluster.
+pub fn jobs(cluster: &str, ids: &[&str]) -> Vec<String> {
+    let cluster = (!cluster.is_empty()).then(|| format!("--clusters={cluster}"));
+    cluster.into_iter().chain([format!("--jobs={}", ids.join(","))]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(testkit::seeded_cases())]
+
+        #[test]
+        fn no_name_adds_a_row_and_a_cut_costs_only_the_last(
+            jobs in proptest::collection::vec(("[0-9]{1,5}", r"(.|[|\n<>]){0,12}"), 0..5),
+            lost in 2..8usize,
+        ) {
+            let text: String = jobs.iter().map(|(id, name)| format!("{id}<0f0f0f>{name}<0f0f0f>\n")).collect();
+            let read = |text: &str| -> Vec<_> {
+                let rows = rows(text, "<0f0f0f>", &["JobID", "JobName"]).into_iter();
+                rows.map(|row| (row.0["JobID"].clone(), row.0["JobName"].clone())).collect()
+            };
+            prop_assert_eq!(&read(&text), &jobs);
+            prop_assert_eq!(read(&text[..text.len().saturating_sub(lost)]), &jobs[..jobs.len().saturating_sub(1)]);
+        }
+    }
+}

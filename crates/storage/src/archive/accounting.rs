@@ -1,0 +1,91 @@
+//! What sacct has said of the archive's jobs.
+
+use jiff::Timestamp;
+use model::Accounting;
+
+use super::Archive;
+use super::sql::{Statement, key};
+use crate::sqlite::DatabaseError;
+
+const UNACCOUNTED: &str = "is_accounted = 0 AND origin = 'hooks'";
+
+/// A job on which sacct has not had its last word.
+pub struct Unaccounted {
+    pub cluster: String,
+    pub job_id: String,
+    /// The end of its newest record.
+    pub heard: Timestamp,
+}
+
+impl Archive {
+    /// The first cluster, or the one after this, that has such jobs.
+    pub fn unaccounted_cluster(&self, after: Option<&str>) -> Result<Option<String>, DatabaseError> {
+        let beyond = if after.is_some() { ">" } else { ">=" };
+        let sql = format!(
+            "SELECT cluster FROM records WHERE {UNACCOUNTED} AND cluster {beyond} ?1 ORDER BY cluster LIMIT 1"
+        );
+        Ok(self.0.rows(&sql, vec![after.unwrap_or_default().to_owned().into()], |row| row.get(0))?.pop())
+    }
+
+    /// The next so many of a cluster's, in order of ID.
+    pub fn unaccounted(
+        &self,
+        cluster: &str,
+        after: &str,
+        most: u32,
+    ) -> Result<Vec<Unaccounted>, DatabaseError> {
+        let sql = format!(
+            "SELECT cluster, job_id, max(end_time) FROM records WHERE {UNACCOUNTED} AND cluster = ?1 AND job_id > ?2
+             GROUP BY cluster, job_id ORDER BY cluster, job_id LIMIT ?3"
+        );
+        self.0.rows(&sql, vec![cluster.to_owned().into(), after.to_owned().into(), most.into()], |row| {
+            let heard = Timestamp::from_millisecond(row.get(2)?).unwrap_or_default();
+            Ok(Unaccounted { cluster: row.get(0)?, job_id: row.get(1)?, heard })
+        })
+    }
+
+    /// Keeps sacct's rows for each job, and notes those of which there is no more to ask.
+    pub fn put_accounting(
+        &self,
+        answers: &[(&Unaccounted, Vec<&Accounting>, bool)],
+    ) -> Result<(), DatabaseError> {
+        let mut statements: Vec<Statement> = Vec::new();
+        for (job, attempts, is_last_word) in answers {
+            let of_job = || vec![job.cluster.clone().into(), job.job_id.clone().into()];
+            for (attempt, start) in attempts.iter().filter_map(|attempt| Some((attempt, attempt.start()?))) {
+                let own = vec![
+                    start.as_millisecond().into(),
+                    attempt.text("User").map(key).into(),
+                    attempt.time("Submit").map(Timestamp::as_millisecond).into(),
+                    serde_json::json!(attempt).to_string().into(),
+                ];
+                let sql = "INSERT INTO accounting VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (job_id, cluster, start_time)
+                           DO UPDATE SET submit_time = excluded.submit_time, facts = excluded.facts";
+                statements.push((sql, [of_job(), own].concat()));
+                // A task's environment, which its user controls, gives way to Slurm's own word.
+                let (array, task) = attempt.array_task().unzip();
+                let ((from, to), queued) = (attempt.span(), attempt.time("Eligible").unwrap_or(start));
+                let times = [from, to, queued].map(|time| time.as_millisecond().into());
+                let sql = "UPDATE records SET array_job_id = ?3, array_task_id = ?4,
+                               queued_time = CASE WHEN ?7 < queued_time THEN ?7 ELSE queued_time END
+                           WHERE cluster = ?1 AND job_id = ?2 AND start_time BETWEEN ?5 AND ?6 AND (?7 < queued_time
+                               OR array_job_id IS DISTINCT FROM ?3 OR array_task_id IS DISTINCT FROM ?4)";
+                statements.push((sql, [&of_job()[..], &[array.into(), task.into()], &times].concat()));
+            }
+            if *is_last_word {
+                let sql = "UPDATE records SET is_accounted = 1 WHERE cluster = ?1 AND job_id = ?2";
+                statements.push((sql, of_job()));
+            }
+        }
+        self.0.write(&statements).map(drop)
+    }
+
+    /// Each attempt of each job with this raw ID, with its cluster.
+    pub fn accounting_of(&self, job_id: &str) -> Result<Vec<(String, Accounting)>, DatabaseError> {
+        self.0.rows(
+            "SELECT cluster, facts FROM accounting WHERE job_id = ?1",
+            vec![job_id.to_owned().into()],
+            |row| Ok((row.get(0)?, serde_json::from_str(&row.get::<String>(1)?)?)),
+        )
+    }
+}

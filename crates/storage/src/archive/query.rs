@@ -1,0 +1,201 @@
+//! Which jobs a command is about.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use model::{Job, JobSelector, Status};
+
+use super::Archive;
+use super::sql::{Value, key};
+use crate::sqlite::DatabaseError;
+
+/// A job's owner, as far as it is known. A job matches by either.
+#[derive(Clone, Debug)]
+pub struct Owner {
+    pub uid: Option<u32>,
+    pub name: Option<String>,
+}
+
+/// An empty list, or no time, leaves that side open.
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    pub jobs: Vec<JobSelector>,
+    pub owners: Vec<Owner>,
+    pub clusters: Vec<String>,
+    /// Jobs that were running at some moment from `since` to `until`. An archive also finds those
+    /// that were waiting.
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+impl Query {
+    /// The same test as the query's own, for a job that only shares its raw ID with a match.
+    pub fn admits(&self, job: &Job) -> bool {
+        let info = &job.info;
+        let owns = |owner: &Owner| {
+            (owner.uid.is_some() && owner.uid == info.uid)
+                || (owner.name.is_some() && owner.name == info.user)
+        };
+        (self.owners.is_empty() || self.owners.iter().any(owns))
+            && (self.jobs.is_empty() || self.jobs.iter().any(|selector| selector.names(info)))
+            && (self.clusters.is_empty() || self.clusters.contains(&info.cluster))
+            && self.since.is_none_or(|since| job.end >= since || job.status == Status::Running)
+            && self.until.is_none_or(|until| job.start <= until)
+    }
+}
+
+/// A condition on the `records` table, with its parameters.
+#[derive(Clone)]
+pub(super) struct Condition {
+    pub sql: String,
+    pub values: Vec<Value>,
+}
+
+impl Condition {
+    fn bind(&mut self, value: impl Into<Value>) -> String {
+        self.values.push(value.into());
+        format!("?{}", self.values.len())
+    }
+
+    /// Demands one of the terms, if there are any.
+    fn demand_any(&mut self, terms: Vec<String>) {
+        if !terms.is_empty() {
+            self.sql += &format!(" AND ({})", terms.join(" OR "));
+        }
+    }
+
+    /// With one more term, which the value ends.
+    fn and(&self, term: &str, value: impl Into<Value>) -> Self {
+        let mut both = self.clone();
+        let parameter = both.bind(value);
+        both.sql += &format!(" AND {term} {parameter}");
+        both
+    }
+
+    /// Makes lists rather than chains of OR, which SQLite limits to a thousand.
+    fn demand_jobs(&mut self, jobs: &[JobSelector]) {
+        let (mut ids, mut tasks, mut terms) = (Vec::new(), BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for selector in jobs {
+            match selector {
+                JobSelector::Id(id) => ids.push(self.bind(id.clone())),
+                JobSelector::ArrayTask { array, task } => {
+                    tasks.entry(array).or_default().push(task.to_string())
+                }
+                JobSelector::Component { leader, offset } => terms.push(format!(
+                    "het_job_id = {} AND job_id = {}",
+                    self.bind(leader.to_string()),
+                    self.bind(JobSelector::component_id(*leader, *offset))
+                )),
+                JobSelector::Sluid { typed, sluid } => {
+                    ids.push(self.bind(typed.clone()));
+                    // See `JobInfo::run_id`. In every collation `/` and a digit sort before `z`.
+                    let [from, to] = [sluid.clone(), format!("{sluid}z")].map(|bound| self.bind(bound));
+                    terms.push(format!("run_id > {from} AND run_id < {to}"));
+                }
+            }
+        }
+        if !ids.is_empty() {
+            let ids = ids.join(", ");
+            terms.extend(["job_id", "array_job_id", "het_job_id"].map(|id| format!("{id} IN ({ids})")));
+        }
+        for (array, tasks) in tasks {
+            let array = self.bind(array.clone());
+            terms.push(format!("array_job_id = {array} AND array_task_id IN ({})", tasks.join(", ")));
+        }
+        self.demand_any(terms);
+    }
+
+    /// The sums keep a planner from the owners' indexes, which would lead through all their history.
+    fn demand_owners(&mut self, owners: &[Owner]) {
+        let term = |owner: &Owner| {
+            let (uid, name) = (self.bind(owner.uid), self.bind(owner.name.as_deref().map(key)));
+            format!("uid + 0 = {uid} OR user_name || '' = {name}")
+        };
+        let terms = owners.iter().map(term).collect();
+        self.demand_any(terms);
+    }
+}
+
+impl Archive {
+    /// The records of a query are those that meet any of these. Each is one stretch of one index,
+    /// so that no planner has a choice, and the archive's size is of no account.
+    pub(super) fn conditions(&self, query: &Query) -> Result<Vec<Condition>, DatabaseError> {
+        let [since, until] = [query.since, query.until].map(|time| time.map(Timestamp::as_millisecond));
+        let mut common = Condition { sql: "TRUE".to_owned(), values: Vec::new() };
+        let clusters = query.clusters.iter().map(|name| format!("cluster = {}", common.bind(key(name))));
+        let clusters = clusters.collect();
+        common.demand_any(clusters);
+        if let Some(until) = until {
+            common = common.and("queued_time <=", until);
+        }
+        let mut owned = common.clone();
+        owned.demand_owners(&query.owners);
+        if !query.jobs.is_empty() {
+            owned.demand_jobs(&query.jobs);
+            let recent =
+                since.map(|since| format!("end_time + 0 >= {} OR status = 'running'", owned.bind(since)));
+            owned.demand_any(Vec::from_iter(recent));
+            return Ok(vec![owned]);
+        }
+
+        let mut conditions = Vec::new();
+        if let Some(since) = since {
+            common = common.and("end_time >=", since);
+            conditions.push(owned.and("status = 'running' AND end_time + 0 <", since));
+        }
+        if let Some(until) = until {
+            common = common.and("end_time <=", until.saturating_add(self.longest_ms()?));
+        }
+        for owner in &query.owners {
+            conditions.extend(owner.uid.map(|uid| common.and("uid =", uid)));
+            conditions.extend(owner.name.as_deref().map(|name| common.and("user_name =", key(name))));
+        }
+        conditions.extend(query.owners.is_empty().then_some(common));
+        Ok(conditions)
+    }
+
+    /// The longest that any run has taken, from when its job could have started.
+    fn longest_ms(&self) -> Result<i64, DatabaseError> {
+        let sql = "SELECT end_time - queued_time FROM records ORDER BY end_time - queued_time DESC LIMIT 1";
+        Ok(self.0.rows(sql, Vec::new(), |row| row.get(0))?.pop().unwrap_or(0))
+    }
+
+    /// The raw IDs of the matching jobs, for a query that has few. [`super::JobCursor`] takes any number.
+    pub fn job_ids(&self, query: &Query) -> Result<Vec<String>, DatabaseError> {
+        let mut ids = BTreeSet::new();
+        for Condition { sql, values } in self.conditions(query)? {
+            let sql = format!("SELECT job_id FROM records WHERE {sql}");
+            ids.extend(self.0.rows(&sql, values, |row| row.get::<String>(0))?);
+        }
+        Ok(Vec::from_iter(ids))
+    }
+
+    /// The start, in Unix milliseconds, and the ID of the matching job that started last.
+    pub fn latest(&self, query: &Query) -> Result<Option<(i64, String)>, DatabaseError> {
+        let last_by = |column: &str, Condition { sql, values }| {
+            let sql =
+                format!("SELECT start_time, job_id FROM records WHERE {sql} ORDER BY {column} DESC LIMIT 1");
+            self.0.rows(&sql, values, |row| Ok((row.get(0)?, row.get(1)?))).map(|mut rows| rows.pop())
+        };
+        let mut latest = None;
+        for condition in self.conditions(query)? {
+            // Only ends have an index. What started later than the last to end has ended later than that too.
+            if let Some((start, id)) = last_by("end_time", condition.clone())? {
+                let later = last_by("start_time", condition.and("end_time >=", start))?;
+                latest = latest.max(later).max(Some((start, id)));
+            }
+        }
+        Ok(latest)
+    }
+
+    /// The owner of the job whose raw ID this one names as its array's. IDs come round again, so it
+    /// is the nearest in time.
+    pub fn array_owner(&self, job: &Job) -> Result<Option<u32>, DatabaseError> {
+        let sql =
+            "SELECT uid FROM records WHERE job_id = ?1 AND cluster = ?2 AND origin = 'hooks' AND uid + 0 >= 0
+                   ORDER BY abs(start_time - ?3) LIMIT 1";
+        let array = job.info.array_job_id.as_deref().map(key);
+        let values = vec![array.into(), key(&job.info.cluster).into(), job.start.as_millisecond().into()];
+        Ok(self.0.rows(sql, values, |row| row.get(0))?.pop())
+    }
+}

@@ -1,0 +1,126 @@
+//! Records into the archive and out of it.
+
+use std::io::Write;
+
+use jiff::Timestamp;
+use model::{RECORD_VERSION, Record, parallel};
+
+use super::Archive;
+use super::sql::{Statement, Value, key};
+use crate::sqlite::{DatabaseError, StorageError, compressed, decompress, from_versioned};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the record of job {job_id} on {node}: {fault}")]
+pub struct UnreadableRecord {
+    job_id: String,
+    node: String,
+    fault: StorageError,
+}
+
+/// A record as the archive takes it.
+pub struct Delivery {
+    pub end: Timestamp,
+    columns: Vec<Value>,
+}
+
+impl Delivery {
+    /// Keeps the text as it is, with any fields that only a later release knows.
+    pub(crate) fn of_json(json: &str) -> Result<Self, StorageError> {
+        // Looking for the version first would read every record twice.
+        let known =
+            serde_json::from_str::<Record>(json).ok().filter(|record| record.version <= RECORD_VERSION);
+        let record = known.map_or_else(|| from_versioned(json.as_bytes(), RECORD_VERSION), Ok)?;
+        Ok(Self::new(&record, json))
+    }
+
+    fn new(record: &Record, json: &str) -> Self {
+        let job = &record.job;
+        let columns = vec![
+            key(&record.run_id).into(),
+            record.revision.into(),
+            record.status.name().to_owned().into(),
+            serde_json::json!(job.origin).as_str().map(str::to_owned).into(),
+            key(&job.cluster).into(),
+            key(&job.job_id).into(),
+            job.array_job_id.as_deref().map(key).into(),
+            job.array_task_id.into(),
+            job.het_job_id.as_deref().map(key).into(),
+            key(&record.node).into(),
+            job.uid.into(),
+            job.user.as_deref().map(key).into(),
+            record.start.as_millisecond().into(),
+            record.end.as_millisecond().into(),
+            record.version.into(),
+            compressed(|out| Ok(out.write_all(json.as_bytes())?)).ok().into(),
+        ];
+        Self { end: record.end, columns }
+    }
+
+    pub(super) fn statement(self) -> Statement<'static> {
+        let sql = "INSERT INTO deliveries
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)";
+        (sql, self.columns)
+    }
+}
+
+/// A row of `records`, still packed.
+struct Stored {
+    job_id: String,
+    node: String,
+    version: u32,
+    packed: Vec<u8>,
+}
+
+impl Stored {
+    fn unpack(self) -> Result<Record, UnreadableRecord> {
+        let read = || {
+            if self.version > RECORD_VERSION {
+                return Err(StorageError::Newer { found: self.version, known: RECORD_VERSION });
+            }
+            // Checking the whole for UTF-8 at once is faster than checking each string.
+            let json = String::from_utf8(decompress(&self.packed)?);
+            let record: Record =
+                serde_json::from_str(&json.map_err(|error| StorageError::Damaged(error.to_string()))?)?;
+            if key(&record.job.job_id) != self.job_id {
+                return Err(StorageError::Damaged(format!("it is that of job {}", key(&record.job.job_id))));
+            }
+            Ok(record)
+        };
+        read().map_err(|fault| UnreadableRecord { job_id: self.job_id, node: self.node, fault })
+    }
+}
+
+impl Archive {
+    /// Adds records. One that is here already, in this or a later revision, changes nothing.
+    pub fn put<'a>(&self, records: impl IntoIterator<Item = &'a Record>) -> Result<(), DatabaseError> {
+        let statement = |record| {
+            let json = serde_json::to_string(record).expect("a record's keys are all text or numbers");
+            Delivery::new(record, &json).statement()
+        };
+        self.0.write(&records.into_iter().map(statement).collect::<Vec<_>>()).map(drop)
+    }
+
+    /// Every record with this raw job ID. One that cannot be read spoils no other.
+    pub fn records_of(&self, job_id: &str) -> Result<Vec<Result<Record, UnreadableRecord>>, DatabaseError> {
+        Ok(parallel::map(self.stored("job_id = ?1", job_id.to_owned().into())?, Stored::unpack))
+    }
+
+    pub fn ended_since(&self, time: Timestamp) -> Result<Vec<Record>, DatabaseError> {
+        let stored = self.stored("end_time >= ?1 ORDER BY end_time", time.as_millisecond().into())?;
+        Ok(stored.into_iter().flat_map(Stored::unpack).collect())
+    }
+
+    /// The provisional records that this node's hooks have left.
+    pub fn running_on(&self, node: &str) -> Result<Vec<Record>, DatabaseError> {
+        let stored =
+            self.stored("status = 'running' AND origin = 'hooks' AND node = ?1", key(node).into())?;
+        Ok(stored.into_iter().flat_map(Stored::unpack).collect())
+    }
+
+    fn stored(&self, condition: &str, value: Value) -> Result<Vec<Stored>, DatabaseError> {
+        let sql = format!("SELECT job_id, node, version, record FROM records WHERE {condition}");
+        self.0.rows(&sql, vec![value], |row| {
+            Ok(Stored { job_id: row.get(0)?, node: row.get(1)?, version: row.get(2)?, packed: row.get(3)? })
+        })
+    }
+}

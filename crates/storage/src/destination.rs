@@ -1,0 +1,27 @@
+//! Where a node sends its records.
+
+use config::{ClusterConfig, Config, Place};
+
+use crate::spool::Spool;
+
+#[derive(Clone)]
+pub enum Destination {
+    Spool(Spool),
+    Postgres(Place, Box<ClusterConfig>),
+}
+
+impl Destination {
+    pub fn of(config: &Config) -> Option<Self> {
+        let cluster = &config.cluster;
+        Some(match cluster.deliver_to.as_ref()? {
+            Place::Path(root) => {
+                Self::Spool(Spool::new(root, cluster.deliver_as.as_deref(), config.archive.mode))
+            }
+            url => Self::Postgres(url.clone(), Box::new(cluster.clone())),
+        })
+    }
+
+    pub fn spool(&self) -> Option<&Spool> {
+        if let Self::Spool(spool) = self { Some(spool) } else { None }
+    }
+}

@@ -1,0 +1,8 @@
+//! The operating system's services: clocks, files, the log, threads and child processes.
+
+pub mod clock;
+pub mod detach;
+pub mod files;
+pub mod log;
+pub mod privileges;
+pub mod worker;

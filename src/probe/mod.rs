@@ -1,5 +1,0 @@
-//! Everything that reads hardware or the kernel. Nothing here knows how readings are kept.
-
-pub mod gpu;
-pub mod host;
-pub mod inside;
