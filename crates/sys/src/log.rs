@@ -9,11 +9,13 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use model::metrics::human;
 use model::text::plain;
+use parking_lot::Mutex;
 
 use crate::files;
 
@@ -30,8 +32,7 @@ pub struct Log {
     /// Set for the unattended roles, whose messages also go to syslog.
     role: Option<&'static str>,
     file: Option<PathBuf>,
-    /// When each message was last written, and when it last came up.
-    recent: Arc<Mutex<HashMap<String, (Instant, Instant)>>>,
+    history: Arc<Mutex<History>>,
 }
 
 impl Log {
@@ -43,44 +44,107 @@ impl Log {
         Self { file: Some(state_dir.join(FILE_NAME)), ..self }
     }
 
-    /// Never fails, and says the same thing at most once in ten minutes.
+    /// Logs a problem. A hook that is waiting for the sampler prints it too.
+    ///
+    /// Logging never fails. A message is written once in ten minutes, and its repeats are counted.
     pub fn warn(&self, message: impl Display) {
-        let message = plain(&message.to_string().replace('\n', " "));
-        if self.is_repeat(&message) {
-            return;
+        self.add(message, true);
+    }
+
+    /// Logs an event that is no concern of a waiting hook, such as a recovery.
+    pub fn note(&self, message: impl Display) {
+        self.add(message, false);
+    }
+
+    /// Logs the result of something that is tried again until it works: each failure, and then the
+    /// first success. `subject` names it, as in "delivery".
+    pub fn outcome<T>(&self, subject: &str, result: Result<T, impl Display>) -> Option<T> {
+        match &result {
+            Ok(_) => {
+                let failures = self.history.lock().failures.remove(subject);
+                if let Some(count) = failures {
+                    self.note(format!("{subject} works again, after {}", human::count(count, "failure")));
+                }
+            }
+            Err(error) => {
+                *self.history.lock().failures.entry(subject.to_owned()).or_default() += 1;
+                self.warn(error);
+            }
         }
+        result.ok()
+    }
+
+    /// Writes the counts of repeats that are due. A process that is about to exit asks for `all`.
+    pub fn flush_repeats(&self, all: bool) {
+        let now = Instant::now();
+        let lines = self.history.lock().expire(if all { now + REPEAT_AFTER } else { now });
+        lines.iter().for_each(|line| self.write(line));
+    }
+
+    /// The warnings that have come up since then, including those that were only counted.
+    pub fn warnings_since(&self, since: Instant) -> Vec<String> {
+        let history = self.history.lock();
+        let recent = history.recent.iter().filter(|(_, seen)| seen.warned_at >= Some(since));
+        recent.map(|(message, _)| message.clone()).collect()
+    }
+
+    fn add(&self, message: impl Display, is_warning: bool) {
+        let message = plain(&message.to_string().replace('\n', " "));
+        self.flush_repeats(false);
+        if self.history.lock().add(&message, is_warning, Instant::now()) {
+            self.write(&message);
+        }
+    }
+
+    fn write(&self, message: &str) {
         let Some(role) = self.role else {
             let _ = writeln!(io::stderr(), "gpuacct: {message}");
             return;
         };
         let _ = writeln!(io::stderr(), "gpuacct {role}: {message}");
-        let _ = to_syslog(role, &message);
+        let _ = to_syslog(role, message);
         if let Some(file) = &self.file {
-            let _ = to_file(file, role, &message);
+            let _ = to_file(file, role, message);
         }
     }
+}
 
-    fn is_repeat(&self, message: &str) -> bool {
-        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        recent.retain(|_, (written, _)| written.elapsed() < REPEAT_AFTER);
-        let now = Instant::now();
-        let is_repeat = recent.contains_key(message);
-        recent.entry(message.to_owned()).or_insert((now, now)).1 = now;
-        is_repeat
+#[derive(Default)]
+struct History {
+    /// The messages that were written in the last ten minutes.
+    recent: HashMap<String, Seen>,
+    /// How often each subject of [`Log::outcome`] has failed since it last worked.
+    failures: HashMap<String, usize>,
+}
+
+struct Seen {
+    written_at: Instant,
+    /// When it last came up as a warning.
+    warned_at: Option<Instant>,
+    count: usize,
+}
+
+impl History {
+    /// Counts a message. Returns whether it is new, and so must be written.
+    fn add(&mut self, message: &str, is_warning: bool, now: Instant) -> bool {
+        let first = Seen { written_at: now, warned_at: None, count: 0 };
+        let seen = self.recent.entry(message.to_owned()).or_insert(first);
+        seen.count += 1;
+        seen.warned_at = is_warning.then_some(now);
+        seen.count == 1
     }
 
-    /// All that came up since then, repeats included.
-    pub fn raised_since(&self, since: Instant) -> Vec<String> {
-        let recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        recent
-            .iter()
-            .filter(|(_, (_, raised))| *raised >= since)
-            .map(|(message, _)| message.clone())
+    /// Forgets the messages that are ten minutes old. Returns a line for each that was repeated.
+    fn expire(&mut self, now: Instant) -> Vec<String> {
+        let expired = self.recent.extract_if(|_, seen| now >= seen.written_at + REPEAT_AFTER);
+        let repeated = expired.filter(|(_, seen)| seen.count > 1);
+        repeated
+            .map(|(message, seen)| format!("repeated {}: {message}", human::count(seen.count - 1, "time")))
             .collect()
     }
 }
 
-/// Unlike syslog(3), this cannot block on a stalled log daemon.
+/// Sends a line to syslog. Unlike syslog(3), this cannot block on a stalled log daemon.
 fn to_syslog(role: &str, message: &str) -> io::Result<usize> {
     let socket = UnixDatagram::unbound()?;
     socket.set_nonblocking(true)?;
@@ -109,4 +173,33 @@ pub fn written_since(state_dir: &Path, since: Timestamp) -> io::Result<Vec<(Time
         Some((time.parse().ok().filter(|time| *time >= since)?, message.to_owned()))
     };
     Ok(String::from_utf8_lossy(&bytes).lines().filter_map(entry).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn repeats_are_counted_for_ten_minutes() {
+        let mut history = History::default();
+        let start = Instant::now();
+        let written = ["full", "full", "locked", "full"].map(|message| history.add(message, true, start));
+        assert_eq!(written, [true, false, true, false]);
+        assert_eq!(history.expire(start + REPEAT_AFTER / 2), Vec::<String>::new());
+        assert_eq!(history.expire(start + REPEAT_AFTER), ["repeated 2 times: full"]);
+        assert!(history.add("full", true, start + REPEAT_AFTER));
+    }
+
+    #[test]
+    fn a_recovery_is_logged_once_and_is_no_warning() {
+        let log = Log::default();
+        let start = Instant::now();
+        for result in [Ok(()), Err("away"), Err("away"), Ok(()), Ok(())] {
+            assert_eq!(log.outcome("delivery", result), result.ok());
+        }
+        assert_eq!(log.warnings_since(start), ["away"]);
+        let history = log.history.lock();
+        assert_eq!(history.recent.len(), 2);
+        assert_eq!(history.recent["delivery works again, after 2 failures"].count, 1);
+    }
 }

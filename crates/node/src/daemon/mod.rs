@@ -140,7 +140,7 @@ impl Daemon<'_> {
             has_been_rung |= !callers.is_empty() || started.elapsed() > RECHECK_AFTER;
             let is_safe = self.pass(&callers, is_off);
             let answer = Answer {
-                troubles: self.log.raised_since(unheard_since),
+                troubles: self.log.warnings_since(unheard_since),
                 stuck_driver_calls: self.pulse().stuck_driver_calls,
                 is_on_demand,
             };
