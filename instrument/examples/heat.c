@@ -9,7 +9,7 @@ enum { CELLS = 100000, STEPS = 200 };
 static double rod[CELLS], next[CELLS];
 static int step;
 
-static void tell(gpuacct_stats_request_t *request)
+static void fill_statistics(gpuacct_stats_request_t *request)
 {
     request->values[0] = step;
     request->values[1] = gpuacct_stats_double(rod[1]);
@@ -19,7 +19,8 @@ int main(void)
 {
     const char *names[] = {"steps", "temperature beside the source"};
     const uint16_t flags[] = {GPUACCT_STATS_MAX, GPUACCT_STATS_ALL | GPUACCT_STATS_DOUBLE};
-    gpuacct_stats_add(&(gpuacct_stats_group_t){GPUACCT_STATS_VERSION, 2, "Solver", names, flags, tell, NULL});
+    gpuacct_stats_group_t group = {GPUACCT_STATS_VERSION, 2, "Solver", names, flags, fill_statistics, NULL};
+    gpuacct_stats_add(&group);
 
     gpuacct_timer_t diffuse = gpuacct_timer("diffuse");
     next[0] = 100;

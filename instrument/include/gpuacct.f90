@@ -55,7 +55,8 @@ module gpuacct
   end type group_t
 
   abstract interface
-    ! It must be a module procedure or an external one, since it may run after its caller has returned.
+    ! Fills in a group's values. It may run after the caller of gpuacct_stats_add has returned, so it must be
+    ! a module procedure or an external one.
     subroutine gpuacct_stats_callback(values)
       import :: c_int64_t
       implicit none
@@ -63,9 +64,9 @@ module gpuacct
     end subroutine gpuacct_stats_callback
   end interface
 
-  type :: client_t
+  type :: callback_t
     procedure(gpuacct_stats_callback), pointer, nopass :: callback
-  end type client_t
+  end type callback_t
 
   interface
     integer(c_int64_t) function gpuacct_now() bind(c)
@@ -105,7 +106,7 @@ module gpuacct
     end subroutine gpuacct_stats_close
   end interface
 
-  ! These take or return what Fortran spells differently, and are wrapped below.
+  ! These need their arguments or results converted, and are wrapped below.
   interface
     integer(c_int) function c_is_recording() bind(c, name="gpuacct_is_recording")
       import :: c_int
@@ -182,19 +183,19 @@ module gpuacct
 
 contains
 
-  ! Copies a string into room that the caller keeps, and gives its address.
-  subroutine to_c(text, room, address)
+  ! Copies a string and a NUL into the caller's buffer, and gives the buffer's address.
+  subroutine to_c(text, buffer, address)
     character(*), intent(in), optional :: text
-    character(kind=c_char), intent(out), target :: room(text_bytes)
+    character(kind=c_char), intent(out), target :: buffer(text_bytes)
     type(c_ptr), intent(out) :: address
     integer :: length, i
     length = 0
     if (present(text)) length = min(len_trim(text), text_bytes - 1)
     do i = 1, length
-      room(i) = text(i:i)
+      buffer(i) = text(i:i)
     end do
-    room(length + 1) = c_null_char
-    address = c_loc(room)
+    buffer(length + 1) = c_null_char
+    address = c_loc(buffer)
   end subroutine to_c
 
   logical function gpuacct_is_recording()
@@ -204,14 +205,14 @@ contains
   subroutine gpuacct_set_component(name, rank, size)
     character(*), intent(in) :: name
     integer, intent(in), optional :: rank, size
-    call c_set_component(trim(name)//c_null_char, or_none(rank), or_none(size))
+    call c_set_component(trim(name)//c_null_char, or_minus_one(rank), or_minus_one(size))
   end subroutine gpuacct_set_component
 
-  integer(c_int) function or_none(number)
+  integer(c_int) function or_minus_one(number)
     integer, intent(in), optional :: number
-    or_none = -1
-    if (present(number)) or_none = int(number, c_int)
-  end function or_none
+    or_minus_one = -1
+    if (present(number)) or_minus_one = int(number, c_int)
+  end function or_minus_one
 
   integer(gpuacct_timer_t) function gpuacct_timer(name)
     character(*), intent(in) :: name
@@ -234,28 +235,28 @@ contains
     call c_print_timers(c_null_ptr)
   end subroutine gpuacct_print_timers
 
-  subroutine describe(details, room, field, component, grid, date, action, put_index)
+  subroutine fill_details(details, buffer, field, component, grid, date, action, put_index)
     type(details_t), intent(out) :: details
-    character(kind=c_char), intent(out), target :: room(text_bytes, 5)
+    character(kind=c_char), intent(out), target :: buffer(text_bytes, 5)
     character(*), intent(in), optional :: field, component, grid, date, action
     integer, intent(in), optional :: put_index
-    call to_c(field, room(:, 1), details%texts(1))
-    call to_c(component, room(:, 2), details%texts(2))
-    call to_c(grid, room(:, 3), details%texts(3))
-    call to_c(date, room(:, 4), details%texts(4))
-    call to_c(action, room(:, 5), details%texts(5))
-    details%put_index = or_none(put_index)
-  end subroutine describe
+    call to_c(field, buffer(:, 1), details%texts(1))
+    call to_c(component, buffer(:, 2), details%texts(2))
+    call to_c(grid, buffer(:, 3), details%texts(3))
+    call to_c(date, buffer(:, 4), details%texts(4))
+    call to_c(action, buffer(:, 5), details%texts(5))
+    details%put_index = or_minus_one(put_index)
+  end subroutine fill_details
 
   integer(gpuacct_event_t) function gpuacct_event_start(kind, field, component, grid, date, action, put_index)
     integer(c_int), intent(in) :: kind
     character(*), intent(in), optional :: field, component, grid, date, action
     integer, intent(in), optional :: put_index
-    character(kind=c_char), target :: room(text_bytes, 5)
+    character(kind=c_char), target :: buffer(text_bytes, 5)
     type(details_t) :: details
     gpuacct_event_start = 0
     if (.not. gpuacct_trace_enabled(kind)) return
-    call describe(details, room, field, component, grid, date, action, put_index)
+    call fill_details(details, buffer, field, component, grid, date, action, put_index)
     gpuacct_event_start = c_event_start(kind, details)
   end function gpuacct_event_start
 
@@ -264,9 +265,9 @@ contains
     integer(gpuacct_time_t), intent(in) :: start, end
     character(*), intent(in), optional :: field, component, grid, date, action
     integer, intent(in), optional :: put_index
-    character(kind=c_char), target :: room(text_bytes, 5)
+    character(kind=c_char), target :: buffer(text_bytes, 5)
     type(details_t) :: details
-    call describe(details, room, field, component, grid, date, action, put_index)
+    call fill_details(details, buffer, field, component, grid, date, action, put_index)
     call c_event_record(kind, details, start, end)
   end subroutine gpuacct_event_record
 
@@ -275,7 +276,7 @@ contains
     gpuacct_trace_enabled = c_trace_enabled(kind) /= 0
   end function gpuacct_trace_enabled
 
-  ! Empty if this process has no trace file.
+  ! Returns the path of this process's trace file, or an empty string if it has none.
   function gpuacct_trace_path() result(path)
     character(:), allocatable :: path
     character(kind=c_char), pointer :: bytes(:)
@@ -304,39 +305,39 @@ contains
     gpuacct_stats_selected = c_stats_selected(trim(heading)//c_null_char) /= 0
   end function gpuacct_stats_selected
 
-  ! Names beyond the end of `flags` have none.
+  ! Adds a statistics group. If `flags` is shorter than `names`, the remaining names have no flags.
   subroutine gpuacct_stats_add(heading, names, flags, callback, status)
     character(*), intent(in) :: heading, names(:)
     integer, intent(in) :: flags(:)
     procedure(gpuacct_stats_callback) :: callback
     integer, intent(out), optional :: status
-    character(kind=c_char), target :: room(text_bytes, 0:size(names))
+    character(kind=c_char), target :: buffer(text_bytes, 0:size(names))
     type(c_ptr), target :: texts(0:size(names))
     integer(c_int16_t), target :: bits(size(names) + 1)
-    type(client_t), pointer :: client
+    type(callback_t), pointer :: holder
     integer :: i, outcome
-    call to_c(heading, room(:, 0), texts(size(names)))
+    call to_c(heading, buffer(:, 0), texts(size(names)))
     bits = 0
     do i = 1, size(names)
-      call to_c(names(i), room(:, i), texts(i - 1))
-      ! The highest of the sixteen flags is the sign of Fortran's integer.
+      call to_c(names(i), buffer(:, i), texts(i - 1))
+      ! Fortran has no unsigned integers, so the highest of the sixteen flags becomes the sign bit.
       if (i <= size(flags)) bits(i) = int(iand(flags(i), 32767) - iand(flags(i), 32768), c_int16_t)
     end do
-    allocate (client)
-    client%callback => callback
+    allocate (holder)
+    holder%callback => callback
     outcome = c_stats_add(group_t(1, size(names), texts(size(names)), c_loc(texts), c_loc(bits), &
-                                  c_funloc(answer), c_loc(client)))
-    if (outcome /= 1) deallocate (client)
+                                  c_funloc(run_callback), c_loc(holder)))
+    if (outcome /= 1) deallocate (holder)
     if (present(status)) status = outcome
   end subroutine gpuacct_stats_add
 
-  subroutine answer(request) bind(c, name="")
+  subroutine run_callback(request) bind(c, name="")
     type(request_t), intent(in) :: request
-    type(client_t), pointer :: client
+    type(callback_t), pointer :: holder
     integer(c_int64_t), pointer :: values(:)
-    call c_f_pointer(request%context, client)
+    call c_f_pointer(request%context, holder)
     call c_f_pointer(request%values, values, [request%count])
-    call client%callback(values)
-  end subroutine answer
+    call holder%callback(values)
+  end subroutine run_callback
 
 end module gpuacct

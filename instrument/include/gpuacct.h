@@ -3,7 +3,7 @@
  * Build with `pkg-config --cflags --libs gpuacct`. The manual is docs/instrumenting.md.
  *
  * There is nothing to initialise or finalise, and no call is collective. Any thread may call any function.
- * None aborts, changes errno or prints unasked; what goes wrong is told in the job's report. Outside a job
+ * None aborts, changes errno or prints on its own; problems appear in the job's report. Outside a job
  * and `gpuacct run`, and with tracing off, they do nothing.
  *
  * Any pointer may be NULL. Strings are copied, and cut to 255 bytes.
@@ -21,22 +21,22 @@ extern "C" {
 
 /* ---- The process ---- */
 
-/* 1 if there is somewhere to record, else 0. */
+/* Returns 1 if this process records (in a job, under `gpuacct run` or with tracing on), else 0. */
 int gpuacct_is_recording(void);
 
 /* Names the part of a coupled program that this process belongs to, and its rank and size within that part.
  * A negative rank keeps the launcher's. Call it before the first traced event: the stride uses this rank. */
 void gpuacct_set_component(const char *name, int rank, int size);
 
-/* The library's clock: nanoseconds of CLOCK_MONOTONIC. */
+/* Returns the time on the library's clock, in nanoseconds of CLOCK_MONOTONIC. */
 uint64_t gpuacct_now(void);
 
 /* ---- Timers ---- */
 
-/* Valid in every thread, and in forked children. 0 is a timer that does nothing. */
+/* A timer's handle, valid in every thread and in forked children. 0 is a timer that does nothing. */
 typedef uint32_t gpuacct_timer_t;
 
-/* The timer of this name. Ranks may name timers in any order, since they are matched by name. */
+/* Returns the timer of this name. Ranks may name timers in any order: reports match them by name. */
 gpuacct_timer_t gpuacct_timer(const char *name);
 
 /* Timers nest within each thread. They may recurse, and may stop in any order. Stopping one that this
@@ -47,11 +47,11 @@ void gpuacct_timer_stop(gpuacct_timer_t timer);
 /* Adds to the bytes that are reported with a timer. */
 void gpuacct_timer_add_bytes(gpuacct_timer_t timer, uint64_t bytes);
 
-/* The same timers, looked up by name in each call. */
+/* These start and stop the same timers, but look up the name in each call. */
 void gpuacct_region_begin(const char *name);
 void gpuacct_region_end(const char *name);
 
-/* Prints this process's timers, with the time so far of open ones. NULL stands for stdout. */
+/* Prints this process's timers, including the time so far of open ones. NULL means stdout. */
 void gpuacct_print_timers(FILE *stream);
 
 /* ---- Traced events ---- */
@@ -79,17 +79,17 @@ typedef enum {
     GPUACCT_REGION = 9
 } gpuacct_event_kind_t;
 
-/* Every member is optional. */
+/* Describes an event. Every member is optional. */
 typedef struct {
     const char *field;
     const char *component;
     const char *grid;
     const char *date; /* the model's date, in any notation */
     const char *action;
-    int put_index; /* negative for none; so is 0, except in a GPUACCT_PUT */
+    int put_index; /* negative means none, and so does 0 except in a GPUACCT_PUT */
 } gpuacct_details_t;
 
-/* 0 is an event that was not traced. A handle means nothing in a forked child. */
+/* An event's handle, or 0 if the event is not traced. It is not valid in a forked child. */
 typedef uint64_t gpuacct_event_t;
 
 /* Events may overlap, and any thread may stop one. Stopping it again does nothing. */
@@ -100,11 +100,11 @@ void gpuacct_event_stop(gpuacct_event_t event);
 void gpuacct_event_record(gpuacct_event_kind_t kind, const gpuacct_details_t *details, uint64_t start,
                           uint64_t end);
 
-/* What this rank traces. A rank that the stride leaves out traces nothing. */
+/* These tell what this rank traces. A rank that GPUACCT_TRACE_STRIDE skips traces nothing. */
 gpuacct_trace_level_t gpuacct_trace_level(void);
 int gpuacct_trace_enabled(gpuacct_event_kind_t kind);
 
-/* This process's trace file, or NULL if it has none. The string lasts as long as the process. */
+/* Returns the path of this process's trace file, or NULL. The string lasts as long as the process. */
 const char *gpuacct_trace_path(void);
 
 /* Appends every thread's finished events to the file, which makes room for more. Returns 0, or -1 if they
@@ -123,7 +123,7 @@ int gpuacct_trace_flush(void);
 #define GPUACCT_STATS_ALL (GPUACCT_STATS_MIN | GPUACCT_STATS_MEDIAN | GPUACCT_STATS_MAX)
 #define GPUACCT_STATS_SKIP_IF_ZERO 0x8000 /* hide the row if it is zero in every rank */
 
-/* For integers and doubles alike. A value that the callback leaves alone is missing. */
+/* Marks a missing integer or double. A value that the callback does not set is missing too. */
 #define GPUACCT_STATS_MISSING UINT64_MAX
 
 static inline uint64_t gpuacct_stats_double(double value)
@@ -151,22 +151,22 @@ typedef struct {
     void *context;
 } gpuacct_stats_group_t;
 
-/* Returns 1 if the group was added, 0 if it is not selected or nothing is recorded, and -1 if it was refused.
+/* Adds a group. Returns 1 if added, 0 if it is not selected or nothing is recorded, and -1 if refused.
  * The arrays are copied.
  *
  * The callback runs in gpuacct_stats_update, in gpuacct_stats_close and at exit. So that a killed job has
- * values too, it also runs now and then within the adding thread's timer and event calls. It must therefore
+ * values too, it also runs periodically within the adding thread's timer and event calls. It must therefore
  * not wait for a lock that is held around those, and calls that it makes to timers or events do nothing. */
 int gpuacct_stats_add(const gpuacct_stats_group_t *group);
 
-/* 1 if a group with this heading would be recorded, under GPUACCT_STATS. */
+/* Returns 1 if GPUACCT_STATS selects a group with this heading and this process records, else 0. */
 int gpuacct_stats_selected(const char *heading);
 
-/* Takes every group's values now. */
+/* Runs every group's callback now, and saves the values. */
 void gpuacct_stats_update(void);
 
-/* Takes every group's last values, and forgets the callbacks. Call it before what they read goes away:
- * before main returns, if a context lies on its stack. */
+/* Saves every group's final values, and removes the callbacks. Call it before the data that they read is
+ * freed: before main returns, if a context is on its stack. */
 void gpuacct_stats_close(void);
 
 typedef struct {
@@ -191,10 +191,10 @@ int gpuacct_stats_launch(void *(*client)(gpuacct_stats_launch_t *launch), void *
 int gpuacct_papi_open(void);
 int gpuacct_papi_close(void);
 
-/* 1 if this thread can really count the event, else 0. PAPI must be open. */
+/* Returns 1 if this thread can really count the event, else 0. PAPI must be open. */
 int gpuacct_papi_can_count(const char *event);
 
-/* Why the last of these calls failed. The string lasts until another one fails. */
+/* Returns the reason for the last failure of these calls. The string lasts until the next failure. */
 const char *gpuacct_papi_error(void);
 
 #ifdef __cplusplus

@@ -1,4 +1,4 @@
-//! What both kinds of file say of the process that wrote them.
+//! Reads the header of a rank or trace file, which describes the process that wrote it.
 
 use crate::layout::{self, WORD_BYTES, header};
 use crate::source::{Word, Words, read_words};
@@ -18,19 +18,19 @@ pub struct Process {
     /// The numbered Slurm step.
     pub step: Option<u32>,
     pub component: Option<String>,
-    /// Forked without exec from a process that had the library. It shares that process's rank, starts
-    /// from zero, and commonly ends through `_exit`, which leaves no `exit_ns`.
+    /// Whether it was forked, without exec, from a process that had the library. Such a child shares its
+    /// parent's rank and starts from zero. It commonly ends through `_exit`, which leaves no `exit_ns`.
     pub is_forked: bool,
     /// When recording began, on `CLOCK_MONOTONIC`.
     pub start_ns: u64,
     /// The same moment, since the epoch.
     pub start_wall_ns: u64,
-    /// When it exited in order, on `CLOCK_MONOTONIC`.
+    /// When it exited normally, on `CLOCK_MONOTONIC`.
     pub exit_ns: Option<u64>,
     pub dropped: Dropped,
 }
 
-/// What the library had no room for.
+/// Counts of what the library had no room for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Dropped {
     /// Traced events.
@@ -42,6 +42,7 @@ pub struct Dropped {
     pub calls: u64,
 }
 
+/// Checks the magic number and the version, and decodes the header. It also returns the header's raw words.
 pub(crate) fn read(
     source: &(impl Source + ?Sized),
     magic: u64,
@@ -53,15 +54,15 @@ pub(crate) fn read(
         (_, version) if version > layout::VERSION => return Err(Error::Newer(version)),
         _ => {}
     }
-    let small = |at| u32::try_from(words.number(at)).ok();
+    let as_u32 = |at| u32::try_from(words.number(at)).ok();
     let text = |range: std::ops::Range<usize>| words.text(range.start, range.len() * WORD_BYTES);
     let process = Process {
         host: text(header::HOST),
-        pid: small(header::PID).unwrap_or_default(),
-        rank: small(header::RANK),
-        size: small(header::SIZE),
-        launcher_rank: small(header::LAUNCHER_RANK),
-        step: small(header::STEP),
+        pid: as_u32(header::PID).unwrap_or_default(),
+        rank: as_u32(header::RANK),
+        size: as_u32(header::SIZE),
+        launcher_rank: as_u32(header::LAUNCHER_RANK),
+        step: as_u32(header::STEP),
         component: Some(text(header::COMPONENT)).filter(|name| !name.is_empty()),
         is_forked: words.number(header::IS_FORKED) != 0,
         start_ns: words.number(header::START),

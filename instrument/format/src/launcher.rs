@@ -1,9 +1,11 @@
-//! The rank that the environment gives a process. The library and the sampler must agree on it.
+//! Works out a process's rank from its environment. The library and the sampler share this code, because they
+//! must agree.
 
 /// From here up, step IDs stand for the batch, extern and interactive steps.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
-/// Innermost first, for a process that several of them seem to have started at once.
+/// The program that started a process. Launchers nest, as with torchrun under srun, and are listed innermost
+/// first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Launcher {
     Torchrun,
@@ -27,19 +29,20 @@ impl Launcher {
     }
 }
 
+/// A process's rank, and the number of ranks if that is known.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Place {
     pub rank: u32,
     pub size: Option<u32>,
 }
 
-/// The numbered Slurm step. `number` looks a variable up.
+/// Returns the numbered Slurm step, if the process is in one. `number` reads an environment variable.
 pub fn step(number: impl Fn(&str) -> Option<u32>) -> Option<u32> {
     number("SLURM_STEP_ID").or(number("SLURM_STEPID")).filter(|step| *step < FIRST_SPECIAL_STEP)
 }
 
-/// Each launcher's numbering, innermost first. The batch script has `SLURM_PROCID` too, so
-/// srun's counts only in a numbered step.
+/// Returns the rank that each launcher gave the process, innermost first. The batch script has `SLURM_PROCID`
+/// too, so srun's rank counts only in a numbered step.
 pub fn places(
     number: impl Fn(&str) -> Option<u32>,
     is_torchrun: bool,
@@ -51,7 +54,8 @@ pub fn places(
         (Launcher::Pmi, place("PMI_RANK", "PMI_SIZE").or(place("PMIX_RANK", "SLURM_STEP_NUM_TASKS"))),
         (Launcher::Srun, place("SLURM_PROCID", "SLURM_NTASKS").filter(|_| is_in_step)),
     ];
-    // Programs copy their launcher's numbers for PyTorch to read, and their children inherit them.
+    // Programs copy their launcher's rank into `RANK` for PyTorch, and their children inherit it. Such a copy
+    // is not a launcher of its own.
     let is_copy = |own: &Place| {
         !is_torchrun && own.size.is_some() && outer.iter().any(|(_, other)| *other == Some(*own))
     };

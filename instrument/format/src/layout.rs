@@ -1,19 +1,22 @@
-//! Where everything lies. Files are sequences of little-endian 64-bit words, and positions and sizes
-//! count words unless they say otherwise. Text is UTF-8 and ends at a NUL or with its space. Times are
-//! nanoseconds of `CLOCK_MONOTONIC`.
+//! The layout of rank and trace files.
+//!
+//! Files are sequences of little-endian 64-bit words. Positions and sizes are in words unless they say
+//! otherwise. Text is UTF-8, and ends at a NUL or at the end of its space. Times are nanoseconds of
+//! `CLOCK_MONOTONIC`.
 
 pub const VERSION: u64 = 1;
 pub const WORD_BYTES: usize = 8;
-/// An unknown number in a header, and a missing statistic.
+/// Marks an unknown number in a header, or a missing statistic.
 pub const NONE: u64 = u64::MAX;
 /// Longer names are cut.
 pub const MAX_NAME_BYTES: usize = 255;
 
-/// The start of both kinds of file.
+/// The header that both kinds of file begin with.
 pub mod header {
     pub const MAGIC: usize = 0;
     pub const VERSION: usize = 1;
-    /// Rank files only: the words in use, the header included. What lies below it is complete.
+    /// Rank files only: the number of words in use, including the header. All records within them are
+    /// complete.
     pub const USED: usize = 2;
     pub const PID: usize = 3;
     pub const RANK: usize = 4;
@@ -23,7 +26,7 @@ pub mod header {
     pub const START: usize = 8;
     /// `CLOCK_REALTIME` at `START`.
     pub const START_WALL: usize = 9;
-    /// Zero until the process exits in order.
+    /// The time of the exit, or zero until the process exits normally.
     pub const EXIT: usize = 10;
     pub const IS_FORKED: usize = 11;
     pub const DROPPED_EVENTS: usize = 12;
@@ -35,8 +38,8 @@ pub mod header {
     pub const WORDS: usize = 64;
 }
 
-/// After the header come records, which are appended and never move. A record is a tag (its kind in
-/// the low half, its words in the high half), the fields of its kind, and text to its end.
+/// A rank file. After the header come records, which are appended and never move. A record is a tag (its kind
+/// in the low half, its length in the high half), the fields of its kind, and text to its end.
 pub mod rank {
     pub const MAGIC: u64 = u64::from_le_bytes(*b"gpuacctR");
     pub const EXTENSION: &str = "rank";
@@ -46,7 +49,7 @@ pub mod rank {
     pub const MAX_DEPTH: usize = 126;
     pub const MAX_OPEN_EVENTS: usize = 4096;
     pub const MAX_GROUPS: usize = 64;
-    /// Of each group.
+    /// The most statistics in one group.
     pub const MAX_STATISTICS: usize = 512;
     pub const MAX_PROBLEMS: usize = 16;
     pub const MAX_PROBLEM_BYTES: usize = 1024;
@@ -56,7 +59,7 @@ pub mod rank {
         kind as u64 | (words as u64) << 32
     }
 
-    /// Names a timer. It precedes all that refers to it.
+    /// Gives a timer's name. It precedes the timer's tallies.
     pub mod timer {
         pub const KIND: u32 = 1;
         pub const ID: usize = 1;
@@ -64,8 +67,8 @@ pub mod rank {
         pub const NAME: usize = 3;
     }
 
-    /// One thread's share of one timer. Calls count at the start, inclusive time at the outermost stop,
-    /// and exclusive time whenever the timer ceases to be the innermost.
+    /// One thread's totals for one timer. A call is counted at its start, inclusive time at the outermost
+    /// stop, and exclusive time whenever the timer stops being the innermost.
     pub mod tally {
         pub const KIND: u32 = 2;
         pub const TIMER: usize = 1;
@@ -73,7 +76,7 @@ pub mod rank {
         pub const INCLUSIVE: usize = 3;
         pub const EXCLUSIVE: usize = 4;
         pub const BYTES: usize = 5;
-        /// Its frames on the thread's stack.
+        /// How many of the timer's calls are on the thread's stack.
         pub const OPEN: usize = 6;
         pub const WORDS: usize = 8;
     }
@@ -90,16 +93,16 @@ pub mod rank {
         pub const WORDS: usize = FRAMES + 2 * super::MAX_DEPTH;
     }
 
-    /// A place for an event that has started, used again and again.
+    /// An event that has started and not stopped. The record is reused for later events.
     pub mod open_event {
         pub const KIND: u32 = 4;
-        /// Zero while the place is free.
+        /// Zero while the record is free.
         pub const EVENT_KIND: usize = 1;
         pub const TID: usize = 2;
         pub const START: usize = 3;
         pub const FIELD: usize = 4;
         pub const WORDS: usize = 16;
-        /// So much of a field is kept, wherever a cut falls within a character.
+        /// This many bytes of a field are always kept, even if the cut falls within a character.
         pub const SURE_BYTES: usize = (WORDS - FIELD - 1) * crate::layout::WORD_BYTES;
     }
 
@@ -128,12 +131,13 @@ pub mod rank {
     }
 }
 
-/// After the header come chunks. Each thread has one mapped chunk, its buffer. A flush appends a copy of
-/// the buffer, empties it, raises its sequence number and puts the unfinished events back.
+/// A trace file. After the header come chunks. Each thread has one mapped chunk, its buffer. A flush appends
+/// a copy of the buffer, empties it, increments its sequence number and puts the unfinished events back.
 pub mod trace {
     pub const MAGIC: u64 = u64::from_le_bytes(*b"gpuacctT");
     pub const EXTENSION: &str = "trace";
-    /// Holds a directory for each job. It lies in the job's working directory.
+    /// The default trace directory, relative to the job's working directory. It has a subdirectory for each
+    /// job.
     pub const DEFAULT_DIR: &str = "gpuacct-trace";
     pub const MAX_CHUNK_BYTES: usize = 65 << 20;
     pub const MAX_BUFFERS: usize = super::rank::MAX_THREADS;
@@ -145,9 +149,9 @@ pub mod trace {
         pub const KIND: usize = 0;
         /// The distance to the next chunk.
         pub const WORDS: usize = 1;
-        /// The words in use, these included.
+        /// The number of words in use, including the chunk's head.
         pub const USED: usize = 2;
-        /// Which buffer this is or was, counted from zero in the order of the file.
+        /// The number of the buffer that this is, or is a copy of. Buffers count from zero in file order.
         pub const NUMBER: usize = 3;
         pub const SEQUENCE: usize = 4;
         pub const ENTRIES: usize = 5;
@@ -163,7 +167,7 @@ pub mod trace {
     pub mod text {
         pub const NUMBER_BITS: usize = 12;
 
-        /// The number in the low bits.
+        /// Extracts a text's number from the low bits.
         pub const fn number(bits: u64) -> usize {
             bits as usize % (1 << NUMBER_BITS)
         }
@@ -173,7 +177,7 @@ pub mod trace {
         }
     }
 
-    /// Any other entry.
+    /// An entry whose low byte is not zero.
     pub mod event {
         pub const TAG: usize = 0;
         pub const START: usize = 1;
@@ -184,7 +188,8 @@ pub mod trace {
         pub const TEXTS: usize = 5;
         pub const WORDS: usize = 4;
 
-        /// `timer_kind` may be zero, and `put_index` negative. Linux's thread IDs have 22 bits.
+        /// Packs an event's first word. `timer_kind` is zero and `put_index` negative if there is none.
+        /// Linux's thread IDs have 22 bits.
         pub const fn tag(kind: u64, timer_kind: u64, tid: u32, put_index: i32) -> u64 {
             kind | timer_kind << 4 | ((tid << 8) as u64) | (put_index as u64) << 32
         }

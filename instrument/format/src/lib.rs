@@ -52,7 +52,7 @@ macro_rules! numbered {
 }
 
 numbered! {
-    /// Who named a timer.
+    /// The interface through which a timer was named.
     TimerKind {
         User = 1 "region",
         Nvtx = 2 "nvtx",

@@ -1,7 +1,7 @@
 //! Reads a rank file: one process's timers, open regions and statistics.
 //!
-//! A reading taken while the process runs may be a few instructions out of step with itself. Every
-//! figure is a total, so the next reading replaces it.
+//! A file that is read while its process runs may be slightly inconsistent, by a few instructions' worth of
+//! updates. Every figure is a total, so the next read corrects it.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -28,7 +28,7 @@ pub struct RankFile {
     pub groups: Vec<Group>,
     /// Sentences for the report.
     pub problems: Vec<String>,
-    /// The job's own directory, which holds the trace files.
+    /// The directory that holds the job's trace files.
     pub trace_dir: Option<PathBuf>,
 }
 
@@ -36,7 +36,7 @@ pub struct RankFile {
 pub struct Timer {
     pub name: String,
     pub kind: TimerKind,
-    /// Open calls included.
+    /// The number of calls, including open ones.
     pub calls: u64,
     pub inclusive_ns: u64,
     pub exclusive_ns: u64,
@@ -45,11 +45,11 @@ pub struct Timer {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Thread {
-    /// The main thread's is the process's pid.
+    /// The thread's ID. The main thread's equals the process's pid.
     pub tid: u32,
     /// Outermost first.
     pub stack: Vec<OpenRegion>,
-    /// When the last of `stack` last became the innermost.
+    /// When the last region of `stack` most recently became the innermost.
     pub innermost_since_ns: u64,
 }
 
@@ -72,7 +72,7 @@ pub struct OpenEvent {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Group {
     pub heading: String,
-    /// The values of a rank's processes add up to the rank's, as PAPI's counts do.
+    /// Whether a rank's value is the sum over its processes, as for PAPI's counts.
     pub is_additive: bool,
     pub statistics: Vec<Statistic>,
 }
@@ -80,7 +80,7 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Statistic {
     pub name: String,
-    /// Of [`flags`].
+    /// A combination of [`flags`].
     pub flags: u16,
     pub value: Value,
 }
@@ -115,8 +115,9 @@ impl Value {
     }
 }
 
-/// Whether the writer still runs. It holds an exclusive `flock` from before the file has its name until
-/// it dies or execs, and its forked children do not share it. This never waits.
+/// Whether the process that writes the file is still running. It holds an exclusive `flock` from before the
+/// file has its name until it dies or execs, and its forked children do not share the lock. This never
+/// blocks.
 pub fn is_alive(file: &File) -> io::Result<bool> {
     match file.try_lock_shared() {
         Ok(()) => file.unlock().map(|()| false),
@@ -125,7 +126,7 @@ pub fn is_alive(file: &File) -> io::Result<bool> {
     }
 }
 
-/// Takes two reads: the header, and the part in use.
+/// Reads a rank file, in two reads: the header, and then the part that is in use.
 pub fn read(source: &(impl Source + ?Sized)) -> Result<RankFile, Error> {
     let (process, head) = header::read(source, limits::MAGIC, "rank")?;
     let used = usize::try_from(head.number(layout::header::USED)).ok();
@@ -133,27 +134,27 @@ pub fn read(source: &(impl Source + ?Sized)) -> Result<RankFile, Error> {
     let used = used.ok_or(Error::Damaged("its length is impossible"))?;
     let records = read_words(source, head.len() as u64, used - head.len())?;
 
-    let mut reading = Reading { file: RankFile { process, ..RankFile::default() }, index_of: HashMap::new() };
+    let mut parser = Parser { file: RankFile { process, ..RankFile::default() }, index_of: HashMap::new() };
     let mut rest = records.as_slice();
     while !rest.is_empty() {
         let tag = rest.number(0);
         let split = rest.split_at_checked((tag >> 32) as usize).filter(|(record, _)| !record.is_empty());
         let (record, after) = split.ok_or(Error::Damaged("a record's length is impossible"))?;
-        reading.take(tag as u32, record);
+        parser.add_record(tag as u32, record);
         rest = after;
     }
-    Ok(reading.finish())
+    Ok(parser.finish())
 }
 
-struct Reading {
+struct Parser {
     file: RankFile,
-    /// From a timer's ID to its place in `file.timers`.
+    /// Maps a timer's ID to its index in `file.timers`.
     index_of: HashMap<u64, usize>,
 }
 
-impl Reading {
-    /// Passes over records that are unknown, meaningless or beyond the limits.
-    fn take(&mut self, kind: u32, record: &[Word]) -> Option<()> {
+impl Parser {
+    /// Adds one record to the file. It skips a record that is unknown, invalid or beyond the limits.
+    fn add_record(&mut self, kind: u32, record: &[Word]) -> Option<()> {
         let file = &mut self.file;
         match kind {
             timer::KIND if file.timers.len() < limits::MAX_TIMERS => {
@@ -174,7 +175,6 @@ impl Reading {
                 let depth = record.number(thread::DEPTH).min(limits::MAX_DEPTH as u64) as usize;
                 file.threads.push(Thread {
                     tid,
-
                     stack: (record.get(thread::FRAMES..)?.chunks_exact(2).take(depth))
                         .map(|frame| OpenRegion {
                             timer: frame.number(0) as usize,
@@ -220,7 +220,8 @@ impl Reading {
         Some(())
     }
 
-    /// Until here the stacks hold IDs, since a thread's record may precede the timers that it names.
+    /// Replaces the timer IDs in the stacks with indices. That has to come last, since a thread's record may
+    /// precede the timers that it refers to.
     fn finish(mut self) -> RankFile {
         for thread in &mut self.file.threads {
             thread.stack.retain_mut(|region| {
@@ -237,7 +238,7 @@ fn add(total: &mut u64, more: u64) {
 }
 
 impl RankFile {
-    /// The timers as if every open region stopped at `now_ns`, or at the exit if there was one.
+    /// Returns the timers as if every open region stopped at `now_ns`, or at the exit if there was one.
     pub fn timers_at<'a>(&'a self, now_ns: u64) -> Vec<Timer> {
         let end = self.process.exit_ns.unwrap_or(now_ns);
         let since = |start: u64| end.saturating_sub(start.max(self.process.start_ns));
@@ -253,7 +254,7 @@ impl RankFile {
                 add(&mut timers[innermost.timer].exclusive_ns, since(thread.innermost_since_ns));
             }
         }
-        // A start/end range is on no stack. Its place has room for only the start of its name.
+        // A start/end range is on no stack. Its record holds only the start of its name, so match on that.
         let key = |name: &'a str| &name.as_bytes()[..name.len().min(open_event::SURE_BYTES)];
         let ranged = (0..)
             .zip(&self.timers)

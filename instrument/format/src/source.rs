@@ -1,4 +1,4 @@
-//! Positioned reads, and words and text out of what was read.
+//! Reads words from a file, and decodes numbers and text from them.
 
 use std::fs::File;
 use std::io;
@@ -28,7 +28,7 @@ impl Source for [u8] {
 
 pub(crate) type Word = [u8; WORD_BYTES];
 
-/// The caller bounds `count`.
+/// Reads `count` words from position `at`. The caller must bound `count`, since that many are allocated.
 pub(crate) fn read_words(source: &(impl Source + ?Sized), at: u64, count: usize) -> Result<Vec<Word>, Error> {
     let mut words = vec![Word::default(); count];
     match source.fill(words.as_flattened_mut(), at.saturating_mul(WORD_BYTES as u64)) {
@@ -37,7 +37,7 @@ pub(crate) fn read_words(source: &(impl Source + ?Sized), at: u64, count: usize)
     }
 }
 
-/// Whatever lies beyond the end reads as zero.
+/// Decodes words. Positions beyond the end read as zero, or as empty text.
 pub(crate) trait Words {
     fn number(&self, at: usize) -> u64;
     fn bytes(&self, at: usize, max_bytes: usize) -> &[u8];

@@ -1,4 +1,5 @@
-//! Files built word by word, whole and then damaged. The library's own tests read what it really writes.
+//! Tests the readers on files that are built word by word, both intact and damaged. The command-line tests
+//! read what the library really writes.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -24,7 +25,7 @@ fn bytes(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
-/// The main thread is in outer, inner, and outer again.
+/// A rank file whose main thread is in outer, inner, and outer again.
 fn rank_file() -> Vec<u64> {
     let record = |kind, fields: &[u64]| [&[records::tag(kind, fields.len() + 1)], fields].concat();
     let double = u64::from(flags::DOUBLE);

@@ -6,7 +6,7 @@ use crate::layout::{MAX_NAME_BYTES, WORD_BYTES};
 use crate::source::{Word, Words, read_words};
 use crate::{Error, EventKind, Process, Source, TimerKind, header};
 
-/// Texts that the program did not give are empty.
+/// A traced event. Texts that the program did not give are empty.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub kind: EventKind,
@@ -20,11 +20,11 @@ pub struct Event {
     pub date: String,
     pub action: String,
     pub put_index: Option<u32>,
-    /// The main thread's is the process's pid.
+    /// The thread's ID. The main thread's equals the process's pid.
     pub tid: u32,
     /// On `CLOCK_MONOTONIC`. It may precede the process's `start_ns`.
     pub start_ns: u64,
-    /// Never before the start. `None` if the event had not stopped.
+    /// `None` if the event had not stopped. It is never before the start.
     pub end_ns: Option<u64>,
 }
 
@@ -44,17 +44,18 @@ pub fn read<S: Source + ?Sized>(source: &S) -> Result<(Process, Events<'_, S>), 
     Ok((process, events))
 }
 
-/// The events in no particular order, with one chunk in memory at a time. If the file is damaged, all
-/// that can be read comes first, and then one error.
+/// Iterates over the events in no particular order, with one chunk in memory at a time. If the file is
+/// damaged, it yields all that can be read, and then one error.
 pub struct Events<'a, S: ?Sized> {
     source: &'a S,
     next_chunk: Option<u64>,
-    /// These are read last, when it is known whether the writer died between copying and emptying one.
+    /// Buffers are read after the copies, which show whether the writer died between copying and emptying
+    /// one.
     buffers: Vec<Buffer>,
     damage: Option<Error>,
     entries: Vec<Word>,
     at: usize,
-    /// By number, the position in `entries` of the text that has it.
+    /// The position in `entries` of the text that holds each number.
     texts: Vec<usize>,
     wants_finished: bool,
     wants_open: bool,
@@ -62,6 +63,7 @@ pub struct Events<'a, S: ?Sized> {
 
 struct Buffer {
     position: u64,
+    /// The sequence number of its latest copy. If the buffer still has that number, it was never emptied.
     last_copied: Option<u64>,
 }
 
@@ -71,7 +73,8 @@ impl<S: Source + ?Sized> Events<'_, S> {
         if used > head.number(chunk::WORDS).min((limits::MAX_CHUNK_BYTES / WORD_BYTES) as u64) {
             return Err(Error::Damaged("a chunk's length is impossible"));
         }
-        (self.entries, self.at) = (read_words(self.source, position, used as usize)?, chunk::ENTRIES);
+        self.entries = read_words(self.source, position, used as usize)?;
+        self.at = chunk::ENTRIES;
         Ok(())
     }
 
@@ -82,7 +85,7 @@ impl<S: Source + ?Sized> Events<'_, S> {
         };
         let words = head.number(chunk::WORDS);
         match head.number(chunk::KIND) {
-            // Room for a chunk that was never written.
+            // The writer reserved this chunk, but never wrote its head.
             0 => return Ok(()),
             _ if !(chunk::ENTRIES as u64..=u64::from(u32::MAX)).contains(&words) => {
                 return Err(Error::Damaged("a chunk's length is impossible"));
@@ -92,7 +95,8 @@ impl<S: Source + ?Sized> Events<'_, S> {
             }
             chunk::COPY => {
                 self.load(position, &head)?;
-                (self.wants_finished, self.wants_open) = (true, false);
+                self.wants_finished = true;
+                self.wants_open = false;
                 if let Some(buffer) = self.buffers.get_mut(head.number(chunk::NUMBER) as usize) {
                     buffer.last_copied = Some(head.number(chunk::SEQUENCE));
                 }
@@ -107,7 +111,8 @@ impl<S: Source + ?Sized> Events<'_, S> {
         let head = read_words(self.source, buffer.position, chunk::ENTRIES)?;
         self.load(buffer.position, &head)?;
         let sequence = head.number(chunk::SEQUENCE);
-        (self.wants_finished, self.wants_open) = (buffer.last_copied != Some(sequence), true);
+        self.wants_finished = buffer.last_copied != Some(sequence);
+        self.wants_open = true;
         // A running writer may have emptied and refilled it meanwhile.
         if read_words(self.source, buffer.position, chunk::ENTRIES)?.number(chunk::SEQUENCE) != sequence {
             self.entries.clear();
@@ -140,7 +145,8 @@ fn decode(entries: &[Word], texts: &[usize], entry: &[Word]) -> Option<Event> {
         0 => String::new(),
         at => entries.text(at + 1, MAX_NAME_BYTES.min((entries.number(at) >> 32) as usize)),
     };
-    let (tag, start_ns) = (entry.number(event::TAG), entry.number(event::START));
+    let tag = entry.number(event::TAG);
+    let start_ns = entry.number(event::START);
     Some(Event {
         kind: EventKind::from_number(tag & 0xf)?,
         timer: TimerKind::from_number(tag >> 4 & 0xf),

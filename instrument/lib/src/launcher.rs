@@ -13,7 +13,7 @@ pub fn step() -> Option<u32> {
     launcher::step(number)
 }
 
-/// The innermost launcher's.
+/// Returns the rank and size that the innermost launcher gave this process.
 pub fn place() -> Option<Place> {
     let is_torchrun = variable("TORCHELASTIC_RUN_ID").is_some();
     launcher::places(number, is_torchrun, step().is_some()).next().map(|(_, place)| place)

@@ -1,18 +1,31 @@
 //! libgpuacct, the library that runs inside users' programs. `include/gpuacct.h` is its interface, and
-//! the crate `gpuacct-format` describes what it writes.
+//! the crate `gpuacct-format` describes the files that it writes.
 //!
-//! A process has one [`recorder::Recorder`], made at the first call and again after a fork. Each thread
-//! has a [`thread::Thread`], through which timers are written straight into the mapped file without a
-//! lock. `unsafe` is confined to `api` and `system`.
+//! Modules depend one way: each may use only those listed before it.
+//!
+//! 1. `words`, `system`: access to mapped memory, and safe wrappers of libc.
+//! 2. `settings`, `launcher`, `names`, `papi_loader`: the environment, timer names and PAPI.
+//! 3. `header`, `rank_file`, `slots`: the rank file, which the sampler reads.
+//! 4. `stats`, `trace`, `ranges`: statistics groups, the trace file and NVTX's start/end ranges.
+//! 5. `recorder`: all of the above for one process, shared by its threads.
+//! 6. `thread`, `counters`, `table`: one thread's timers, PAPI's counters and the printed table.
+//! 7. `process`, `current`: the owner of all this state, and how a call finds it.
+//! 8. `api`: the exported functions.
+//!
+//! Timers write straight into the mapped rank file and take no lock. `unsafe` is confined to `system`,
+//! `current` and `api`.
 #![deny(unsafe_code)]
 
 #[allow(unsafe_code)]
 mod api;
 mod counters;
+#[allow(unsafe_code)]
+mod current;
 mod header;
 mod launcher;
 mod names;
-mod papi_users;
+mod papi_loader;
+mod process;
 mod ranges;
 mod rank_file;
 mod recorder;
@@ -25,10 +38,3 @@ mod table;
 mod thread;
 mod trace;
 mod words;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// A panic is caught at the interface, and must not disable everything that shares a lock with it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -13,38 +13,41 @@ use gpuacct_format::layout::rank::MAX_TIMERS;
 
 use crate::system;
 
-/// Frameworks may make up names without end. They leave room for the program's own timers and for MPI's.
-const MAX_BEFORE_FRAMEWORK: usize = MAX_TIMERS * 3 / 4;
+/// NVTX and Kokkos may generate any number of names. They get no new timer once this many exist, which leaves
+/// room for the program's own timers and for MPI's.
+const FRAMEWORK_LIMIT: usize = MAX_TIMERS * 3 / 4;
 
-static NAMES: [OnceLock<&Name>; MAX_TIMERS] = [const { OnceLock::new() }; MAX_TIMERS];
+static NAMES: [OnceLock<&TimerName>; MAX_TIMERS] = [const { OnceLock::new() }; MAX_TIMERS];
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
-/// Counts from 1. Zero is the timer that does nothing.
+/// A timer's handle, counted from 1. Zero is the timer that does nothing.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct TimerId(pub u32);
 
-pub struct Name {
+pub struct TimerName {
     pub kind: TimerKind,
     pub text: CString,
 }
 
 impl TimerId {
     #[inline]
-    pub fn name(self) -> Option<&'static Name> {
+    pub fn name(self) -> Option<&'static TimerName> {
         NAMES.get((self.0 as usize).wrapping_sub(1))?.get().copied()
     }
 }
 
-/// From names to handles. A forked child builds its own.
+/// Maps names to handles. A forked child builds its own index from `NAMES`.
 #[derive(Default)]
-pub struct Index {
+pub struct NameIndex {
     ids: HashMap<(TimerKind, &'static [u8]), TimerId>,
+    /// How many of `NAMES` are in `ids`.
     seen: usize,
 }
 
-impl Index {
-    /// `None` when there is no room for a new name.
+impl NameIndex {
+    /// Returns the handle for a name, and registers the name if it is new. `None` means that there is no
+    /// room.
     pub fn find_or_add(&mut self, kind: TimerKind, text: &[u8]) -> Option<TimerId> {
         if system::is_short_of_memory() {
             return None;
@@ -58,10 +61,10 @@ impl Index {
             return Some(*id);
         }
         let is_framework = matches!(kind, TimerKind::Nvtx | TimerKind::Kokkos);
-        let place = NAMES.get(count).filter(|_| !is_framework || count < MAX_BEFORE_FRAMEWORK)?;
+        let entry = NAMES.get(count).filter(|_| !is_framework || count < FRAMEWORK_LIMIT)?;
         let text = CString::new(text).ok()?;
         COUNT.store(count + 1, Relaxed);
-        place.get_or_init(|| Box::leak(Box::new(Name { kind, text })));
+        entry.get_or_init(|| Box::leak(Box::new(TimerName { kind, text })));
         Some(TimerId(count as u32 + 1))
     }
 }

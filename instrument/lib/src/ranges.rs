@@ -1,46 +1,39 @@
-//! Timed ranges that belong to the process: they overlap freely, and any thread may end one.
-//! They take no part in nesting, so all their time is exclusive.
+//! NVTX's start/end ranges. They belong to the process: they overlap freely, and any thread may end one.
+
+use std::sync::Mutex;
 
 use gpuacct_format::EventKind;
 use gpuacct_format::layout::header::DROPPED_CALLS;
-use gpuacct_format::layout::rank::tally;
 
 use crate::names::TimerId;
+use crate::rank_file::RankFile;
 use crate::slots::Slots;
-use crate::thread::Thread;
+use crate::system::lock;
 use crate::trace::EventId;
-use crate::{lock, system};
 
 #[derive(Default)]
-pub struct Ranges(Slots<Range>);
+pub struct OpenRanges(Mutex<Slots<OpenRange>>);
 
 #[derive(Clone, Copy)]
-struct Range {
-    timer: TimerId,
-    start: u64,
-    event: EventId,
+pub struct OpenRange {
+    pub timer: TimerId,
+    pub start: u64,
+    pub event: EventId,
 }
 
-/// Returns the range's handle, or zero.
-pub fn start(thread: &mut Thread, timer: TimerId) -> u64 {
-    let Some(name) = timer.name() else { return 0 };
-    thread.add(timer, tally::CALLS, 1);
-    let start = system::now();
-    let event = thread.trace_region(timer, start);
-    let ranges = &mut lock(&thread.recorder.ranges).0;
-    let Some((handle, slot)) = ranges.insert(Range { timer, start, event }) else {
-        thread.file.header.count_dropped(DROPPED_CALLS);
-        return 0;
-    };
-    slot.notice(thread.file)
-        .inspect(|notice| notice.show(EventKind::Region, name.text.as_bytes(), thread.tid, start));
-    handle
-}
+impl OpenRanges {
+    /// Adds a range and lists it in the rank file. Returns its handle, or zero if there is no room.
+    pub fn insert(&self, range: OpenRange, name: &[u8], tid: u32, file: &RankFile) -> u64 {
+        let slots = &mut *lock(&self.0);
+        let Some((handle, slot)) = slots.insert(range) else {
+            file.header.count_dropped(DROPPED_CALLS);
+            return 0;
+        };
+        slot.record(file).inspect(|record| record.write(EventKind::Region, name, tid, range.start));
+        handle
+    }
 
-pub fn end(thread: &mut Thread, handle: u64) {
-    let Some(range) = lock(&thread.recorder.ranges).0.remove(handle) else { return };
-    let now = system::now();
-    thread.add(range.timer, tally::INCLUSIVE, now - range.start);
-    thread.add(range.timer, tally::EXCLUSIVE, now - range.start);
-    thread.pen.stop(range.event, || now);
+    pub fn remove(&self, handle: u64) -> Option<OpenRange> {
+        lock(&self.0).remove(handle)
+    }
 }

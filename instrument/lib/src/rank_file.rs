@@ -1,7 +1,7 @@
 //! Appends records to the rank file.
 //!
-//! The whole of the greatest size is mapped at once, so that records never move, and the file behind the
-//! mapping grows as they come.
+//! The file's maximum size is mapped at once, so that records never move. The file behind the mapping grows
+//! as records are added.
 
 use std::collections::HashSet;
 use std::io;
@@ -18,29 +18,28 @@ use gpuacct_format::layout::rank::{
 use gpuacct_format::layout::{NONE, WORD_BYTES, header};
 
 use crate::header::Header;
-use crate::lock;
 use crate::names::TimerId;
-use crate::system::{self, OwnFile};
-use crate::words::{Mapped, Words, shortened};
+use crate::system::{self, OutputFile, lock};
+use crate::words::{Mapped, Words, truncate_name};
 
 const MAX_WORDS: usize = layout::MAX_BYTES / WORD_BYTES;
-const FIRST_WORDS: usize = 4096 / WORD_BYTES;
+const PAGE_WORDS: usize = 4096 / WORD_BYTES;
 /// Records fill whole cache lines, so that threads do not share any.
-const LINE_WORDS: usize = 8;
+const CACHE_LINE_WORDS: usize = 8;
 
 pub struct RankFile {
     pub header: Header,
     words: Mapped,
-    /// `None` when the process only traces, and this is plain memory.
-    file: Option<OwnFile>,
-    contents: Mutex<Contents>,
+    /// `None` if the records are only in memory, as for a process that traces outside a job.
+    file: Option<OutputFile>,
+    state: Mutex<AppendState>,
 }
 
 #[derive(Default)]
-struct Contents {
+struct AppendState {
     reserved: usize,
-    /// Set by a failure to grow, so that no later call waits for another.
-    is_stuck: bool,
+    /// Set once the file has failed to grow, so that later calls do not wait for another attempt.
+    write_failed: bool,
     named: HashSet<TimerId>,
     threads: usize,
     open_events: usize,
@@ -48,63 +47,68 @@ struct Contents {
     problems: Vec<String>,
 }
 
-/// A place that shows an event for as long as it is open.
+pub struct StatisticLabel<'a> {
+    pub name: &'a [u8],
+    pub flags: u16,
+}
+
+/// A reusable record that tells the sampler of an event while it is open.
 #[derive(Clone, Copy)]
-pub struct Notice(&'static [AtomicU64; open_event::WORDS]);
+pub struct OpenEventRecord(&'static [AtomicU64; open_event::WORDS]);
 
 impl RankFile {
     pub fn create(dir: &Path, is_forked: bool) -> io::Result<Self> {
         // Processes in different pid namespaces may share the directory.
         let path = dir.join(format!("{}-{}.{}", std::process::id(), system::now(), layout::EXTENSION));
-        let (file, (words, header)) = OwnFile::create(path, 0o600, |file| {
+        let (file, (words, header)) = OutputFile::create(path, 0o600, |file| {
             file.lock()?;
-            file.reserve(0..FIRST_WORDS)?;
+            file.reserve(0..PAGE_WORDS)?;
             let words = file.map(0, MAX_WORDS)?;
-            Ok((words, Header::begin(words, layout::MAGIC, is_forked)))
+            Ok((words, Header::write(words, layout::MAGIC, is_forked)))
         })?;
-        let contents = Contents { reserved: FIRST_WORDS, ..Contents::default() }.into();
-        Ok(Self { header, words, file: Some(file), contents })
+        let state = AppendState { reserved: PAGE_WORDS, ..AppendState::default() }.into();
+        Ok(Self { header, words, file: Some(file), state })
     }
 
     pub fn in_memory(is_forked: bool) -> io::Result<Self> {
         let words = system::map_memory(MAX_WORDS)?;
-        let contents = Contents { reserved: MAX_WORDS, ..Contents::default() }.into();
-        Ok(Self { header: Header::begin(words, layout::MAGIC, is_forked), words, file: None, contents })
+        let state = AppendState { reserved: MAX_WORDS, ..AppendState::default() }.into();
+        Ok(Self { header: Header::write(words, layout::MAGIC, is_forked), words, file: None, state })
     }
 
     pub fn mapping(&self) -> Mapped {
         self.words
     }
 
-    /// The bytes in use.
+    /// Copies the part of the file that is in use.
     pub fn snapshot(&self) -> Vec<u8> {
         let used = self.words.value(header::USED) as usize;
         (0..used).flat_map(|at| self.words.value(at).to_le_bytes()).collect()
     }
 
-    fn make_room(&self, contents: &mut Contents, end: usize) -> Option<()> {
-        if end > contents.reserved {
-            let file = self.file.as_ref().filter(|_| !contents.is_stuck && end <= MAX_WORDS)?;
-            let size = end.max(contents.reserved * 5 / 4).next_multiple_of(FIRST_WORDS).min(MAX_WORDS);
-            contents.is_stuck = file.with(|file| file.reserve(contents.reserved..size)).is_err();
-            contents.reserved = (!contents.is_stuck).then_some(size)?;
+    fn make_room(&self, state: &mut AppendState, end: usize) -> Option<()> {
+        if end > state.reserved {
+            let file = self.file.as_ref().filter(|_| !state.write_failed && end <= MAX_WORDS)?;
+            let size = end.max(state.reserved * 5 / 4).next_multiple_of(PAGE_WORDS).min(MAX_WORDS);
+            state.write_failed = file.with(|file| file.reserve(state.reserved..size)).is_err();
+            state.reserved = (!state.write_failed).then_some(size)?;
         }
         Some(())
     }
 
-    /// The text follows the fields. What is left of `least_words` is zero.
+    /// Appends a record of a tag, the fields and the text, padded with zeroes to at least `min_words`.
     fn append(
         &self,
-        contents: &mut Contents,
+        state: &mut AppendState,
         kind: u32,
         fields: &[u64],
         text: &[u8],
-        least_words: usize,
+        min_words: usize,
     ) -> Option<Mapped> {
-        let words = (1 + fields.len() + text.len().div_ceil(WORD_BYTES)).max(least_words);
+        let words = (1 + fields.len() + text.len().div_ceil(WORD_BYTES)).max(min_words);
         let start = self.words.value(header::USED) as usize;
-        let end = start + words.next_multiple_of(LINE_WORDS);
-        self.make_room(contents, end)?;
+        let end = start + words.next_multiple_of(CACHE_LINE_WORDS);
+        self.make_room(state, end)?;
         let record = &self.words[start..end];
         record.set(0, layout::tag(kind, record.len()));
         fields.iter().enumerate().for_each(|(at, field)| record.set(1 + at, *field));
@@ -114,42 +118,44 @@ impl RankFile {
     }
 
     pub fn add_thread(&self) -> Option<&'static [AtomicU64; thread::WORDS]> {
-        let contents = &mut *lock(&self.contents);
-        (contents.threads < layout::MAX_THREADS).then(|| contents.threads += 1)?;
-        self.append(contents, thread::KIND, &[], b"", thread::WORDS)?.first_chunk()
+        let state = &mut *lock(&self.state);
+        (state.threads < layout::MAX_THREADS).then(|| state.threads += 1)?;
+        self.append(state, thread::KIND, &[], b"", thread::WORDS)?.first_chunk()
     }
 
+    /// Appends one thread's totals for a timer, after the timer's name if the file lacks it.
     pub fn add_tally(&self, id: TimerId) -> Option<&'static [AtomicU64; tally::WORDS]> {
-        let contents = &mut *lock(&self.contents);
-        if !contents.named.contains(&id) {
+        let state = &mut *lock(&self.state);
+        if !state.named.contains(&id) {
             let name = id.name()?;
-            self.append(contents, timer::KIND, &[id.0.into(), name.kind as u64], name.text.as_bytes(), 0)?;
-            contents.named.insert(id);
+            self.append(state, timer::KIND, &[id.0.into(), name.kind as u64], name.text.as_bytes(), 0)?;
+            state.named.insert(id);
         }
-        self.append(contents, tally::KIND, &[id.0.into()], b"", tally::WORDS)?.first_chunk()
+        self.append(state, tally::KIND, &[id.0.into()], b"", tally::WORDS)?.first_chunk()
     }
 
-    pub fn add_notice(&self) -> Option<Notice> {
-        let contents = &mut *lock(&self.contents);
-        (contents.open_events < layout::MAX_OPEN_EVENTS).then(|| contents.open_events += 1)?;
-        self.append(contents, open_event::KIND, &[], b"", open_event::WORDS)?.first_chunk().map(Notice)
+    pub fn add_open_event(&self) -> Option<OpenEventRecord> {
+        let state = &mut *lock(&self.state);
+        (state.open_events < layout::MAX_OPEN_EVENTS).then(|| state.open_events += 1)?;
+        self.append(state, open_event::KIND, &[], b"", open_event::WORDS)?.first_chunk().map(OpenEventRecord)
     }
 
-    /// Returns the places of the values, all missing, for as many statistics as there is room for.
+    /// Appends a statistics group with as many rows as fit, and returns the words that hold their values.
+    /// Every value starts as missing.
     pub fn add_group(
         &self,
         heading: &[u8],
         is_additive: bool,
-        rows: &[(&[u8], u16)],
+        rows: &[StatisticLabel],
     ) -> Option<Vec<&'static AtomicU64>> {
-        let contents = &mut *lock(&self.contents);
-        let has_room = contents.groups < layout::MAX_GROUPS;
+        let state = &mut *lock(&self.state);
+        let has_room = state.groups < layout::MAX_GROUPS;
         let group = has_room
-            .then(|| self.append(contents, group::KIND, &[is_additive.into()], shortened(heading), 0));
+            .then(|| self.append(state, group::KIND, &[is_additive.into()], truncate_name(heading), 0));
         let values = group.flatten().map(|_| {
-            contents.groups += 1;
-            let records = rows.iter().take(layout::MAX_STATISTICS).map_while(|(name, flags)| {
-                self.append(contents, statistic::KIND, &[(*flags).into(), NONE], shortened(name), 0)
+            state.groups += 1;
+            let records = rows.iter().take(layout::MAX_STATISTICS).map_while(|row| {
+                self.append(state, statistic::KIND, &[row.flags.into(), NONE], truncate_name(row.name), 0)
             });
             records.map(|record| &record[statistic::VALUE]).collect::<Vec<_>>()
         });
@@ -159,33 +165,32 @@ impl RankFile {
         values
     }
 
+    /// Appends a sentence for the job's report, unless the file already has it.
     pub fn add_problem(&self, text: &str) {
-        let contents = &mut *lock(&self.contents);
+        let state = &mut *lock(&self.state);
         let text = &text[..text.floor_char_boundary(layout::MAX_PROBLEM_BYTES)];
-        if contents.problems.len() < layout::MAX_PROBLEMS
-            && !contents.problems.iter().any(|known| known == text)
-        {
-            self.append(contents, problem::KIND, &[], text.as_bytes(), 0);
-            contents.problems.push(text.to_owned());
+        if state.problems.len() < layout::MAX_PROBLEMS && !state.problems.iter().any(|known| known == text) {
+            self.append(state, problem::KIND, &[], text.as_bytes(), 0);
+            state.problems.push(text.to_owned());
         }
     }
 
     pub fn add_trace_dir(&self, dir: &Path) {
-        self.append(&mut lock(&self.contents), layout::trace_dir::KIND, &[], dir.as_os_str().as_bytes(), 0);
+        self.append(&mut lock(&self.state), layout::trace_dir::KIND, &[], dir.as_os_str().as_bytes(), 0);
     }
 }
 
-impl Notice {
-    pub fn show(self, kind: EventKind, field: &[u8], tid: u32, start: u64) {
+impl OpenEventRecord {
+    pub fn write(self, kind: EventKind, field: &[u8], tid: u32, start: u64) {
         self.0.set_text(open_event::FIELD, field);
-        self.show_words(kind, &[], tid, start);
+        self.write_words(kind, &[], tid, start);
     }
 
-    /// For a field that is in words already, with its NUL.
+    /// Does the same as [`Self::write`], for a field that is already stored as words, with its NUL.
     #[inline(always)]
-    pub fn show_words(self, kind: EventKind, field: &[AtomicU64], tid: u32, start: u64) {
-        for (place, word) in self.0[open_event::FIELD..].iter().zip(field) {
-            place.store(word.load(Relaxed), Relaxed);
+    pub fn write_words(self, kind: EventKind, field: &[AtomicU64], tid: u32, start: u64) {
+        for (target, word) in self.0[open_event::FIELD..].iter().zip(field) {
+            target.store(word.load(Relaxed), Relaxed);
         }
         self.0.set(open_event::TID, tid.into());
         self.0.set(open_event::START, start);

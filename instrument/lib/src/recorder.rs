@@ -1,37 +1,30 @@
-//! What the threads of a process share.
+//! The settings, files and tables that the threads of a process share.
 
 use std::sync::{Mutex, OnceLock};
 
 use gpuacct_format::TimerKind;
-use gpuacct_format::layout::header::{DROPPED_NAMES, DROPPED_THREADS};
+use gpuacct_format::layout::header::DROPPED_NAMES;
 
-use crate::counters::Counters;
 use crate::launcher::Place;
-use crate::names::{Index, TimerId};
-use crate::papi_users::PapiUsers;
-use crate::ranges::Ranges;
+use crate::names::{NameIndex, TimerId};
+use crate::papi_loader::PapiLoader;
+use crate::ranges::OpenRanges;
 use crate::rank_file::RankFile;
 use crate::settings::Settings;
-use crate::stats::Groups;
-use crate::thread::Thread;
+use crate::stats::StatsGroups;
+use crate::system::{self, lock};
 use crate::trace::Tracer;
-use crate::words::{Mapped, shortened};
-use crate::{lock, system};
+use crate::words::truncate_name;
 
 pub struct Recorder {
     pub settings: Settings,
     pub tracer: Tracer,
-    pub ranges: Mutex<Ranges>,
-    pub groups: Groups,
-    pub papi: Mutex<PapiUsers>,
-    pub counters: OnceLock<Mutex<Counters>>,
-    pub is_forked: bool,
-    /// Made when there is first something to record.
+    pub ranges: OpenRanges,
+    pub groups: StatsGroups,
+    pub papi: Mutex<PapiLoader>,
+    is_forked: bool,
     file: OnceLock<Option<RankFile>>,
-    names: Mutex<Index>,
-    /// Left by threads that have ended, for new ones to take over.
-    #[allow(clippy::vec_box, reason = "each comes from, and goes back to, a thread's pointer")]
-    spare_threads: Mutex<Vec<Box<Thread>>>,
+    names: Mutex<NameIndex>,
 }
 
 impl Recorder {
@@ -40,17 +33,16 @@ impl Recorder {
         Self {
             tracer: Tracer::new(&settings.trace),
             settings,
-            ranges: Mutex::default(),
-            groups: Groups::default(),
+            ranges: OpenRanges::default(),
+            groups: StatsGroups::default(),
             papi: Mutex::default(),
-            counters: OnceLock::new(),
             is_forked,
             file: OnceLock::new(),
             names: Mutex::default(),
-            spare_threads: Mutex::default(),
         }
     }
 
+    /// Returns the rank file, and creates it on first use. `None` means that nothing is recorded.
     pub fn file(&self) -> Option<&RankFile> {
         let create = || {
             let for_sampler =
@@ -60,24 +52,19 @@ impl Recorder {
             self.settings.problems.iter().for_each(|problem| file.add_problem(problem));
             Some(file)
         };
-        self.file.get_or_init(|| self.settings.has_somewhere_to_record().then(create).flatten()).as_ref()
+        self.file.get_or_init(|| self.settings.is_recording().then(create).flatten()).as_ref()
     }
 
-    pub fn file_if_any(&self) -> Option<&RankFile> {
+    pub fn existing_file(&self) -> Option<&RankFile> {
         self.file.get()?.as_ref()
     }
 
-    /// The mapping that keeps the rank file's lock.
-    pub fn locked_mapping(&self) -> Option<Mapped> {
-        self.file_if_any().map(RankFile::mapping)
-    }
-
-    /// Naming a timer is not yet something to record.
+    /// Returns the timer of this name, and registers it if it is new. That alone creates no rank file.
     pub fn timer(&self, kind: TimerKind, name: &[u8]) -> TimerId {
-        if name.is_empty() || !self.settings.has_somewhere_to_record() {
+        if name.is_empty() || !self.settings.is_recording() {
             return TimerId::default();
         }
-        let id = lock(&self.names).find_or_add(kind, shortened(name));
+        let id = lock(&self.names).find_or_add(kind, truncate_name(name));
         if id.is_none()
             && let Some(file) = self.file()
         {
@@ -86,38 +73,20 @@ impl Recorder {
         id.unwrap_or_default()
     }
 
-    pub fn begin_thread(&'static self) -> Option<Box<Thread>> {
-        let file = self.file()?;
-        let spare = lock(&self.spare_threads).pop();
-        let new = || (!system::is_short_of_memory()).then(|| Thread::new(self, file)).flatten().map(Box::new);
-        let Some(mut thread) = spare.or_else(new) else {
-            file.header.count_dropped(DROPPED_THREADS);
-            return None;
-        };
-        thread.begin();
-        Some(thread)
-    }
-
-    pub fn end_thread(&self, mut thread: Box<Thread>) {
-        thread.end();
-        lock(&self.spare_threads).push(thread);
-    }
-
-    /// Without a place, the launcher's stands.
+    /// Writes the component's name to both files. With `place`, it also overrides the launcher's rank.
     pub fn set_component(&self, name: &[u8], place: Option<Place>) {
         let Some(file) = self.file() else { return };
-        file.header.set_component(shortened(name));
+        file.header.set_component(truncate_name(name));
         if let Some(place) = place {
             file.header.set_place(Some(place));
-            self.tracer.choose(&self.settings.trace, Some(place));
+            self.tracer.select_rank(&self.settings.trace, Some(place));
         }
-        self.tracer.header().inspect(|header| header.follow(file.header));
+        self.tracer.header().inspect(|header| header.copy_identity(file.header));
     }
 
-    pub fn exit(&self) {
-        Counters::finish(self);
+    pub fn record_exit(&self) {
         let now = system::now();
-        let headers = [self.file_if_any().map(|file| file.header), self.tracer.header()];
+        let headers = [self.existing_file().map(|file| file.header), self.tracer.header()];
         headers.into_iter().flatten().for_each(|header| header.set_exit(now));
     }
 }

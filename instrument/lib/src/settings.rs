@@ -1,11 +1,11 @@
-//! The environment's settings, read once. A value that makes no sense is reported, and the default stands.
+//! The settings, read once from the environment. An invalid value is reported, and the default is used.
 
 use std::path::{self, PathBuf};
 
 use gpuacct_format::EventKind;
 use gpuacct_format::layout::trace::DEFAULT_DIR;
 
-/// The numbers are those of the C interface.
+/// How much is traced. The numbers are those of the C API.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Level {
     Off = 0,
@@ -14,7 +14,7 @@ pub enum Level {
 }
 
 pub struct Settings {
-    /// It exists.
+    /// The directory for the rank file, or `None` if it does not exist.
     pub rank_dir: Option<PathBuf>,
     pub trace: TraceSettings,
     pub stats_selection: String,
@@ -24,11 +24,11 @@ pub struct Settings {
 
 pub struct TraceSettings {
     pub level: Level,
-    pub has_setup: bool,
-    /// The job's own directory.
+    pub traces_setup: bool,
+    /// The job's own subdirectory of the trace directory.
     pub dir: PathBuf,
     pub stride: u32,
-    /// Events in each thread's buffer.
+    /// The number of events that each thread's buffer holds.
     pub capacity: usize,
     pub flushes_when_full: bool,
     pub max_bytes: usize,
@@ -43,11 +43,11 @@ fn path_variable(name: &str) -> Option<PathBuf> {
 }
 
 #[derive(Default)]
-struct Reader {
+struct EnvReader {
     problems: Vec<String>,
 }
 
-impl Reader {
+impl EnvReader {
     fn read<T>(&mut self, name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
         let text = variable(name)?;
         let value = parse(&text.to_ascii_lowercase());
@@ -61,9 +61,9 @@ impl Reader {
         self.read(name, "on or off", switch)
     }
 
-    fn count(&mut self, name: &str, most: usize) -> Option<usize> {
-        let parse = |text: &str| text.parse().ok().filter(|count| (1..=most).contains(count));
-        self.read(name, &format!("a number from 1 to {most}"), parse)
+    fn count(&mut self, name: &str, max: usize) -> Option<usize> {
+        let parse = |text: &str| text.parse().ok().filter(|count| (1..=max).contains(count));
+        self.read(name, &format!("a number from 1 to {max}"), parse)
     }
 }
 
@@ -102,13 +102,13 @@ fn trace_dir() -> PathBuf {
 
 impl Settings {
     pub fn read() -> Self {
-        let mut reader = Reader::default();
+        let mut reader = EnvReader::default();
         let level = reader.read("GPUACCT_TRACE", "off, coupling or regions", level).unwrap_or(Level::Off);
         Self {
             rank_dir: rank_dir(),
             trace: TraceSettings {
                 level,
-                has_setup: reader.switch("GPUACCT_TRACE_SETUP").unwrap_or(level != Level::Off),
+                traces_setup: reader.switch("GPUACCT_TRACE_SETUP").unwrap_or(level != Level::Off),
                 dir: trace_dir(),
                 stride: reader.count("GPUACCT_TRACE_STRIDE", 1_000_000_000).unwrap_or(1) as u32,
                 capacity: reader.count("GPUACCT_TRACE_CAPACITY", 1 << 20).unwrap_or(4096),
@@ -121,17 +121,17 @@ impl Settings {
         }
     }
 
-    pub fn has_somewhere_to_record(&self) -> bool {
-        self.rank_dir.is_some() || self.trace.level != Level::Off || self.trace.has_setup
+    pub fn is_recording(&self) -> bool {
+        self.rank_dir.is_some() || self.trace.level != Level::Off || self.trace.traces_setup
     }
 }
 
 impl TraceSettings {
-    /// A bit for each kind of event that is traced, by its number.
+    /// Returns a mask of the kinds of event that are traced. A kind's number is the position of its bit.
     pub fn kinds(&self) -> u32 {
         use EventKind::*;
         let includes = |kind: &EventKind| match kind {
-            Init | DefineComponent | SyncDefinitions | EndDefinitions | Finalize => self.has_setup,
+            Init | DefineComponent | SyncDefinitions | EndDefinitions | Finalize => self.traces_setup,
             Get | AsyncGet | Put | Update | Wait => self.level >= Level::Coupling,
             Region => self.level >= Level::Regions,
         };

@@ -1,8 +1,8 @@
-//! Things that are open, found again by handle. A handle that is stale or made up finds nothing.
+//! A table of open events or ranges, addressed by handle. A stale or invalid handle finds nothing.
 
 use gpuacct_format::layout::rank::MAX_OPEN_EVENTS;
 
-use crate::rank_file::{Notice, RankFile};
+use crate::rank_file::{OpenEventRecord, RankFile};
 use crate::system;
 
 /// A handle has the slot's index in its low 16 bits and its generation in the next 32. It is never zero.
@@ -16,7 +16,7 @@ pub struct Slots<T> {
 pub struct Slot<T> {
     value: Option<T>,
     generation: u32,
-    notice: Option<Notice>,
+    record: Option<OpenEventRecord>,
 }
 
 impl<T> Default for Slots<T> {
@@ -35,14 +35,15 @@ impl<T> Slots<T> {
     pub fn insert(&mut self, value: T) -> Option<(u64, &mut Slot<T>)> {
         let index = self.free.pop().or_else(|| self.grow())?;
         let slot = &mut self.slots[usize::from(index)];
-        (slot.value, slot.generation) = (Some(value), slot.generation.wrapping_add(1).max(1));
+        slot.value = Some(value);
+        slot.generation = slot.generation.wrapping_add(1).max(1);
         Some((u64::from(slot.generation) << 16 | u64::from(index), slot))
     }
 
     #[cold]
     fn grow(&mut self) -> Option<u16> {
         self.has_room().then(|| {
-            self.slots.push(Slot { value: None, generation: 0, notice: None });
+            self.slots.push(Slot { value: None, generation: 0, record: None });
             (self.slots.len() - 1) as u16
         })
     }
@@ -51,7 +52,7 @@ impl<T> Slots<T> {
     pub fn remove(&mut self, handle: u64) -> Option<T> {
         let slot = self.slots.get_mut(usize::from(handle as u16))?;
         let value = slot.value.take_if(|_| slot.generation == (handle >> 16) as u32)?;
-        slot.notice.inspect(|notice| notice.clear());
+        slot.record.inspect(|record| record.clear());
         self.free.push(handle as u16);
         Some(value)
     }
@@ -62,12 +63,12 @@ impl<T> Slots<T> {
 }
 
 impl<T> Slot<T> {
-    /// The slot's place in the rank file. Removing the value clears it.
+    /// Returns the slot's record in the rank file, and appends it on first use. Removing the value clears it.
     #[inline(always)]
-    pub fn notice(&mut self, file: &RankFile) -> Option<Notice> {
-        if self.notice.is_none() {
-            self.notice = file.add_notice();
+    pub fn record(&mut self, file: &RankFile) -> Option<OpenEventRecord> {
+        if self.record.is_none() {
+            self.record = file.add_open_event();
         }
-        self.notice
+        self.record
     }
 }

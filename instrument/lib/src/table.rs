@@ -1,4 +1,4 @@
-//! The table that a program may print of its own timers.
+//! Renders the table of timers for `gpuacct_print_timers`.
 
 use std::cmp::Reverse;
 use std::fmt::Write;
@@ -15,10 +15,10 @@ pub fn render(recorder: &Recorder) -> String {
     let mut timers = file.timers_at(system::now());
     timers.sort_by_key(|timer| Reverse(timer.inclusive_ns));
     let process = &file.process;
-    let whose = process.rank.map_or(format!("process {}", process.pid), |rank| format!("rank {rank}"));
+    let owner = process.rank.map_or(format!("process {}", process.pid), |rank| format!("rank {rank}"));
     let component =
         process.component.as_deref().map(|name| format!("{} ", printable(name))).unwrap_or_default();
-    let mut text = format!("Timers of {component}{whose}\n");
+    let mut text = format!("Timers of {component}{owner}\n");
     let _ = writeln!(
         text,
         "{:>12}  {:>14}  {:>14}  {:>14}  Name",
@@ -27,7 +27,8 @@ pub fn render(recorder: &Recorder) -> String {
     for timer in timers {
         let [inclusive, exclusive] = [timer.inclusive_ns, timer.exclusive_ns].map(|time| time as f64 / 1e9);
         let bytes = if timer.bytes == 0 { "-".into() } else { timer.bytes.to_string() };
-        let (calls, name) = (timer.calls, printable(&timer.name));
+        let calls = timer.calls;
+        let name = printable(&timer.name);
         let _ = writeln!(text, "{calls:>12}  {inclusive:>14.6}  {exclusive:>14.6}  {bytes:>14}  {name}");
     }
     let dropped = process.dropped;

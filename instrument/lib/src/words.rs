@@ -1,4 +1,5 @@
-//! Words of a mapped file. Each has one writer at a time, and a reader in another process.
+//! Access to the 64-bit words of a mapped file. Each word has one writer at a time, and a reader in another
+//! process.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -7,14 +8,14 @@ use gpuacct_format::layout::{MAX_NAME_BYTES, WORD_BYTES};
 
 const _: () = assert!(cfg!(target_endian = "little"), "the files are little-endian");
 
-/// Mappings are never removed.
+/// Part of a mapping. It is `'static` because the library never unmaps anything.
 pub type Mapped = &'static [AtomicU64];
 
 pub trait Words {
     fn value(&self, at: usize) -> u64;
-    /// Whoever sees this word also sees what was set before it.
+    /// Stores a word with release ordering, so a reader that sees it also sees all earlier stores.
     fn set(&self, at: usize, value: u64);
-    /// Writes as much as fits from `at` on, and a NUL if there is room.
+    /// Writes as much of the text as fits from `at` on, and a NUL if there is room.
     fn set_text(&self, at: usize, text: &[u8]);
 
     #[inline]
@@ -37,20 +38,20 @@ impl Words for [AtomicU64] {
     #[inline]
     fn set_text(&self, at: usize, text: &[u8]) {
         let (whole, rest) = text.as_chunks::<WORD_BYTES>();
-        let mut places = self[at..].iter();
+        let mut targets = self[at..].iter();
         whole
             .iter()
-            .zip(&mut places)
-            .for_each(|(word, place)| place.store(u64::from_le_bytes(*word), Relaxed));
-        if let Some(place) = places.next() {
-            place.store(rest.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)), Relaxed);
+            .zip(&mut targets)
+            .for_each(|(word, target)| target.store(u64::from_le_bytes(*word), Relaxed));
+        if let Some(target) = targets.next() {
+            target.store(rest.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)), Relaxed);
         }
     }
 }
 
-/// Cuts a name to what the files hold, between characters.
+/// Cuts a name to the length that the files hold, at a UTF-8 character boundary.
 #[inline]
-pub fn shortened(name: &[u8]) -> &[u8] {
+pub fn truncate_name(name: &[u8]) -> &[u8] {
     if name.len() <= MAX_NAME_BYTES {
         return name;
     }
@@ -58,10 +59,10 @@ pub fn shortened(name: &[u8]) -> &[u8] {
     &name[..(MAX_NAME_BYTES - 3..=MAX_NAME_BYTES).rev().find(starts_character).unwrap_or(MAX_NAME_BYTES)]
 }
 
-pub const CACHE_PLACES: usize = 256;
+pub const CACHE_SLOTS: usize = 256;
 
-/// A collision costs only a miss.
+/// Hashes a key to a slot of a direct-mapped cache. A collision costs only a cache miss.
 #[inline(always)]
-pub fn cache_place(key: u64) -> usize {
-    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - CACHE_PLACES.ilog2())) as usize
+pub fn cache_slot(key: u64) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - CACHE_SLOTS.ilog2())) as usize
 }

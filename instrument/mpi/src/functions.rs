@@ -1,4 +1,4 @@
-//! The wrapped functions.
+//! The table of wrapped functions. `functions!` in `wrap.rs` describes the syntax of a row.
 
 use std::ffi::c_int;
 
@@ -14,22 +14,22 @@ irregular_functions! {
 
 functions! {
     // Point to point. A receive counts the size of its buffer.
-    MPI_Send mpi_send(buf count ty peer tag comm) [count] => |b| b.to(peer, count, ty);
-    MPI_Isend mpi_isend(buf count ty peer tag comm request) [count] => |b| b.to(peer, count, ty);
-    MPI_Bsend mpi_bsend(buf count ty peer tag comm) [count] => |b| b.to(peer, count, ty);
-    MPI_Ibsend mpi_ibsend(buf count ty peer tag comm request) [count] => |b| b.to(peer, count, ty);
-    MPI_Ssend mpi_ssend(buf count ty peer tag comm) [count] => |b| b.to(peer, count, ty);
-    MPI_Issend mpi_issend(buf count ty peer tag comm request) [count] => |b| b.to(peer, count, ty);
-    MPI_Rsend mpi_rsend(buf count ty peer tag comm) [count] => |b| b.to(peer, count, ty);
-    MPI_Irsend mpi_irsend(buf count ty peer tag comm request) [count] => |b| b.to(peer, count, ty);
+    MPI_Send mpi_send(buf count ty peer tag comm) [count] => |b| b.to_peer(peer, count, ty);
+    MPI_Isend mpi_isend(buf count ty peer tag comm request) [count] => |b| b.to_peer(peer, count, ty);
+    MPI_Bsend mpi_bsend(buf count ty peer tag comm) [count] => |b| b.to_peer(peer, count, ty);
+    MPI_Ibsend mpi_ibsend(buf count ty peer tag comm request) [count] => |b| b.to_peer(peer, count, ty);
+    MPI_Ssend mpi_ssend(buf count ty peer tag comm) [count] => |b| b.to_peer(peer, count, ty);
+    MPI_Issend mpi_issend(buf count ty peer tag comm request) [count] => |b| b.to_peer(peer, count, ty);
+    MPI_Rsend mpi_rsend(buf count ty peer tag comm) [count] => |b| b.to_peer(peer, count, ty);
+    MPI_Irsend mpi_irsend(buf count ty peer tag comm request) [count] => |b| b.to_peer(peer, count, ty);
     MPI_Recv mpi_recv(buf count ty peer tag comm status) [count] => |b| b.buffer(count, ty);
     MPI_Irecv mpi_irecv(buf count ty peer tag comm request) [count] => |b| b.buffer(count, ty);
     MPI_Mrecv mpi_mrecv(buf count ty message status) [count] => |b| b.buffer(count, ty);
     MPI_Imrecv mpi_imrecv(buf count ty message request) [count] => |b| b.buffer(count, ty);
     MPI_Sendrecv mpi_sendrecv(sbuf scount sty peer stag rbuf rcount rty source rtag comm status) [scount rcount]
-        => |b| b.to(peer, scount, sty);
+        => |b| b.to_peer(peer, scount, sty);
     MPI_Sendrecv_replace mpi_sendrecv_replace(buf count ty peer stag source rtag comm status) [count]
-        => |b| b.to(peer, count, ty);
+        => |b| b.to_peer(peer, count, ty);
     MPI_Probe mpi_probe(source tag comm status);
     MPI_Iprobe mpi_iprobe(source tag comm flag status);
     MPI_Mprobe mpi_mprobe(source tag comm message status);
@@ -48,10 +48,10 @@ functions! {
     // Collectives count this rank's block, and the all-to-alls what it receives from all its peers.
     MPI_Barrier mpi_barrier(comm);
     MPI_Ibarrier mpi_ibarrier(comm request);
-    MPI_Bcast mpi_bcast(buf count ty root comm) [count] => |b| b.to(root, count, ty);
-    MPI_Ibcast mpi_ibcast(buf count ty root comm request) [count] => |b| b.to(root, count, ty);
-    MPI_Reduce mpi_reduce(sbuf rbuf count ty op root comm) [count] => |b| b.to(root, count, ty);
-    MPI_Ireduce mpi_ireduce(sbuf rbuf count ty op root comm request) [count] => |b| b.to(root, count, ty);
+    MPI_Bcast mpi_bcast(buf count ty root comm) [count] => |b| b.to_peer(root, count, ty);
+    MPI_Ibcast mpi_ibcast(buf count ty root comm request) [count] => |b| b.to_peer(root, count, ty);
+    MPI_Reduce mpi_reduce(sbuf rbuf count ty op root comm) [count] => |b| b.to_peer(root, count, ty);
+    MPI_Ireduce mpi_ireduce(sbuf rbuf count ty op root comm request) [count] => |b| b.to_peer(root, count, ty);
     MPI_Allreduce mpi_allreduce(sbuf rbuf count ty op comm) [count] => |b| b.buffer(count, ty);
     MPI_Iallreduce mpi_iallreduce(sbuf rbuf count ty op comm request) [count] => |b| b.buffer(count, ty);
     MPI_Scan mpi_scan(sbuf rbuf count ty op comm) [count] => |b| b.buffer(count, ty);
@@ -62,9 +62,9 @@ functions! {
         => |b| b.buffer(count, ty);
     MPI_Ireduce_scatter_block mpi_ireduce_scatter_block(sbuf rbuf count ty op comm request) [count]
         => |b| b.buffer(count, ty);
-    MPI_Reduce_scatter mpi_reduce_scatter(sbuf rbuf counts ty op comm) => |b| b.own_of(counts, ty, comm);
+    MPI_Reduce_scatter mpi_reduce_scatter(sbuf rbuf counts ty op comm) => |b| b.own_block(counts, ty, comm);
     MPI_Ireduce_scatter mpi_ireduce_scatter(sbuf rbuf counts ty op comm request)
-        => |b| b.own_of(counts, ty, comm);
+        => |b| b.own_block(counts, ty, comm);
     MPI_Gather mpi_gather(sbuf scount sty rbuf rcount rty root comm) [scount rcount]
         => |b| if b.is_root(root, comm)? { b.buffer(rcount, rty) } else { b.buffer(scount, sty) };
     MPI_Igather mpi_igather(sbuf scount sty rbuf rcount rty root comm request) [scount rcount]
@@ -73,58 +73,58 @@ functions! {
         => |b| if b.is_root(root, comm)? { b.buffer(scount, sty) } else { b.buffer(rcount, rty) };
     MPI_Iscatter mpi_iscatter(sbuf scount sty rbuf rcount rty root comm request) [scount rcount]
         => |b| if b.is_root(root, comm)? { b.buffer(scount, sty) } else { b.buffer(rcount, rty) };
-    MPI_Gatherv mpi_gatherv(sbuf scount sty rbuf rcounts places rty root comm)
-        => |b| if b.is_root(root, comm)? { b.own_of(rcounts, rty, comm) } else { b.buffer(scount, sty) };
-    MPI_Igatherv mpi_igatherv(sbuf scount sty rbuf rcounts places rty root comm request)
-        => |b| if b.is_root(root, comm)? { b.own_of(rcounts, rty, comm) } else { b.buffer(scount, sty) };
-    MPI_Scatterv mpi_scatterv(sbuf scounts places sty rbuf rcount rty root comm)
-        => |b| if b.is_root(root, comm)? { b.own_of(scounts, sty, comm) } else { b.buffer(rcount, rty) };
-    MPI_Iscatterv mpi_iscatterv(sbuf scounts places sty rbuf rcount rty root comm request)
-        => |b| if b.is_root(root, comm)? { b.own_of(scounts, sty, comm) } else { b.buffer(rcount, rty) };
+    MPI_Gatherv mpi_gatherv(sbuf scount sty rbuf rcounts displs rty root comm)
+        => |b| if b.is_root(root, comm)? { b.own_block(rcounts, rty, comm) } else { b.buffer(scount, sty) };
+    MPI_Igatherv mpi_igatherv(sbuf scount sty rbuf rcounts displs rty root comm request)
+        => |b| if b.is_root(root, comm)? { b.own_block(rcounts, rty, comm) } else { b.buffer(scount, sty) };
+    MPI_Scatterv mpi_scatterv(sbuf scounts displs sty rbuf rcount rty root comm)
+        => |b| if b.is_root(root, comm)? { b.own_block(scounts, sty, comm) } else { b.buffer(rcount, rty) };
+    MPI_Iscatterv mpi_iscatterv(sbuf scounts displs sty rbuf rcount rty root comm request)
+        => |b| if b.is_root(root, comm)? { b.own_block(scounts, sty, comm) } else { b.buffer(rcount, rty) };
     MPI_Allgather mpi_allgather(sbuf scount sty rbuf rcount rty comm) [scount rcount]
         => |b| b.buffer(rcount, rty);
     MPI_Iallgather mpi_iallgather(sbuf scount sty rbuf rcount rty comm request) [scount rcount]
         => |b| b.buffer(rcount, rty);
-    MPI_Allgatherv mpi_allgatherv(sbuf scount sty rbuf rcounts places rty comm)
-        => |b| b.own_of(rcounts, rty, comm);
-    MPI_Iallgatherv mpi_iallgatherv(sbuf scount sty rbuf rcounts places rty comm request)
-        => |b| b.own_of(rcounts, rty, comm);
+    MPI_Allgatherv mpi_allgatherv(sbuf scount sty rbuf rcounts displs rty comm)
+        => |b| b.own_block(rcounts, rty, comm);
+    MPI_Iallgatherv mpi_iallgatherv(sbuf scount sty rbuf rcounts displs rty comm request)
+        => |b| b.own_block(rcounts, rty, comm);
     MPI_Alltoall mpi_alltoall(sbuf scount sty rbuf rcount rty comm) [scount rcount]
         => |b| b.blocks(rcount, rty, comm);
     MPI_Ialltoall mpi_ialltoall(sbuf scount sty rbuf rcount rty comm request) [scount rcount]
         => |b| b.blocks(rcount, rty, comm);
-    MPI_Alltoallv mpi_alltoallv(sbuf scounts splaces sty rbuf rcounts rplaces rty comm)
-        => |b| b.all_of(rcounts, rty, comm);
-    MPI_Ialltoallv mpi_ialltoallv(sbuf scounts splaces sty rbuf rcounts rplaces rty comm request)
-        => |b| b.all_of(rcounts, rty, comm);
-    MPI_Alltoallw mpi_alltoallw(sbuf scounts splaces stys rbuf rcounts rplaces rtys comm);
-    MPI_Ialltoallw mpi_ialltoallw(sbuf scounts splaces stys rbuf rcounts rplaces rtys comm request);
+    MPI_Alltoallv mpi_alltoallv(sbuf scounts sdispls sty rbuf rcounts rdispls rty comm)
+        => |b| b.all_blocks(rcounts, rty, comm);
+    MPI_Ialltoallv mpi_ialltoallv(sbuf scounts sdispls sty rbuf rcounts rdispls rty comm request)
+        => |b| b.all_blocks(rcounts, rty, comm);
+    MPI_Alltoallw mpi_alltoallw(sbuf scounts sdispls stys rbuf rcounts rdispls rtys comm);
+    MPI_Ialltoallw mpi_ialltoallw(sbuf scounts sdispls stys rbuf rcounts rdispls rtys comm request);
     MPI_Neighbor_allgather mpi_neighbor_allgather(sbuf scount sty rbuf rcount rty comm) [scount rcount];
     MPI_Ineighbor_allgather mpi_ineighbor_allgather(sbuf scount sty rbuf rcount rty comm request) [scount rcount];
-    MPI_Neighbor_allgatherv mpi_neighbor_allgatherv(sbuf scount sty rbuf rcounts places rty comm);
-    MPI_Ineighbor_allgatherv mpi_ineighbor_allgatherv(sbuf scount sty rbuf rcounts places rty comm request);
+    MPI_Neighbor_allgatherv mpi_neighbor_allgatherv(sbuf scount sty rbuf rcounts displs rty comm);
+    MPI_Ineighbor_allgatherv mpi_ineighbor_allgatherv(sbuf scount sty rbuf rcounts displs rty comm request);
     MPI_Neighbor_alltoall mpi_neighbor_alltoall(sbuf scount sty rbuf rcount rty comm) [scount rcount];
     MPI_Ineighbor_alltoall mpi_ineighbor_alltoall(sbuf scount sty rbuf rcount rty comm request) [scount rcount];
-    MPI_Neighbor_alltoallv mpi_neighbor_alltoallv(sbuf scounts splaces sty rbuf rcounts rplaces rty comm);
-    MPI_Ineighbor_alltoallv mpi_ineighbor_alltoallv(sbuf scounts splaces sty rbuf rcounts rplaces rty comm request);
-    MPI_Neighbor_alltoallw mpi_neighbor_alltoallw(sbuf scounts splaces stys rbuf rcounts rplaces rtys comm);
-    MPI_Ineighbor_alltoallw mpi_ineighbor_alltoallw(sbuf scounts splaces stys rbuf rcounts rplaces rtys comm request);
+    MPI_Neighbor_alltoallv mpi_neighbor_alltoallv(sbuf scounts sdispls sty rbuf rcounts rdispls rty comm);
+    MPI_Ineighbor_alltoallv mpi_ineighbor_alltoallv(sbuf scounts sdispls sty rbuf rcounts rdispls rty comm request);
+    MPI_Neighbor_alltoallw mpi_neighbor_alltoallw(sbuf scounts sdispls stys rbuf rcounts rdispls rtys comm);
+    MPI_Ineighbor_alltoallw mpi_ineighbor_alltoallw(sbuf scounts sdispls stys rbuf rcounts rdispls rtys comm request);
 
     // One-sided communication.
-    MPI_Put mpi_put(buf count ty peer place tcount tty win) [count tcount] => |b| b.to(peer, count, ty);
-    MPI_Rput mpi_rput(buf count ty peer place tcount tty win request) [count tcount]
-        => |b| b.to(peer, count, ty);
-    MPI_Get mpi_get(buf count ty peer place tcount tty win) [count tcount] => |b| b.to(peer, count, ty);
-    MPI_Rget mpi_rget(buf count ty peer place tcount tty win request) [count tcount]
-        => |b| b.to(peer, count, ty);
-    MPI_Accumulate mpi_accumulate(buf count ty peer place tcount tty op win) [count tcount]
-        => |b| b.to(peer, count, ty);
-    MPI_Raccumulate mpi_raccumulate(buf count ty peer place tcount tty op win request) [count tcount]
-        => |b| b.to(peer, count, ty);
-    MPI_Get_accumulate mpi_get_accumulate(buf count ty rbuf rcount rty peer place tcount tty op win) [count rcount tcount]
-        => |b| b.to(peer, rcount, rty);
-    MPI_Fetch_and_op mpi_fetch_and_op(buf rbuf ty peer place op win);
-    MPI_Compare_and_swap mpi_compare_and_swap(buf compared rbuf ty peer place win);
+    MPI_Put mpi_put(buf count ty peer disp tcount tty win) [count tcount] => |b| b.to_peer(peer, count, ty);
+    MPI_Rput mpi_rput(buf count ty peer disp tcount tty win request) [count tcount]
+        => |b| b.to_peer(peer, count, ty);
+    MPI_Get mpi_get(buf count ty peer disp tcount tty win) [count tcount] => |b| b.to_peer(peer, count, ty);
+    MPI_Rget mpi_rget(buf count ty peer disp tcount tty win request) [count tcount]
+        => |b| b.to_peer(peer, count, ty);
+    MPI_Accumulate mpi_accumulate(buf count ty peer disp tcount tty op win) [count tcount]
+        => |b| b.to_peer(peer, count, ty);
+    MPI_Raccumulate mpi_raccumulate(buf count ty peer disp tcount tty op win request) [count tcount]
+        => |b| b.to_peer(peer, count, ty);
+    MPI_Get_accumulate mpi_get_accumulate(buf count ty rbuf rcount rty peer disp tcount tty op win) [count rcount tcount]
+        => |b| b.to_peer(peer, rcount, rty);
+    MPI_Fetch_and_op mpi_fetch_and_op(buf rbuf ty peer disp op win);
+    MPI_Compare_and_swap mpi_compare_and_swap(buf compared rbuf ty peer disp win);
     MPI_Win_create mpi_win_create(base size unit info comm win);
     MPI_Win_free mpi_win_free(win);
     MPI_Win_fence mpi_win_fence(assertion win);
@@ -159,7 +159,7 @@ functions! {
     MPI_File_sync mpi_file_sync(file);
     MPI_File_close mpi_file_close(file);
 
-    // Communicators, and the end.
+    // Communicators and finalisation.
     MPI_Comm_dup mpi_comm_dup(comm new);
     MPI_Comm_create mpi_comm_create(comm group new);
     MPI_Comm_split mpi_comm_split(comm colour key new);

@@ -27,19 +27,20 @@ static STOP: Symbol = Symbol::new("gpuacct_timer_stop\0");
 static ADD_BYTES: Symbol = Symbol::new("gpuacct_timer_add_bytes\0");
 
 thread_local! {
-    /// MPICH's Fortran functions call its C functions, and MPI-IO calls collectives. Only the outermost counts.
+    /// Set during a timed call, so that only the outermost counts. MPICH's Fortran functions call its C
+    /// functions, and MPI-IO calls collectives.
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
-/// One for each MPI function, whatever language calls it.
+/// The timer of one MPI function, shared by its wrappers for all languages.
 struct Timer {
     name: &'static CStr,
     /// `u32::MAX` until it is looked up.
     id: AtomicU32,
 }
 
-/// Stops the timer, also when an error handler throws.
-struct Running(u32);
+/// A running timer. Dropping it stops the timer, so that happens even if an error handler throws.
+struct TimerGuard(u32);
 
 impl Timer {
     const fn new(name: &'static str) -> Self {
@@ -55,14 +56,15 @@ impl Timer {
         self.id.load(Relaxed)
     }
 
-    /// `bytes` is asked only after a success, when MPI has accepted the handles that it looks at.
+    /// Runs and times `call`. It runs `bytes` only after a success, when MPI has accepted the handles that it
+    /// uses.
     #[inline]
     fn time(&self, call: impl FnOnce() -> c_int, bytes: impl FnOnce() -> Option<u64>) -> c_int {
         let id = self.id();
         if id == 0 || IS_INSIDE.replace(true) {
             return call();
         }
-        let running = Running::start(id);
+        let guard = TimerGuard::start(id);
         let status = call();
         if status == 0
             && let Some(bytes) = bytes()
@@ -71,12 +73,12 @@ impl Timer {
         {
             add(id, bytes);
         }
-        drop(running);
+        drop(guard);
         status
     }
 }
 
-impl Running {
+impl TimerGuard {
     fn start(id: u32) -> Self {
         // SAFETY: this is its signature.
         unsafe { START.get::<extern "C" fn(u32)>() }.inspect(|start| start(id));
@@ -84,7 +86,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for TimerGuard {
     fn drop(&mut self) {
         // SAFETY: this is its signature.
         unsafe { STOP.get::<extern "C" fn(u32)>() }.inspect(|stop| stop(self.0));

@@ -4,8 +4,9 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-const UNSOUGHT: *mut c_void = std::ptr::without_provenance_mut(1);
+const UNRESOLVED: *mut c_void = std::ptr::without_provenance_mut(1);
 
+/// A function in another library, looked up on first use.
 pub struct Symbol {
     name: &'static CStr,
     /// Null if no library has it.
@@ -21,7 +22,7 @@ pub const fn c_string(with_nul: &'static str) -> &'static CStr {
 
 impl Symbol {
     pub const fn new(name: &'static str) -> Self {
-        Self { name: c_string(name), address: AtomicPtr::new(UNSOUGHT) }
+        Self { name: c_string(name), address: AtomicPtr::new(UNRESOLVED) }
     }
 
     /// # Safety
@@ -30,8 +31,8 @@ impl Symbol {
     #[inline]
     pub unsafe fn get<F: Copy>(&self) -> Option<F> {
         let known = self.address.load(Relaxed);
-        let address = if known == UNSOUGHT { self.find() } else { known };
-        // SAFETY: the caller promises the type.
+        let address = if known == UNRESOLVED { self.find() } else { known };
+        // SAFETY: the caller guarantees the type.
         (!address.is_null()).then(|| unsafe { std::mem::transmute_copy(&address) })
     }
 
@@ -47,7 +48,8 @@ impl Symbol {
         address
     }
 
-    /// The library that has the function stays open, since its address is kept.
+    /// Looks in one loaded library, and ignores this library's own wrappers. A library that has the function
+    /// stays open, since the address is kept.
     fn find_in(&self, path: &CStr) -> Option<*mut c_void> {
         // SAFETY: both names are strings, and nothing new is loaded.
         unsafe {

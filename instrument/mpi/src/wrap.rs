@@ -26,7 +26,8 @@ macro_rules! c_function {
     };
 }
 
-/// mpi4py uses such a function if any library has it, so it has to work above an MPI that lacks it.
+/// Wraps MPI 4's large-count variant, `NAME_c`. mpi4py uses it if any library exports it, so with an older
+/// MPI the wrapper falls back on the plain function.
 macro_rules! large_count_function {
     ($name:ident $arguments:tt [] $bytes:expr) => {};
     ($name:ident ($($argument:ident)*) [$($count:ident)+] $bytes:expr) => {
@@ -40,8 +41,8 @@ macro_rules! large_count_function {
     };
 }
 
-/// For `mpif.h` and `use mpi`, and for `use mpi_f08` without and with array descriptors. The lengths of
-/// strings follow the status.
+/// Wraps the Fortran variants: for `mpif.h` and `use mpi`, and for `use mpi_f08` without and with array
+/// descriptors. The hidden lengths of strings follow the status argument.
 macro_rules! fortran_functions {
     ($name:ident $arguments:tt $lengths:tt $bytes:expr) => {
         fortran_functions!(@one $name "_" $arguments $lengths $bytes);
@@ -68,8 +69,9 @@ macro_rules! fortran_functions {
     };
 }
 
-/// Each row has the names in C and in Fortran, the arguments, the counts if there is a `_c` function whose
-/// counts are plain numbers, and the bytes.
+/// Defines all wrappers of each row's function. A row has the names in C and in Fortran, then the arguments.
+/// `[counts]` names the count arguments, if there is a `_c` variant whose counts are plain numbers. `=>
+/// closure` computes the bytes moved.
 macro_rules! functions {
     ($($c:ident $fortran:ident $arguments:tt $([$($count:ident)+])? $(=> $bytes:expr)?;)*) => {$(
         const _: () = {
@@ -90,7 +92,7 @@ macro_rules! bytes {
     };
 }
 
-/// For the functions whose arguments differ between the languages.
+/// Does the same as `functions!`, for functions whose arguments differ between C and Fortran.
 macro_rules! irregular_functions {
     ($($c:ident $c_arguments:tt $fortran:ident $fortran_arguments:tt $lengths:tt;)*) => {$(
         const _: () = {

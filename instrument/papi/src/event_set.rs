@@ -1,4 +1,4 @@
-//! Counting.
+//! PAPI's event sets, which count events.
 
 use std::ffi::c_int;
 use std::sync::Arc;
@@ -14,7 +14,8 @@ pub struct EventSet {
 
 impl EventSet {
     pub fn new(papi: &Arc<Papi>, component: u32) -> Result<Self, Error> {
-        let (functions, mut handle) = (&papi.functions, -1);
+        let functions = &papi.functions;
+        let mut handle = -1;
         // SAFETY: it writes one number.
         papi.check(unsafe { (functions.PAPI_create_eventset)(&mut handle) })?;
         let set = Self { papi: Arc::clone(papi), handle, events: 0 };
@@ -29,7 +30,8 @@ impl EventSet {
         Ok(set)
     }
 
-    /// PAPI's own query accepts events that the machine cannot count, so this counts it for a moment.
+    /// Checks that an event can be counted, by counting it for a moment. PAPI's own query accepts events that
+    /// the machine cannot count.
     pub fn prove(papi: &Arc<Papi>, event: &Event) -> Result<(), Error> {
         let mut set = Self::new(papi, event.component)?;
         set.add(event)?;
@@ -49,10 +51,10 @@ impl EventSet {
         self.papi.check(unsafe { (self.papi.functions.PAPI_start)(self.handle) })
     }
 
-    /// The counts since the start, in the order of adding.
+    /// Returns the counts since the start, in the order that the events were added.
     pub fn read(&mut self) -> Result<Vec<u64>, Error> {
         let mut values = vec![0; self.events];
-        // SAFETY: there is a place for each event.
+        // SAFETY: the vector has an element for each event.
         self.papi.check(unsafe { (self.papi.functions.PAPI_read)(self.handle, values.as_mut_ptr()) })?;
         Ok(values)
     }

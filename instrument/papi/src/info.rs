@@ -1,4 +1,4 @@
-//! What PAPI says of the machine and its events.
+//! PAPI's descriptions of the machine and its events.
 
 use std::ffi::{CString, c_int};
 
@@ -11,9 +11,9 @@ const ENUM_FIRST: c_int = 1;
 const DATATYPE_FP64: u32 = 2;
 /// The caller allocates `PAPI_event_info_t`, which grew from 6,680 to 23,068 bytes in 7.2.
 const EVENT_INFO_BYTES: usize = 64 << 10;
-/// As much of `PAPI_hw_info_t` as is read.
+/// The length of the part of `PAPI_hw_info_t` that is read.
 const HARDWARE_BYTES: usize = 308;
-/// `PAPI_component_info_t` up to and including 128 bytes of `disabled_reason`, its least length.
+/// `PAPI_component_info_t` up to and including 128 bytes of `disabled_reason`, its shortest length in any version.
 const COMPONENT_BYTES: usize = 640;
 
 pub struct Hardware {
@@ -38,7 +38,7 @@ pub struct Event {
     /// Component 0 counts for a thread. The others mostly count for the node.
     pub component: u32,
     pub is_preset: bool,
-    /// Its values hold a double's bits.
+    /// Whether its values are the bits of a double.
     pub is_double: bool,
 }
 
@@ -76,7 +76,7 @@ impl Papi {
         })
     }
 
-    /// The presets, then each component's native events. Being listed does not make an event countable.
+    /// Lists the presets, then each component's native events. A listed event may still not be countable.
     pub fn events(&self) -> Vec<Event> {
         let natives = (0..self.components()).map(|component| (NATIVE_MASK, component));
         let mut events = Vec::new();
@@ -91,11 +91,12 @@ impl Papi {
         events
     }
 
-    /// The name may have qualifiers, as in `perf::CONTEXT-SWITCHES:u=1:k=1`.
+    /// Looks up an event by name. The name may have qualifiers, as in `perf::CONTEXT-SWITCHES:u=1:k=1`.
     pub fn event(&self, name: &str) -> Result<Event, Error> {
         // PAPI copies names into fields of this length.
         let fitting = CString::new(name).ok().filter(|name| name.count_bytes() < 128);
-        let (text, mut code) = (fitting.ok_or(Error::UnknownEvent)?, 0);
+        let text = fitting.ok_or(Error::UnknownEvent)?;
+        let mut code = 0;
         // SAFETY: it reads a string and writes one number.
         let status = unsafe { (self.functions.PAPI_event_name_to_code)(text.as_ptr(), &mut code) };
         let event = (status == 0).then(|| self.describe(code)).flatten().ok_or(Error::UnknownEvent)?;

@@ -9,7 +9,7 @@ pub use event_set::EventSet;
 pub use info::{Event, Hardware};
 use libloading::Library;
 
-/// Names the library, where the loader would not find it.
+/// The environment variable that gives the library's path, if the loader would not find it.
 pub const LIBRARY_VARIABLE: &str = "GPUACCT_PAPI_LIBRARY";
 /// From version 6 on, the soname has the minor version too.
 const SONAMES: [&str; 7] = [
@@ -28,11 +28,18 @@ const EINVAL: c_int = -1;
 pub enum Error {
     #[error("PAPI is not installed: no libpapi was found. Load its module, or name it in {LIBRARY_VARIABLE}")]
     Missing,
+    /// The dynamic loader failed, with this message.
     #[error("cannot use PAPI: {0}")]
     Unusable(String),
+    #[error("cannot use PAPI: its version is not between 5 and 7")]
+    UnsupportedVersion,
+    #[error("cannot use PAPI: it failed to start, with error {0}")]
+    InitFailed(c_int),
+    #[error("cannot use PAPI: it is not open")]
+    NotOpen,
     #[error("PAPI knows no such event")]
     UnknownEvent,
-    /// PAPI's own words.
+    /// A PAPI call failed, with this message.
     #[error("{0}")]
     Refused(String),
 }
@@ -75,12 +82,12 @@ functions! {
     PAPI_destroy_eventset(*mut c_int) -> c_int;
 }
 
-/// The initialised library. A process should have one at a time.
+/// The initialised library. A process should have only one at a time.
 pub struct Papi {
     functions: Functions,
     /// Major and minor.
     pub version: (u32, u32),
-    /// The program was using PAPI already, and will shut it down itself.
+    /// Whether the program had already initialised PAPI, and so will shut it down itself.
     is_borrowed: bool,
     _library: Library,
 }
@@ -96,14 +103,15 @@ impl Papi {
         let functions = Functions::find(&library).map_err(unusable)?;
         // SAFETY: it takes no arguments, and may be called before initialisation.
         let is_borrowed = unsafe { (functions.PAPI_is_initialized)() } != 0;
-        // PAPI insists on being told its own version. A wrong one is refused before anything is done.
+        // PAPI must be told its own version, and refuses a wrong one without side effects. So try each in
+        // turn.
         let versions = MAJOR_VERSIONS.flat_map(|major| (0..16).map(move |minor| major << 24 | minor << 16));
         // SAFETY: it takes a number.
         let mut answers = versions.map(|version| unsafe { (functions.PAPI_library_init)(version) });
         let answer = answers.find(|answer| *answer != EINVAL);
-        let answer = answer.ok_or_else(|| Error::Unusable("its version is not between 5 and 7".into()))?;
+        let answer = answer.ok_or(Error::UnsupportedVersion)?;
         if answer < 0 {
-            return Err(Error::Unusable(format!("it failed to start, with error {answer}")));
+            return Err(Error::InitFailed(answer));
         }
         let version = (answer as u32 >> 24, answer as u32 >> 16 & 0xff);
         let papi = Self { functions, version, is_borrowed, _library: library };
@@ -112,7 +120,7 @@ impl Papi {
         Ok(papi)
     }
 
-    /// For a thread that is about to end, and has dropped its event sets.
+    /// Releases PAPI's state for the calling thread, which must have dropped its event sets.
     pub fn forget_thread(&self) {
         // SAFETY: it takes no arguments.
         unsafe { (self.functions.PAPI_unregister_thread)() };
@@ -123,10 +131,10 @@ impl Papi {
             return Ok(());
         }
         // SAFETY: it returns null or a string that PAPI keeps.
-        let words =
+        let message =
             unsafe { (self.functions.PAPI_strerror)(status).as_ref().map(|text| CStr::from_ptr(text)) };
         Err(Error::Refused(
-            words.map_or_else(|| format!("error {status}"), |words| words.to_string_lossy().into()),
+            message.map_or_else(|| format!("error {status}"), |text| text.to_string_lossy().into()),
         ))
     }
 }

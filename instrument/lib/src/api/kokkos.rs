@@ -1,14 +1,15 @@
-//! Kokkos's tool hooks. It finds them through `KOKKOS_TOOLS_LIBS` or `KOKKOS_PROFILE_LIBRARY`.
+//! Kokkos's tool hooks. Kokkos finds them through `KOKKOS_TOOLS_LIBS` or `KOKKOS_PROFILE_LIBRARY`.
 
 use gpuacct_format::TimerKind;
 
+use crate::current::{recorder, with_existing_thread, with_thread};
 use crate::names::TimerId;
-use crate::system::{Text, guarded, recorder, with_known_thread, with_thread};
+use crate::system::{CText, guarded};
 
-/// No NVTX domain has this handle.
+/// The push/pop scope of Kokkos's regions. No NVTX domain has this handle.
 const SCOPE: usize = usize::MAX;
 
-/// Kokkos would otherwise wait for the device around every kernel, and change what is measured.
+/// Asks Kokkos not to wait for the device around every kernel, which would change what is measured.
 #[unsafe(no_mangle)]
 extern "C" fn kokkosp_request_tool_settings(_: u32, requires_global_fencing: Option<&mut bool>) {
     if let Some(requires_global_fencing) = requires_global_fencing {
@@ -17,7 +18,7 @@ extern "C" fn kokkosp_request_tool_settings(_: u32, requires_global_fencing: Opt
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn kokkosp_push_profile_region(name: Text) {
+extern "C" fn kokkosp_push_profile_region(name: CText) {
     with_thread(|thread| {
         let timer = thread.timer(TimerKind::Kokkos, name.bytes());
         thread.push(SCOPE, timer)
@@ -26,13 +27,13 @@ extern "C" fn kokkosp_push_profile_region(name: Text) {
 
 #[unsafe(no_mangle)]
 extern "C" fn kokkosp_pop_profile_region() {
-    with_known_thread(|thread| thread.pop(SCOPE));
+    with_existing_thread(|thread| thread.pop(SCOPE));
 }
 
 macro_rules! kernels {
     ($($begin:ident $end:ident)*) => {$(
         #[unsafe(no_mangle)]
-        extern "C" fn $begin(name: Text, _device: u32, kernel: Option<&mut u64>) {
+        extern "C" fn $begin(name: CText, _device: u32, kernel: Option<&mut u64>) {
             let Some(kernel) = kernel else { return };
             *kernel = with_thread(|thread| {
                 let timer = thread.timer(TimerKind::Kokkos, name.bytes());
@@ -43,7 +44,7 @@ macro_rules! kernels {
 
         #[unsafe(no_mangle)]
         extern "C" fn $end(kernel: u64) {
-            with_known_thread(|thread| thread.stop(TimerId(kernel as u32)));
+            with_existing_thread(|thread| thread.stop(TimerId(kernel as u32)));
         }
     )*};
 }
@@ -55,7 +56,7 @@ kernels! {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn kokkosp_create_profile_section(name: Text, section: Option<&mut TimerId>) {
+extern "C" fn kokkosp_create_profile_section(name: CText, section: Option<&mut TimerId>) {
     if let Some(section) = section {
         *section = guarded(|| recorder().timer(TimerKind::Kokkos, name.bytes()));
     }
@@ -68,5 +69,5 @@ extern "C" fn kokkosp_start_profile_section(section: TimerId) {
 
 #[unsafe(no_mangle)]
 extern "C" fn kokkosp_stop_profile_section(section: TimerId) {
-    with_known_thread(|thread| thread.stop(section));
+    with_existing_thread(|thread| thread.stop(section));
 }

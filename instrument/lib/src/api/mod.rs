@@ -1,4 +1,5 @@
-//! Every exported symbol. `gpuacct.h` states what callers promise of their pointers; null is always allowed.
+//! Every exported symbol. `gpuacct.h` states what callers must guarantee of their pointers. Null is always
+//! allowed.
 
 mod kokkos;
 mod lifecycle;

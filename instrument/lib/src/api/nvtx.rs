@@ -10,11 +10,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use gpuacct_format::TimerKind;
 use gpuacct_format::layout::MAX_NAME_BYTES;
 
+use crate::current::{recorder, with_existing_thread, with_thread};
 use crate::names::TimerId;
-use crate::ranges;
-use crate::system::{Text, guarded, recorder, with_known_thread, with_thread};
+use crate::system::{CText, guarded};
 use crate::thread::Thread;
-use crate::words::shortened;
+use crate::words::truncate_name;
 
 const CALLBACKS_TABLE: u32 = 1;
 const CORE_MODULE: c_int = 1;
@@ -25,7 +25,7 @@ const REGISTERED: i32 = 3;
 /// PyTorch follows an operator's name with these, and with numbers that differ in every call.
 const SUFFIXES: [&[u8]; 3] = [b", seq = ", b", op_id = ", b", sizes = "];
 
-/// A domain's handle is its index plus one. Like timers' names, these outlast a fork and need no lock.
+/// The domains' names. A handle is an index plus one. Like timer names, they survive a fork and need no lock.
 static DOMAINS: [OnceLock<Box<[u8]>>; 256] = [const { OnceLock::new() }; 256];
 static DOMAIN_COUNT: AtomicUsize = AtomicUsize::new(0);
 
@@ -48,11 +48,11 @@ struct Attributes {
 
 /// A C string of `wchar_t`, or null.
 #[repr(transparent)]
-struct WideText(*const u32);
+struct WideCText(*const u32);
 
-impl WideText {
+impl WideCText {
     fn to_bytes(&self) -> Vec<u8> {
-        // SAFETY: the caller promises a string, and nothing after its end is read.
+        // SAFETY: the caller guarantees a string, and nothing after its end is read.
         let units = (0..MAX_NAME_BYTES).map_while(|at| unsafe { self.0.as_ref().map(|_| *self.0.add(at)) });
         let characters =
             units.take_while(|unit| *unit != 0).map(|unit| char::from_u32(unit).unwrap_or('\u{fffd}'));
@@ -60,8 +60,9 @@ impl WideText {
     }
 }
 
+/// Makes a timer's name from a range's message: `DOMAIN:MESSAGE`, without PyTorch's suffixes.
 fn full_name(domain: usize, message: &[u8]) -> Cow<'_, [u8]> {
-    let message = shortened(message);
+    let message = truncate_name(message);
     let has_suffix =
         |at: &usize| message[*at] == b',' && SUFFIXES.iter().any(|suffix| message[*at..].starts_with(suffix));
     let message = &message[..(0..message.len()).find(has_suffix).unwrap_or(message.len())];
@@ -79,9 +80,9 @@ fn timer(thread: &mut Thread, domain: usize, message: &[u8]) -> TimerId {
 fn timer_of(thread: &mut Thread, domain: usize, attributes: Option<&Attributes>) -> TimerId {
     let whole = attributes.filter(|attributes| usize::from(attributes.size) >= size_of::<Attributes>());
     match whole.map(|attributes| (attributes.message_type, attributes.message)) {
-        // SAFETY: the caller promises a message of the type that it names.
-        Some((ASCII, text)) => timer(thread, domain, unsafe { Text::from_ptr(text.cast()) }.bytes()),
-        Some((UNICODE, text)) => timer(thread, domain, &WideText(text.cast()).to_bytes()),
+        // SAFETY: the caller guarantees a message of the type that it names.
+        Some((ASCII, text)) => timer(thread, domain, unsafe { CText::from_ptr(text.cast()) }.bytes()),
+        Some((UNICODE, text)) => timer(thread, domain, &WideCText(text.cast()).to_bytes()),
         Some((REGISTERED, handle)) => TimerId(handle.addr() as u32),
         _ => timer(thread, domain, b""),
     }
@@ -97,21 +98,26 @@ fn push(domain: usize, timer: impl FnOnce(&mut Thread) -> TimerId) -> c_int {
 fn start(timer: impl FnOnce(&mut Thread) -> TimerId) -> u64 {
     with_thread(|thread| {
         let timer = timer(thread);
-        ranges::start(thread, timer)
+        thread.start_range(timer)
     })
 }
 
-/// The handle is the timer, with a high bit so that it is never null.
+/// Registers a string. Its handle is the timer's ID, with a high bit set so that it is never null.
 fn register(domain: usize, message: &[u8]) -> usize {
     1 << 32 | guarded(|| recorder().timer(TimerKind::Nvtx, &full_name(domain, message))).0 as usize
 }
 
 fn create_domain(name: &[u8]) -> usize {
-    let name = shortened(name);
+    let name = truncate_name(name);
     let known = DOMAINS.iter().position(|domain| domain.get().is_some_and(|known| **known == *name));
     let index = known.unwrap_or_else(|| DOMAIN_COUNT.fetch_add(1, Relaxed));
     DOMAINS.get(index).inspect(|domain| drop(domain.set(name.into())));
     index + 1
+}
+
+struct TableEntry {
+    id: usize,
+    function: *const c_void,
 }
 
 /// Makes a module's table out of callback IDs, and the signatures and bodies of their functions.
@@ -119,57 +125,57 @@ macro_rules! table {
     ($($id:literal ($($name:ident: $type:ty),*) -> $result:ty $body:block)*) => {
         [$({
             extern "C" fn callback($($name: $type),*) -> $result $body
-            ($id, callback as *const c_void)
+            TableEntry { id: $id, function: callback as *const c_void }
         }),*]
     };
 }
 
-fn core_functions() -> [(usize, *const c_void); 8] {
+fn core_functions() -> [TableEntry; 8] {
     table! {
         4 (attributes: Option<&Attributes>) -> u64 { start(|thread| timer_of(thread, 0, attributes)) }
-        5 (message: Text) -> u64 { start(|thread| timer(thread, 0, message.bytes())) }
-        6 (message: WideText) -> u64 { start(|thread| timer(thread, 0, &message.to_bytes())) }
-        7 (range: u64) -> () { with_thread(|thread| ranges::end(thread, range)) }
+        5 (message: CText) -> u64 { start(|thread| timer(thread, 0, message.bytes())) }
+        6 (message: WideCText) -> u64 { start(|thread| timer(thread, 0, &message.to_bytes())) }
+        7 (range: u64) -> () { with_thread(|thread| thread.end_range(range)) }
         8 (attributes: Option<&Attributes>) -> c_int { push(0, |thread| timer_of(thread, 0, attributes)) }
-        9 (message: Text) -> c_int { push(0, |thread| timer(thread, 0, message.bytes())) }
-        10 (message: WideText) -> c_int { push(0, |thread| timer(thread, 0, &message.to_bytes())) }
+        9 (message: CText) -> c_int { push(0, |thread| timer(thread, 0, message.bytes())) }
+        10 (message: WideCText) -> c_int { push(0, |thread| timer(thread, 0, &message.to_bytes())) }
         11 () -> c_int { pop(0) }
     }
 }
 
-fn domain_functions() -> [(usize, *const c_void); 8] {
+fn domain_functions() -> [TableEntry; 8] {
     table! {
         2 (domain: usize, attributes: Option<&Attributes>) -> u64 { start(|thread| timer_of(thread, domain, attributes)) }
-        3 (_domain: usize, range: u64) -> () { with_thread(|thread| ranges::end(thread, range)) }
+        3 (_domain: usize, range: u64) -> () { with_thread(|thread| thread.end_range(range)) }
         4 (domain: usize, attributes: Option<&Attributes>) -> c_int {
             push(domain, |thread| timer_of(thread, domain, attributes))
         }
         5 (domain: usize) -> c_int { pop(domain) }
-        10 (domain: usize, message: Text) -> usize { register(domain, message.bytes()) }
-        11 (domain: usize, message: WideText) -> usize { register(domain, &message.to_bytes()) }
-        12 (name: Text) -> usize { create_domain(name.bytes()) }
-        13 (name: WideText) -> usize { create_domain(&name.to_bytes()) }
+        10 (domain: usize, message: CText) -> usize { register(domain, message.bytes()) }
+        11 (domain: usize, message: WideCText) -> usize { register(domain, &message.to_bytes()) }
+        12 (name: CText) -> usize { create_domain(name.bytes()) }
+        13 (name: WideCText) -> usize { create_domain(&name.to_bytes()) }
     }
 }
 
 fn pop(domain: usize) -> c_int {
-    with_known_thread(|thread| thread.pop(domain)).map_or(-1, |level| level as c_int)
+    with_existing_thread(|thread| thread.pop(domain)).map_or(-1, |level| level as c_int)
 }
 
-/// Returning zero turns NVTX's calls into nothing.
+/// Installs the callbacks in the calling library's tables. Returning zero makes NVTX's calls do nothing.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjectionNvtx2(
     get_export_table: Option<extern "C" fn(u32) -> Option<&'static Callbacks>>,
 ) -> c_int {
-    let get_export_table =
-        get_export_table.filter(|_| guarded(|| recorder().settings.has_somewhere_to_record()));
+    let get_export_table = get_export_table.filter(|_| guarded(|| recorder().settings.is_recording()));
     let Some(callbacks) = get_export_table.and_then(|get| get(CALLBACKS_TABLE)) else { return 0 };
     for (module, functions) in [(CORE_MODULE, core_functions()), (DOMAIN_MODULE, domain_functions())] {
-        let (mut table, mut size) = (std::ptr::null(), 0);
+        let mut table = std::ptr::null();
+        let mut size = 0;
         if (callbacks.get_table)(module, &mut table, &mut size) == 0 || table.is_null() {
             continue;
         }
-        for (id, function) in functions.into_iter().filter(|(id, _)| *id < size as usize) {
+        for TableEntry { id, function } in functions.into_iter().filter(|entry| entry.id < size as usize) {
             // SAFETY: the table has `size` entries, each null or the address of a function pointer.
             if let Some(entry) = unsafe { (*table.add(id)).as_mut() } {
                 *entry = function;

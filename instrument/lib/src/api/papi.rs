@@ -4,41 +4,37 @@ use std::ffi::{CString, c_char, c_int};
 
 use gpuacct_papi::{Error, EventSet};
 
-use crate::lock;
-use crate::papi_users::PapiUsers;
-use crate::system::{Text, guarded, recorder, uncancelled};
+use crate::current::recorder;
+use crate::papi_loader::PapiLoader;
+use crate::system::{CText, guarded, lock, without_cancellation};
 
-/// Keeps an error for `gpuacct_papi_error`, and returns `on_error` for it.
-fn with_papi(on_error: c_int, work: impl FnOnce(&mut PapiUsers) -> Result<c_int, Error>) -> c_int {
+/// Runs `work`. If that fails, it saves the error for `gpuacct_papi_error` and returns `on_error`.
+fn with_papi(on_error: c_int, work: impl FnOnce(&mut PapiLoader) -> Result<c_int, Error>) -> c_int {
     let result = guarded(|| {
-        let users = &mut *lock(&recorder().papi);
-        let result = uncancelled(|| work(users));
-        result.map_err(|error| users.last_error = CString::new(error.to_string()).unwrap_or_default()).ok()
+        let loader = &mut *lock(&recorder().papi);
+        let result = without_cancellation(|| work(loader));
+        result.map_err(|error| loader.last_error = CString::new(error.to_string()).unwrap_or_default()).ok()
     });
     result.unwrap_or(on_error)
 }
 
-fn not_open() -> Error {
-    Error::Unusable("it is not open".into())
-}
-
 #[unsafe(no_mangle)]
 extern "C" fn gpuacct_papi_open() -> c_int {
-    with_papi(-1, |users| Ok(users.open()? as c_int))
+    with_papi(-1, |loader| Ok(loader.open()? as c_int))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn gpuacct_papi_close() -> c_int {
-    with_papi(-1, |users| Ok(users.close().ok_or_else(not_open)? as c_int))
+    with_papi(-1, |loader| Ok(loader.close().ok_or(Error::NotOpen)? as c_int))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gpuacct_papi_can_count(name: Text) -> c_int {
-    with_papi(0, |users| {
-        let papi = users.current().ok_or_else(not_open)?;
+extern "C" fn gpuacct_papi_can_count(name: CText) -> c_int {
+    with_papi(0, |loader| {
+        let papi = loader.current().ok_or(Error::NotOpen)?;
         let event = papi.event(&String::from_utf8_lossy(name.bytes()))?;
-        if users.is_counting() {
-            // A thread can run only one set of a component, and this one's is taken.
+        if loader.is_counting() {
+            // A thread can run only one set of a component, and the counters already run one.
             EventSet::new(&papi, event.component)?.add(&event)?;
         } else {
             EventSet::prove(&papi, &event)?;

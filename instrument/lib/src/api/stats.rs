@@ -1,11 +1,13 @@
-//! Statistics groups, and the launcher's half of PSM2's mpspawn interface, whose layouts these are.
+//! Statistics groups, and the launcher's side of PSM2's mpspawn interface. The structs have PSM2's layouts.
 
 use std::ffi::{CString, c_char, c_int, c_void};
 
 use gpuacct_format::layout::rank::MAX_STATISTICS;
 
-use crate::stats::{Group, is_selected};
-use crate::system::{self, Text, guarded, recorder, with_thread};
+use crate::current::{existing_recorder, recorder, with_thread};
+use crate::rank_file::StatisticLabel;
+use crate::stats::{StatsGroup, is_selected};
+use crate::system::{self, CText, guarded};
 use crate::thread::Thread;
 
 const VERSION: c_int = 1;
@@ -14,7 +16,7 @@ const MAX_COUNT: usize = 1 << 18;
 
 /// `gpuacct_stats_request_t`
 #[repr(C)]
-struct Request {
+struct CValuesRequest {
     version: c_int,
     count: c_int,
     values: *mut u64,
@@ -24,66 +26,80 @@ struct Request {
 
 /// `gpuacct_stats_group_t`
 #[repr(C)]
-struct GivenGroup<'a> {
+struct CGroup<'a> {
     version: c_int,
     count: c_int,
-    heading: Text<'a>,
-    names: *const Text<'a>,
+    heading: CText<'a>,
+    names: *const CText<'a>,
     flags: *const u16,
-    callback: Option<unsafe extern "C" fn(&mut Request)>,
+    callback: Option<unsafe extern "C" fn(&mut CValuesRequest)>,
     context: usize,
 }
 
 /// `gpuacct_stats_launch_t`
 #[repr(C)]
-struct Launch {
+struct CLaunch {
     version: c_int,
     queue: *mut c_void,
     endpoints: c_int,
-    add: extern "C" fn(Option<&GivenGroup>),
+    add: extern "C" fn(Option<&CGroup>),
     endpoint_of: *const c_void,
     selection: *const c_char,
 }
 
-type Register = unsafe extern "C" fn(&mut Launch) -> *mut c_void;
+type Register = unsafe extern "C" fn(&mut CLaunch) -> *mut c_void;
 
-fn add(thread: &mut Thread, given: &GivenGroup, lasts_until_exit: bool) -> Option<()> {
-    let refuse = |reason: String| {
+#[derive(Debug, thiserror::Error)]
+enum InvalidGroup {
+    #[error("its version is {0}, not {VERSION}")]
+    Version(c_int),
+    #[error("its count is {0}")]
+    Count(c_int),
+    #[error("it lacks names or a callback")]
+    Incomplete,
+}
+
+/// Validates a group and adds it. The reason for refusing one goes into the rank file.
+fn add(thread: &mut Thread, given: &CGroup, lasts_until_exit: bool) -> Option<()> {
+    let refuse = |reason: InvalidGroup| {
         thread.file.add_problem(&format!("a statistics group was refused: {reason}"));
         None
     };
     if given.version != VERSION {
-        return refuse(format!("its version is {}, not {VERSION}", given.version));
+        return refuse(InvalidGroup::Version(given.version));
     }
     let Some(count) = usize::try_from(given.count).ok().filter(|count| *count <= MAX_COUNT) else {
-        return refuse(format!("its count is {}", given.count));
+        return refuse(InvalidGroup::Count(given.count));
     };
-    let (Some(callback), false) = (given.callback, count > 0 && given.names.is_null()) else {
-        return refuse("it lacks names or a callback".into());
+    let Some(callback) = given.callback.filter(|_| count == 0 || !given.names.is_null()) else {
+        return refuse(InvalidGroup::Incomplete);
     };
     if system::is_short_of_memory() {
         return None;
     }
-    // SAFETY: the caller promises `count` names, and as many flags unless those are null.
-    let (flag, name) = (
-        |at| unsafe { given.flags.as_ref().map_or(0, |_| *given.flags.add(at)) },
-        |at| unsafe { &*given.names.add(at) },
-    );
+    // SAFETY: the caller guarantees `count` flags, unless the array is null.
+    let flag = |at| unsafe { given.flags.as_ref().map_or(0, |_| *given.flags.add(at)) };
     let mut flags: Vec<u16> = (0..count).map(flag).collect();
-    // One more than fits, so that the loss is counted.
-    let rows: Vec<_> = (0..count.min(MAX_STATISTICS + 1)).map(|at| (name(at).bytes(), flags[at])).collect();
-    let places = thread.file.add_group(given.heading.bytes(), false, &rows)?;
-    let (context, given_count) = (given.context, given.count);
+    // SAFETY: the caller guarantees `count` names.
+    let label = |at| StatisticLabel { name: unsafe { *given.names.add(at) }.bytes(), flags: flags[at] };
+    // Passing one row more than fits makes the rank file count the loss.
+    let rows: Vec<_> = (0..count.min(MAX_STATISTICS + 1)).map(label).collect();
+    let cells = thread.file.add_group(given.heading.bytes(), false, &rows)?;
+    let CGroup { context, count: given_count, .. } = *given;
     let callback = Box::new(move |values: &mut [u64]| {
-        let (values, flags) = (values.as_mut_ptr(), flags.as_mut_ptr());
-        // SAFETY: both arrays have `count` items, and the caller promises that the callback may still be run.
-        unsafe { callback(&mut Request { version: VERSION, count: given_count, values, flags, context }) }
+        let values = values.as_mut_ptr();
+        let flags = flags.as_mut_ptr();
+        // SAFETY: both arrays have `count` items, and the caller guarantees that the callback is still valid.
+        unsafe {
+            callback(&mut CValuesRequest { version: VERSION, count: given_count, values, flags, context })
+        }
     });
-    thread.recorder.groups.add(Group { callback, count, places, tid: thread.tid, lasts_until_exit });
+    thread.recorder.groups.add(StatsGroup { callback, count, cells, tid: thread.tid, lasts_until_exit });
     if thread.recorder.settings.refreshes_stats {
         thread.refresh_due = 0;
     }
-    // Each time, so that it runs before the destructors of whatever the group's owner has made so far.
+    // Exit handlers run in reverse order. Registering one for every group makes it run before the destructors
+    // of everything that the group's owner has created so far.
     system::at_exit(close_at_exit);
     Some(())
 }
@@ -92,30 +108,32 @@ extern "C" fn close_at_exit() {
     with_groups(|thread| thread.recorder.groups.close_at_exit());
 }
 
-/// Callbacks run while the thread is taken, so that their own calls into the library do nothing.
+/// Runs `work` if there is a rank file. It holds the thread's state, so a callback's own timer and event
+/// calls do nothing.
 fn with_groups(work: impl FnOnce(&mut Thread)) {
-    if system::recorder_if_any().is_some_and(|recorder| recorder.file_if_any().is_some()) {
+    if existing_recorder().is_some_and(|recorder| recorder.existing_file().is_some()) {
         with_thread(work);
     }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gpuacct_stats_add(group: Option<&GivenGroup>) -> c_int {
+extern "C" fn gpuacct_stats_add(group: Option<&CGroup>) -> c_int {
     let Some(group) = group else { return -1 };
     // Nothing but the version can be read of a layout that we do not know.
     let is_wanted = group.version != VERSION || gpuacct_stats_selected(group.heading) != 0;
     match is_wanted.then(|| with_thread(|thread| add(thread, group, true))) {
         Some(Some(())) => 1,
-        Some(None) if recorder().settings.has_somewhere_to_record() => -1,
+        Some(None) if recorder().settings.is_recording() => -1,
         _ => 0,
     }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gpuacct_stats_selected(heading: Text) -> c_int {
+extern "C" fn gpuacct_stats_selected(heading: CText) -> c_int {
     guarded(|| {
-        let (settings, heading) = (&recorder().settings, String::from_utf8_lossy(heading.bytes()));
-        (settings.has_somewhere_to_record() && is_selected(&settings.stats_selection, &heading)).into()
+        let settings = &recorder().settings;
+        let heading = String::from_utf8_lossy(heading.bytes());
+        (settings.is_recording() && is_selected(&settings.stats_selection, &heading)).into()
     })
 }
 
@@ -129,8 +147,8 @@ extern "C" fn gpuacct_stats_close() {
     with_groups(|thread| thread.recorder.groups.close());
 }
 
-/// The client has applied the selection itself, and frees its queue before the process exits.
-extern "C" fn add_for_client(group: Option<&GivenGroup>) {
+/// Adds a PSM2 client's group. The client applies the selection itself, and frees its queue before the exit.
+extern "C" fn add_for_client(group: Option<&CGroup>) {
     with_thread(|thread| add(thread, group?, false));
 }
 
@@ -143,7 +161,7 @@ extern "C" fn gpuacct_stats_launch(
 ) -> c_int {
     let launched = guarded(|| {
         let settings = &recorder().settings;
-        if !settings.has_somewhere_to_record() {
+        if !settings.is_recording() {
             return Some(0);
         }
         // SAFETY: the name is a string, and the function of that name has this signature.
@@ -161,9 +179,9 @@ extern "C" fn gpuacct_stats_launch(
         let selection = CString::new(settings.stats_selection.as_str()).ok()?;
         let endpoints = if endpoint_of.is_null() { 0 } else { endpoints.max(0) };
         let selection = selection.as_ptr();
-        // SAFETY: the caller promises a queue of the client's, and the selection outlasts the call.
+        // SAFETY: the caller guarantees that the queue is the client's, and the selection outlasts the call.
         unsafe {
-            register(&mut Launch {
+            register(&mut CLaunch {
                 version: VERSION,
                 queue,
                 endpoints,

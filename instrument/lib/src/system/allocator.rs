@@ -1,30 +1,31 @@
-//! Rust aborts when an allocation fails. Here the work in hand is finished from a reserve instead, and
-//! nothing new is begun.
+//! The global allocator. Rust aborts when an allocation fails, which would kill the user's program. This
+//! allocator falls back on a static reserve, so the current call can finish. Later calls check
+//! [`is_short_of_memory`] and allocate nothing more.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Address space only, until it is needed. No single piece of work takes as much.
+/// No single call needs this much. The reserve uses only address space until it is touched.
 const RESERVE_BYTES: usize = 8 << 20;
 static mut RESERVE: [u8; RESERVE_BYTES] = [0; RESERVE_BYTES];
 static TAKEN: AtomicUsize = AtomicUsize::new(0);
 
-/// True for good, once malloc has failed.
+/// Whether malloc has ever failed.
 #[inline]
 pub fn is_short_of_memory() -> bool {
     TAKEN.load(Relaxed) != 0
 }
 
-struct WithReserve;
+struct ReserveAllocator;
 
 #[global_allocator]
-static ALLOCATOR: WithReserve = WithReserve;
+static ALLOCATOR: ReserveAllocator = ReserveAllocator;
 
 // SAFETY: a block is either the system's, or a part of the reserve that is handed out only once.
-unsafe impl GlobalAlloc for WithReserve {
+unsafe impl GlobalAlloc for ReserveAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the caller's guarantees are passed on.
         let block = unsafe { System.alloc(layout) };
         if !block.is_null() {
             return block;
@@ -40,7 +41,7 @@ unsafe impl GlobalAlloc for WithReserve {
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         if block.addr().wrapping_sub((&raw const RESERVE).addr()) >= RESERVE_BYTES {
-            // SAFETY: it is not of the reserve, so the system gave it.
+            // SAFETY: the block lies outside the reserve, so the system allocated it.
             unsafe { System.dealloc(block, layout) }
         }
     }

@@ -1,5 +1,5 @@
-//! PAPI keeps descriptors open in a program that does not know of them. If the program closed one and
-//! got its number back for a file, reading a counter would eat the file's data.
+//! Detects that the program has closed PAPI's file descriptors. The program does not know of them, and if it
+//! closed one and got the same number for a file, reading a counter would consume that file's data.
 
 use std::fs::File;
 use std::mem::ManuallyDrop;
@@ -7,10 +7,19 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::MetadataExt;
 
 /// Shell scripts redirect the descriptors below this one without asking.
-const FIRST_UNCLAIMED: i32 = 10;
+const FIRST_SAFE_DESCRIPTOR: i32 = 10;
 
-/// A descriptor beside PAPI's, which shares their fate when a program closes all that it inherited.
-pub struct DescriptorWatch(Option<(ManuallyDrop<File>, (u64, u64))>);
+/// A descriptor that is opened along with PAPI's. A program that closes all its descriptors closes this too.
+pub struct DescriptorCanary {
+    file: Option<ManuallyDrop<File>>,
+    id: Option<FileId>,
+}
+
+#[derive(PartialEq)]
+struct FileId {
+    device: u64,
+    inode: u64,
+}
 
 fn anonymous_file() -> Option<File> {
     // SAFETY: the name is a string, and a descriptor that it returns is ours.
@@ -20,25 +29,25 @@ fn anonymous_file() -> Option<File> {
     }
 }
 
-fn identity(file: &File) -> Option<(u64, u64)> {
-    file.metadata().ok().map(|file| (file.dev(), file.ino()))
+fn file_id(file: &File) -> Option<FileId> {
+    file.metadata().ok().map(|file| FileId { device: file.dev(), inode: file.ino() })
 }
 
-impl DescriptorWatch {
-    /// Keeps the low descriptors taken while `open` runs.
+impl DescriptorCanary {
+    /// Creates the canary and runs `open`. The low descriptors are occupied meanwhile, so `open` gets none.
     pub fn around<T>(open: impl FnOnce() -> T) -> (Self, T) {
         let mut low = Vec::new();
-        let watched = std::iter::from_fn(anonymous_file).find_map(|file| {
-            if file.as_raw_fd() < FIRST_UNCLAIMED {
+        let file = std::iter::from_fn(anonymous_file).find_map(|file| {
+            if file.as_raw_fd() < FIRST_SAFE_DESCRIPTOR {
                 low.push(file);
                 return None;
             }
             Some(file)
         });
-        (Self(watched.and_then(|file| identity(&file).map(|own| (ManuallyDrop::new(file), own)))), open())
+        (Self { id: file.as_ref().and_then(file_id), file: file.map(ManuallyDrop::new) }, open())
     }
 
     pub fn is_intact(&self) -> bool {
-        self.0.as_ref().is_none_or(|(file, own)| identity(file) == Some(*own))
+        self.id.is_none() || self.file.as_deref().and_then(file_id) == self.id
     }
 }

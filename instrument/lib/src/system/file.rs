@@ -9,40 +9,41 @@ use std::sync::atomic::AtomicU64;
 
 use gpuacct_format::layout::WORD_BYTES;
 
-use super::uncancelled;
+use super::guard::without_cancellation;
 use crate::words::Mapped;
 
 /// A multiple of every page size.
 const MAP_ALIGNMENT: usize = 64 << 10;
 static ZEROES: [u8; 16 << 10] = [0; 16 << 10];
 
-/// A file that this process made. It is opened anew for each use, because programs close descriptors
-/// that they do not know of, and the number might then stand for a file of theirs.
-pub struct OwnFile {
+/// A file that this process created. It is reopened for each use, because programs close descriptors that
+/// they do not know of, and the same number might then refer to one of their own files.
+pub struct OutputFile {
     path: PathBuf,
     inode: u64,
 }
 
-/// Positions and lengths count words.
-pub struct Opened(File);
+/// An [`OutputFile`] while it is open. Positions and lengths are in words.
+pub struct OpenFile(File);
 
-impl OwnFile {
-    /// The file gets its name only once `prepare` has succeeded.
+impl OutputFile {
+    /// Creates the file under a temporary name, and renames it to `path` once `prepare` has succeeded.
     pub fn create<T>(
         path: PathBuf,
         mode: u32,
-        prepare: impl FnOnce(&Opened) -> io::Result<T>,
+        prepare: impl FnOnce(&OpenFile) -> io::Result<T>,
     ) -> io::Result<(Self, T)> {
-        uncancelled(|| {
-            let draft = path.with_extension("new");
-            let file =
-                Opened(File::options().read(true).write(true).create_new(true).mode(mode).open(&draft)?);
+        without_cancellation(|| {
+            let temporary = path.with_extension("new");
+            let file = OpenFile(
+                File::options().read(true).write(true).create_new(true).mode(mode).open(&temporary)?,
+            );
             let made = prepare(&file).and_then(|prepared| {
                 let inode = file.0.metadata()?.ino();
-                fs::rename(&draft, &path)?;
+                fs::rename(&temporary, &path)?;
                 Ok((Self { path, inode }, prepared))
             });
-            made.inspect_err(|_| drop(fs::remove_file(&draft)))
+            made.inspect_err(|_| drop(fs::remove_file(&temporary)))
         })
     }
 
@@ -50,20 +51,20 @@ impl OwnFile {
         &self.path
     }
 
-    pub fn with<T>(&self, work: impl FnOnce(&Opened) -> io::Result<T>) -> io::Result<T> {
-        uncancelled(|| {
+    pub fn with<T>(&self, work: impl FnOnce(&OpenFile) -> io::Result<T>) -> io::Result<T> {
+        without_cancellation(|| {
             let file =
                 File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(&self.path)?;
             if file.metadata()?.ino() != self.inode {
                 return Err(io::Error::other("the file was replaced"));
             }
-            work(&Opened(file))
+            work(&OpenFile(file))
         })
     }
 }
 
-impl Opened {
-    /// A mapping keeps the lock after the descriptor is closed, for as long as it lasts.
+impl OpenFile {
+    /// Takes an exclusive `flock`. A mapping of the file keeps the lock after the descriptor is closed.
     pub fn lock(&self) -> io::Result<()> {
         Ok(self.0.try_lock()?)
     }
@@ -79,7 +80,8 @@ impl Opened {
         self.0.write_all_at(bytes, (at * WORD_BYTES) as u64)
     }
 
-    /// Takes the space now, so that a full file system is an error here and not SIGBUS later.
+    /// Allocates the space by writing zeroes, so that a full file system is an error here and not SIGBUS
+    /// later.
     pub fn reserve(&self, words: std::ops::Range<usize>) -> io::Result<()> {
         let step = ZEROES.len() / WORD_BYTES;
         let end = words.end;
@@ -90,7 +92,7 @@ impl Opened {
         self.0.set_len((words * WORD_BYTES) as u64)
     }
 
-    /// Only what has been reserved may be touched.
+    /// Maps part of the file. Only words that have been reserved may be accessed.
     pub fn map(&self, at: usize, words: usize) -> io::Result<Mapped> {
         let before = at % (MAP_ALIGNMENT / WORD_BYTES);
         Ok(&map(before + words, libc::MAP_SHARED, self.0.as_raw_fd(), at - before)?[before..])
@@ -112,15 +114,15 @@ fn map(words: usize, flags: i32, descriptor: i32, at: usize) -> io::Result<Mappe
     }
 }
 
-/// Puts private zeroes in the place of a whole mapping, which lets go of its file.
-pub(super) fn disown(words: Mapped) {
+/// Replaces a whole mapping with anonymous memory, which releases its file and that file's lock.
+pub fn detach_mapping(words: Mapped) {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
     let (start, access) = (words.as_ptr().cast_mut().cast(), libc::PROT_READ | libc::PROT_WRITE);
     // SAFETY: the range is ours, and stays readable and writable.
     unsafe { libc::mmap(start, size_of_val(words), access, flags, -1, 0) };
 }
 
-/// Borrowed from the words' one writer, which therefore cannot change them meanwhile.
+/// Views words as bytes. The result borrows the words' only writer, so they cannot change meanwhile.
 #[inline]
 pub fn bytes_of<'a, Writer>(_: &'a Writer, words: &'a [AtomicU64]) -> &'a [u8] {
     // SAFETY: any bits are bytes, and the caller holds the only writer.

@@ -1,26 +1,48 @@
-//! One thread's events. An event is written when it starts, and gets its end in place.
+//! One thread's trace buffer. An event is written when it starts, and its end time is filled in later.
+//!
+//! Events refer to their texts by number. A text is written once, and again only if another text has taken
+//! its number.
 
 use std::ffi::{CStr, CString};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gpuacct_format::EventKind;
 use gpuacct_format::layout::trace::{chunk, entry_words, event, text};
 use gpuacct_format::layout::{MAX_NAME_BYTES, WORD_BYTES};
+use gpuacct_format::{EventKind, TimerKind};
 
-use super::Details;
 use super::file::TraceFile;
 use crate::slots::Slots;
-use crate::system::{self, Text, bytes_of};
-use crate::words::{CACHE_PLACES, Mapped, Words, cache_place, shortened};
+use crate::system::{self, CText, bytes_of};
+use crate::words::{CACHE_SLOTS, Mapped, Words, cache_slot, truncate_name};
 
-/// The most that one event can take, if all its texts are new.
-const LARGEST_EVENT: usize = event::WORDS + event::TEXTS * (1 + (MAX_NAME_BYTES + 1).div_ceil(WORD_BYTES));
-/// A buffer has this much room for texts with each event, and some more to begin with.
+/// The most words that one event can take, if all its texts are new.
+const MAX_EVENT_WORDS: usize = event::WORDS + event::TEXTS * (1 + (MAX_NAME_BYTES + 1).div_ceil(WORD_BYTES));
+/// A buffer has room for this many words of text per event, plus `FIRST_TEXT_WORDS`.
 const TEXT_WORDS_PER_EVENT: usize = 4;
 const FIRST_TEXT_WORDS: usize = 512;
-/// Each of an event's texts has numbers of its own, and zero is for none.
-const NUMBERS: usize = 1 + event::TEXTS * CACHE_PLACES;
+/// How many text numbers there are. Each of an event's texts has its own range, and zero means no text.
+const NUMBERS: usize = 1 + event::TEXTS * CACHE_SLOTS;
+
+pub struct EventDetails<'a> {
+    /// Field, component, grid, date and action.
+    pub texts: &'a [CText<'a>; event::TEXTS],
+    pub put_index: i32,
+    pub timer: Option<TimerKind>,
+}
+
+/// Where an event and the text of its field were written.
+struct Positions {
+    event: usize,
+    field: u32,
+}
+
+/// An unfinished event, copied out while a flush empties the buffer.
+struct SavedEvent {
+    tag: u64,
+    start: u64,
+    texts: [CString; event::TEXTS],
+}
 
 pub struct Buffer {
     file: &'static TraceFile,
@@ -28,13 +50,13 @@ pub struct Buffer {
     used: usize,
     /// How many more events fit.
     room: usize,
-    /// The events that a flush would take away.
+    /// How many events have finished, and would be removed by a flush.
     finished: usize,
-    /// A flush has failed, and only the program may ask for another.
-    is_stuck: bool,
+    /// Set when a flush fails. It turns off automatic flushes until one that the program asks for succeeds.
+    write_failed: bool,
     /// The positions of the unfinished events; zero for one that a flush could not put back.
     open: Slots<usize>,
-    /// By number, the position of the text that has it, or zero.
+    /// The position of the text that holds each number, or zero.
     texts: [u32; NUMBERS],
 }
 
@@ -43,11 +65,12 @@ impl Buffer {
         let for_events = file.settings.capacity * (event::WORDS + TEXT_WORDS_PER_EVENT);
         Some(Self {
             file,
-            words: file.add_buffer(number, chunk::ENTRIES + for_events + FIRST_TEXT_WORDS + LARGEST_EVENT)?,
+            words: file
+                .add_buffer(number, chunk::ENTRIES + for_events + FIRST_TEXT_WORDS + MAX_EVENT_WORDS)?,
             used: chunk::ENTRIES,
             room: file.settings.capacity,
             finished: 0,
-            is_stuck: false,
+            write_failed: false,
             open: Slots::default(),
             texts: [0; NUMBERS],
         })
@@ -57,7 +80,7 @@ impl Buffer {
     pub fn start(
         &mut self,
         kind: EventKind,
-        details: &Details,
+        details: &EventDetails,
         tid: u32,
         clock: impl FnOnce() -> u64,
     ) -> Option<u64> {
@@ -66,13 +89,13 @@ impl Buffer {
             return None;
         }
         let now = clock();
-        let (at, field) = self.write(tag(kind, details, tid), details.texts, now, 0);
-        let (handle, slot) = self.open.insert(at)?;
-        // The rank file shows a timer already.
+        let at = self.write(tag(kind, details, tid), details.texts, now, 0);
+        let (handle, slot) = self.open.insert(at.event)?;
+        // A timer needs no record here, because the rank file already has it on its thread's stack.
         if details.timer.is_none()
-            && let Some(notice) = slot.notice(self.file.rank_file)
+            && let Some(record) = slot.record(self.file.rank_file)
         {
-            notice.show_words(kind, text_at(self.words, field), tid, now);
+            record.write_words(kind, text_at(self.words, at.field), tid, now);
         }
         Some(handle)
     }
@@ -86,7 +109,7 @@ impl Buffer {
         }
     }
 
-    pub fn record(&mut self, kind: EventKind, details: &Details, tid: u32, start: u64, end: u64) {
+    pub fn record(&mut self, kind: EventKind, details: &EventDetails, tid: u32, start: u64, end: u64) {
         if !self.make_room() {
             return self.file.count_dropped();
         }
@@ -94,55 +117,55 @@ impl Buffer {
         self.finished += 1;
     }
 
-    /// The last word stays zero, and so ends any text.
+    /// Whether another event fits. The last word always stays zero, so that it terminates any text.
     #[inline(always)]
     fn has_room(&self) -> bool {
-        self.room > 0 && self.used + LARGEST_EVENT < self.words.len()
+        self.room > 0 && self.used + MAX_EVENT_WORDS < self.words.len()
     }
 
     #[inline(always)]
     fn make_room(&mut self) -> bool {
         self.has_room()
-            || (self.file.settings.flushes_when_full && !self.is_stuck && self.flush() && self.has_room())
+            || (self.file.settings.flushes_when_full && !self.write_failed && self.flush() && self.has_room())
     }
 
-    /// Returns the positions of the event and of its field.
+    /// Appends an event, after those of its texts that are new.
     #[inline(always)]
-    fn write(&mut self, tag: u64, texts: &[Text; event::TEXTS], start: u64, end: u64) -> (usize, u32) {
+    fn write(&mut self, tag: u64, texts: &[CText; event::TEXTS], start: u64, end: u64) -> Positions {
         // Spelt out, because the compiler would not unroll a loop.
-        let field = self.number(0, texts[0]);
+        let field = self.intern(0, texts[0]);
         let numbers = field
-            | self.number(1, texts[1]) << text::NUMBER_BITS
-            | self.number(2, texts[2]) << (2 * text::NUMBER_BITS)
-            | self.number(3, texts[3]) << (3 * text::NUMBER_BITS)
-            | self.number(4, texts[4]) << (4 * text::NUMBER_BITS);
+            | self.intern(1, texts[1]) << text::NUMBER_BITS
+            | self.intern(2, texts[2]) << (2 * text::NUMBER_BITS)
+            | self.intern(3, texts[3]) << (3 * text::NUMBER_BITS)
+            | self.intern(4, texts[4]) << (4 * text::NUMBER_BITS);
         let entry = [tag, start, end, numbers as u64];
         let at = self.used;
         self.words[at..at + event::WORDS]
             .iter()
             .zip(entry)
-            .for_each(|(place, word)| place.store(word, Relaxed));
+            .for_each(|(target, word)| target.store(word, Relaxed));
         self.used += event::WORDS;
         self.words.set(chunk::USED, self.used as u64);
         self.room -= 1;
-        (at, self.texts[field])
+        Positions { event: at, field: self.texts[field] }
     }
 
-    /// Writes the text unless it has a number already.
+    /// Returns the text's number, and writes the text if the buffer does not have it under that number.
     #[inline(always)]
-    fn number(&mut self, which: usize, text: Text) -> usize {
-        let Some(hint) = text.hint() else { return 0 };
-        let number = 1 + which * CACHE_PLACES + cache_place(hint);
+    fn intern(&mut self, which: usize, text: CText) -> usize {
+        let Some(cache_key) = text.cache_key() else { return 0 };
+        let number = 1 + which * CACHE_SLOTS + cache_slot(cache_key);
         let at = self.texts[number] as usize;
-        if at == 0 || !text.is_at(&self.words[at + 1..]) {
+        if at == 0 || !text.equals(&self.words[at + 1..]) {
             self.add_text(number, text);
         }
         number
     }
 
     #[cold]
-    fn add_text(&mut self, number: usize, text: Text) {
-        let text = shortened(text.bytes());
+    fn add_text(&mut self, number: usize, text: CText) {
+        let text = truncate_name(text.bytes());
         let tag = text::tag(number, text.len() + 1);
         let entry = &self.words[self.used..][..entry_words(tag)];
         entry.set(0, tag);
@@ -151,24 +174,25 @@ impl Buffer {
         self.used += entry.len();
     }
 
-    /// Whether it succeeded. If not, the buffer keeps its events.
+    /// Moves the finished events to the end of the file. On failure it keeps them and returns false.
     #[cold]
     pub fn flush(&mut self) -> bool {
         if self.finished == 0 {
             return true;
         }
-        let (number, sequence) = (self.words.value(chunk::NUMBER), self.words.value(chunk::SEQUENCE));
+        let number = self.words.value(chunk::NUMBER);
+        let sequence = self.words.value(chunk::SEQUENCE);
         let entries = bytes_of(self, &self.words[chunk::ENTRIES..self.used]);
-        self.is_stuck =
+        self.write_failed =
             system::is_short_of_memory() || self.file.add_copy(number, sequence, entries).is_none();
-        if !self.is_stuck {
+        if !self.write_failed {
             self.keep_only_open();
         }
-        !self.is_stuck
+        !self.write_failed
     }
 
-    /// The texts of the event at `until`, whose numbers may have passed to others since. `texts` holds the
-    /// numbers as they were at `from`, and both move on.
+    /// Copies the texts of the event at `until`. Their numbers may have been reused since, so this replays
+    /// the text entries from `from` into `self.texts`, and advances `from`.
     fn replay(&mut self, from: &mut usize, until: usize) -> [CString; event::TEXTS] {
         while *from < until {
             let tag = self.words.value(*from);
@@ -184,27 +208,28 @@ impl Buffer {
         })
     }
 
+    /// Empties the buffer, and writes the unfinished events back under the same handles.
     fn keep_only_open(&mut self) {
         let mut open = std::mem::take(&mut self.open);
         let mut positions: Vec<_> = open.values_mut().filter(|at| **at != 0).collect();
         positions.sort_unstable();
         let mut from = chunk::ENTRIES;
-        let read = |at: &&mut usize| {
-            (
-                self.words.value(**at + event::TAG),
-                self.words.value(**at + event::START),
-                self.replay(&mut from, **at),
-            )
+        let save = |at: &&mut usize| SavedEvent {
+            tag: self.words.value(**at + event::TAG),
+            start: self.words.value(**at + event::START),
+            texts: self.replay(&mut from, **at),
         };
-        let kept: Vec<_> = positions.iter().map(read).collect();
-        (self.used, self.room, self.finished) = (chunk::ENTRIES, self.file.settings.capacity, 0);
+        let saved: Vec<_> = positions.iter().map(save).collect();
+        self.used = chunk::ENTRIES;
+        self.room = self.file.settings.capacity;
+        self.finished = 0;
         self.texts.fill(0);
         self.words.set(chunk::USED, self.used as u64);
         self.words.add(chunk::SEQUENCE, 1);
-        for (at, (tag, start, texts)) in positions.into_iter().zip(kept) {
+        for (at, SavedEvent { tag, start, texts }) in positions.into_iter().zip(saved) {
             *at = 0;
             if self.has_room() {
-                (*at, _) = self.write(tag, &texts.each_ref().map(|text| Text::new(text)), start, 0);
+                *at = self.write(tag, &texts.each_ref().map(|text| CText::new(text)), start, 0).event;
             } else {
                 self.file.count_dropped();
             }
@@ -213,7 +238,7 @@ impl Buffer {
     }
 }
 
-/// With its NUL, and in whole words.
+/// Returns the words of the text at a position, including its NUL.
 #[inline(always)]
 fn text_at(words: Mapped, at: u32) -> Mapped {
     static NO_TEXT: [AtomicU64; 1] = [AtomicU64::new(0)];
@@ -222,6 +247,6 @@ fn text_at(words: Mapped, at: u32) -> Mapped {
 }
 
 #[inline(always)]
-fn tag(kind: EventKind, details: &Details, tid: u32) -> u64 {
+fn tag(kind: EventKind, details: &EventDetails, tid: u32) -> u64 {
     event::tag(kind as u64, details.timer.map_or(0, |timer| timer as u64), tid, details.put_index)
 }

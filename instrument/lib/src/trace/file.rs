@@ -9,11 +9,9 @@ use gpuacct_format::layout::trace::{self as layout, chunk};
 use gpuacct_format::layout::{WORD_BYTES, header};
 
 use crate::header::Header;
-use crate::lock;
 use crate::rank_file::RankFile;
-use crate::recorder::Recorder;
 use crate::settings::TraceSettings;
-use crate::system::{self, Opened, OwnFile};
+use crate::system::{self, OpenFile, OutputFile, lock};
 use crate::words::Mapped;
 
 pub struct TraceFile {
@@ -21,27 +19,26 @@ pub struct TraceFile {
     pub path: CString,
     pub settings: &'static TraceSettings,
     pub rank_file: &'static RankFile,
-    file: OwnFile,
-    /// Its length in words.
+    file: OutputFile,
+    /// The file's length in words.
     end: Mutex<usize>,
 }
 
 impl TraceFile {
-    /// A failure is noted in the rank file.
-    pub fn create(recorder: &'static Recorder, rank_file: &'static RankFile) -> Option<Self> {
-        let settings = &recorder.settings.trace;
+    /// Creates the file and its directory. A failure is noted in the rank file.
+    pub fn create(settings: &'static TraceSettings, rank_file: &'static RankFile) -> Option<Self> {
         let host = system::host_name().replace('/', "_");
         let name = format!("{host}-{}-{}.{}", std::process::id(), system::now(), layout::EXTENSION);
-        let created = system::uncancelled(|| fs::create_dir_all(&settings.dir)).and_then(|()| {
-            OwnFile::create(settings.dir.join(name), 0o666, |file| {
+        let created = system::without_cancellation(|| fs::create_dir_all(&settings.dir)).and_then(|()| {
+            OutputFile::create(settings.dir.join(name), 0o666, |file| {
                 file.reserve(0..header::WORDS)?;
-                Ok(Header::begin(file.map(0, header::WORDS)?, layout::MAGIC, recorder.is_forked))
+                Ok(Header::write(file.map(0, header::WORDS)?, layout::MAGIC, rank_file.header.is_forked()))
             })
         });
         let note =
             |error| rank_file.add_problem(&format!("cannot trace to {}: {error}", settings.dir.display()));
         let (file, header) = created.map_err(note).ok()?;
-        header.follow(rank_file.header);
+        header.copy_identity(rank_file.header);
         rank_file.add_trace_dir(&settings.dir);
         let path = CString::new(file.path().as_os_str().as_bytes()).ok()?;
         Some(Self { header, path, settings, rank_file, file, end: header::WORDS.into() })
@@ -52,6 +49,7 @@ impl TraceFile {
         self.rank_file.header.count_dropped(header::DROPPED_EVENTS);
     }
 
+    /// Appends a chunk to serve as a thread's buffer, and maps it.
     pub fn add_buffer(&self, number: u64, words: usize) -> Option<Mapped> {
         self.append([chunk::BUFFER, words as u64, chunk::ENTRIES as u64, number, 0], |file, at| {
             file.reserve(at..at + words)?;
@@ -59,6 +57,7 @@ impl TraceFile {
         })
     }
 
+    /// Appends a flushed copy of a buffer's entries.
     pub fn add_copy(&self, number: u64, sequence: u64, entries: &[u8]) -> Option<()> {
         let words = (chunk::ENTRIES + entries.len() / WORD_BYTES) as u64;
         self.append([chunk::COPY, words, words, number, sequence], |file, at| {
@@ -69,10 +68,11 @@ impl TraceFile {
     fn append<T>(
         &self,
         head: [u64; chunk::ENTRIES],
-        body: impl FnOnce(&Opened, usize) -> io::Result<T>,
+        body: impl FnOnce(&OpenFile, usize) -> io::Result<T>,
     ) -> Option<T> {
         let mut end = lock(&self.end);
-        let (start, new_end) = (*end, *end + head[chunk::WORDS] as usize);
+        let start = *end;
+        let new_end = start + head[chunk::WORDS] as usize;
         let appended = if new_end * WORD_BYTES > self.settings.max_bytes {
             Err(io::Error::other(format!(
                 "a file reached GPUACCT_TRACE_MAX_MIB={}",

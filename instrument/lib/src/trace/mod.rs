@@ -9,50 +9,50 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
-use gpuacct_format::layout::trace::event::TEXTS;
-use gpuacct_format::{EventKind, TimerKind};
+use gpuacct_format::EventKind;
 
 use crate::header::Header;
 use crate::launcher::{self, Place};
-use crate::lock;
 use crate::rank_file::RankFile;
-use crate::recorder::Recorder;
 use crate::settings::{Level, TraceSettings};
 use crate::slots::HANDLE_BITS;
-use crate::system::{Latch, Text};
+use crate::system::{PollingLock, lock};
 use buffer::Buffer;
+pub use buffer::EventDetails;
 use file::TraceFile;
 
-/// The buffer's number above a handle of its slots. Zero is the event that was not traced.
+/// An event's handle: its buffer's number in the high bits, and its handle within that buffer in the low
+/// bits. Zero is an event that was not traced.
 #[derive(Clone, Copy, Default, PartialEq)]
 #[repr(transparent)]
 pub struct EventId(u64);
 
-pub struct Details<'a> {
-    /// Field, component, grid, date and action.
-    pub texts: &'a [Text<'a>; TEXTS],
-    pub put_index: i32,
-    pub timer: Option<TimerKind>,
+/// A buffer's lock is contended only by a flush, or by stopping another thread's event.
+type SharedBuffer = &'static PollingLock<Buffer>;
+
+#[derive(Clone, Copy)]
+struct ThreadBuffer {
+    number: u64,
+    buffer: SharedBuffer,
 }
 
-/// A buffer's lock is contended only by a flush, or by stopping another thread's event.
-type Shared = &'static Latch<Buffer>;
-
+/// The process's trace file and the buffers of all its threads.
 pub struct Tracer {
-    /// As in `TraceSettings::kinds`; zero if the stride leaves this rank out, or there can be no file.
+    /// The mask from `TraceSettings::kinds`. It is zero if the stride skips this rank, or the file failed.
     kinds: AtomicU32,
     file: OnceLock<Option<TraceFile>>,
-    buffers: Mutex<Vec<Shared>>,
+    buffers: Mutex<Vec<SharedBuffer>>,
 }
 
 impl Tracer {
     pub fn new(settings: &TraceSettings) -> Self {
         let tracer = Self { kinds: 0.into(), file: OnceLock::new(), buffers: Mutex::default() };
-        tracer.choose(settings, launcher::place());
+        tracer.select_rank(settings, launcher::place());
         tracer
     }
 
-    pub fn choose(&self, settings: &TraceSettings, place: Option<Place>) {
+    /// Turns tracing on or off, by whether the stride selects this rank.
+    pub fn select_rank(&self, settings: &TraceSettings, place: Option<Place>) {
         let is_chosen = place.is_none_or(|place| place.rank % settings.stride == 0);
         let has_failed = matches!(self.file.get(), Some(None));
         self.kinds.store(if is_chosen && !has_failed { settings.kinds() } else { 0 }, Relaxed);
@@ -72,63 +72,68 @@ impl Tracer {
     }
 
     #[cold]
-    fn buffer(&self, number: u64) -> Option<Shared> {
+    fn buffer(&self, number: u64) -> Option<SharedBuffer> {
         lock(&self.buffers).get(number as usize).copied()
     }
 
-    /// Whether everything could be written.
+    /// Flushes every thread's buffer, and returns whether all succeeded.
     pub fn flush(&self) -> bool {
         let buffers = lock(&self.buffers).clone();
-        buffers.iter().filter(|buffer| !buffer.take().value().flush()).count() == 0
+        buffers.iter().filter(|buffer| !buffer.lock().value().flush()).count() == 0
     }
 }
 
-/// One thread's way into the trace.
-pub struct Pen {
-    recorder: &'static Recorder,
+/// Writes one thread's events to the trace.
+pub struct TraceWriter {
+    tracer: &'static Tracer,
+    settings: &'static TraceSettings,
     rank_file: &'static RankFile,
-    /// With its number. The outer `None` stands until the first event.
-    buffer: Option<Option<(u64, Shared)>>,
+    /// `None` until the first event, and `Some(None)` if the buffer could not be created.
+    buffer: Option<Option<ThreadBuffer>>,
     pub may_trace_regions: bool,
 }
 
-impl Pen {
-    pub fn new(recorder: &'static Recorder, rank_file: &'static RankFile) -> Self {
+impl TraceWriter {
+    pub fn new(
+        tracer: &'static Tracer,
+        settings: &'static TraceSettings,
+        rank_file: &'static RankFile,
+    ) -> Self {
         Self {
-            recorder,
+            tracer,
+            settings,
             rank_file,
             buffer: None,
-            may_trace_regions: recorder.settings.trace.level == Level::Regions,
+            may_trace_regions: settings.level == Level::Regions,
         }
     }
 
     fn file(&self) -> Option<&'static TraceFile> {
-        let tracer = &self.recorder.tracer;
-        let file = tracer.file.get_or_init(|| TraceFile::create(self.recorder, self.rank_file)).as_ref();
+        let file = self.tracer.file.get_or_init(|| TraceFile::create(self.settings, self.rank_file)).as_ref();
         if file.is_none() {
-            tracer.kinds.store(0, Relaxed);
+            self.tracer.kinds.store(0, Relaxed);
         }
         file
     }
 
-    /// Makes the file if there is none.
+    /// Returns the trace file's path, and creates the file if there is none yet.
     pub fn path(&self) -> Option<&'static CStr> {
         Some(&self.file()?.path)
     }
 
     #[cold]
-    fn add_buffer(&self) -> Option<(u64, Shared)> {
+    fn add_buffer(&self) -> Option<ThreadBuffer> {
         let file = self.file()?;
-        let mut buffers = lock(&self.recorder.tracer.buffers);
+        let mut buffers = lock(&self.tracer.buffers);
         let number = buffers.len() as u64;
-        let buffer = Box::leak(Box::new(Latch::new(Buffer::new(file, number)?)));
+        let buffer = Box::leak(Box::new(PollingLock::new(Buffer::new(file, number)?)));
         buffers.push(buffer);
-        Some((number, buffer))
+        Some(ThreadBuffer { number, buffer })
     }
 
-    /// Counts the event as dropped if there is no buffer for it.
+    /// Returns the thread's buffer, and creates it on first use. Without one, it counts an event as dropped.
     #[inline(always)]
-    fn buffer(&mut self) -> Option<(u64, Shared)> {
+    fn buffer(&mut self) -> Option<ThreadBuffer> {
         if self.buffer.is_none() {
             self.buffer = Some(self.add_buffer());
         }
@@ -138,40 +143,35 @@ impl Pen {
         })
     }
 
-    /// The caller has found that this kind is traced. The clock is read once there is room, so that making
-    /// it is no part of the event.
+    /// Starts an event of a kind that the caller has checked is traced. `clock` is read only once there is
+    /// room, so that the time of a flush is not part of the event.
     #[inline(always)]
     pub fn start(
         &mut self,
         kind: EventKind,
-        details: &Details,
+        details: &EventDetails,
         tid: u32,
         clock: impl FnOnce() -> u64,
     ) -> EventId {
-        let Some((number, buffer)) = self.buffer() else { return EventId::default() };
-        EventId(
-            buffer
-                .take()
-                .value()
-                .start(kind, details, tid, clock)
-                .map_or(0, |handle| number << HANDLE_BITS | handle),
-        )
+        let Some(ThreadBuffer { number, buffer }) = self.buffer() else { return EventId::default() };
+        let handle = buffer.lock().value().start(kind, details, tid, clock);
+        EventId(handle.map_or(0, |handle| number << HANDLE_BITS | handle))
     }
 
-    pub fn record(&mut self, kind: EventKind, details: &Details, tid: u32, start: u64, end: u64) {
-        self.buffer().inspect(|(_, buffer)| buffer.take().value().record(kind, details, tid, start, end));
+    pub fn record(&mut self, kind: EventKind, details: &EventDetails, tid: u32, start: u64, end: u64) {
+        self.buffer().inspect(|own| own.buffer.lock().value().record(kind, details, tid, start, end));
     }
 
-    /// The event may be another thread's.
+    /// Stops an event, which another thread may have started.
     #[inline(always)]
     pub fn stop(&self, event: EventId, clock: impl FnOnce() -> u64) {
         let number = event.0 >> HANDLE_BITS;
         let buffer = match self.buffer {
-            Some(Some((own, buffer))) if own == number => Some(buffer),
-            _ => self.recorder.tracer.buffer(number),
+            Some(Some(own)) if own.number == number => Some(own.buffer),
+            _ => self.tracer.buffer(number),
         };
         if let Some(buffer) = buffer {
-            buffer.take().value().stop(event.0, clock);
+            buffer.lock().value().stop(event.0, clock);
         }
     }
 }

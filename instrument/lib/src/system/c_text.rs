@@ -5,13 +5,13 @@ use std::marker::PhantomData;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A C string whose length has not been measured, or null, which reads as empty.
-/// One that comes from C is promised to last for the call.
+/// A C string whose length has not been measured, or null, which reads as empty. The C API requires a string
+/// to stay valid for the duration of the call.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Text<'a>(*const c_char, PhantomData<&'a CStr>);
+pub struct CText<'a>(*const c_char, PhantomData<&'a CStr>);
 
-impl<'a> Text<'a> {
+impl<'a> CText<'a> {
     pub const EMPTY: Self = Self(std::ptr::null(), PhantomData);
 
     pub fn new(text: &'a CStr) -> Self {
@@ -31,20 +31,21 @@ impl<'a> Text<'a> {
         if self.0.is_null() { b"" } else { unsafe { CStr::from_ptr(self.0) }.to_bytes() }
     }
 
-    /// A number that repeats when a program passes the same string again. `None` if it is empty.
+    /// Returns a key that repeats when a program passes the same string again, or `None` if the string is
+    /// empty.
     #[inline(always)]
-    pub fn hint(self) -> Option<u64> {
+    pub fn cache_key(self) -> Option<u64> {
         // SAFETY: a string has at least one byte.
         let first = *unsafe { self.0.as_ref() }? as u64;
         // Fortran and Python pass many strings through one address.
         (first != 0).then(|| self.0.addr() as u64 ^ first)
     }
 
-    /// Whether the words begin with this string and its NUL. The last of them must be zero.
+    /// Whether the words begin with this string and its NUL. It is false unless the last word is zero.
     #[inline(always)]
-    pub fn is_at(self, words: &[AtomicU64]) -> bool {
-        let is_ended = words.last().is_some_and(|last| last.load(Relaxed) == 0);
+    pub fn equals(self, words: &[AtomicU64]) -> bool {
+        let is_terminated = words.last().is_some_and(|last| last.load(Relaxed) == 0);
         // SAFETY: both end in a NUL.
-        is_ended && !self.0.is_null() && unsafe { libc::strcmp(self.0, words.as_ptr().cast()) } == 0
+        is_terminated && !self.0.is_null() && unsafe { libc::strcmp(self.0, words.as_ptr().cast()) } == 0
     }
 }
