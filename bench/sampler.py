@@ -121,7 +121,7 @@ def build() -> None:
     shutil.rmtree(SCRATCH, ignore_errors=True)
     SCRATCH.mkdir(parents=True)
     library = SCRATCH / "libnvidia-ml.so.1"
-    sources = [*STANDIN.glob("nvml/*.c"), STANDIN / "script.c"]
+    sources = [*STANDIN.glob("nvml/*.c"), *STANDIN.glob("*.c")]
     shared = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}"]
     subprocess.run(
         ["cc", "-O2", *shared, "-o", library, *sources, "-ldl", "-lpthread"], check=True

@@ -73,7 +73,7 @@ def record(
     }
     host = Host(binary, home, {**settings, "interval": "250ms", "hook_deadline": "30s"})
     (home / "nvml").mkdir()
-    sources = [*map(str, STANDIN.glob("nvml/*.c")), str(STANDIN / "script.c")]
+    sources = [*STANDIN.glob("nvml/*.c"), *STANDIN.glob("*.c")]
     library = str(home / settings["gpu.nvml_library"])
     subprocess.run(
         ["cc", "-shared", "-fPIC", *sources, "-o", library, "-ldl", "-lpthread"],

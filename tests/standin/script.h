@@ -1,4 +1,4 @@
-/* The script that drives a stand-in library. README.md describes the language. */
+/* The script that drives a stand-in library. README.md describes its language. */
 #ifndef STANDIN_SCRIPT_H
 #define STANDIN_SCRIPT_H
 
@@ -23,7 +23,7 @@
 
 #pragma GCC visibility push(hidden)
 
-/* What a line is about. Pointer-sized and never zero, so that it can serve as a handle. */
+/* What a line describes. It is pointer-sized and never zero, so that it can serve as a handle. */
 typedef uintptr_t subject_t;
 
 enum subject_kind { SYSTEM = 1, GPU = 2, SLICE = 4, UNIT = 8 };
@@ -74,7 +74,7 @@ struct dialect {
     int not_supported;      /* the status of a value that is not set */
 };
 
-/* Each library defines its own. */
+/* The keys that this library accepts. The NVML and DCGM stand-ins each define it. */
 extern const struct dialect script_dialect;
 
 enum { MAX_VALUES = 96 };
@@ -82,7 +82,7 @@ enum { MAX_VALUES = 96 };
 /* The status of a `hang` line. No library uses it, so it passes up like any error. */
 enum { STATUS_HANG = INT_MIN };
 
-/* What a look-up needs comes first, so that a call costs a benchmark few cache misses. */
+/* One line of the script. The members that look-ups read come first, to save cache misses. */
 struct line {
     struct line *next_in_bucket;
     subject_t subject;
@@ -90,19 +90,20 @@ struct line {
     item_t item;
     int status; /* 0 when the line has values */
     unsigned count;
-    double noise;           /* the most that a read takes off the first number, as a share */
+    double noise;           /* the largest fraction that a read subtracts from the first number */
     long double numbers[3]; /* the first values, parsed */
     long double modified;   /* the file's mtime, Unix seconds */
-    struct line *next;      /* of the same key */
+    struct line *next;      /* the next line with the same key */
     const char *symbol;     /* the item, for ITEM_SYMBOL */
-    unsigned times_given;   /* this line and the earlier ones that it replaced */
+    unsigned times_given;   /* counts this line and the earlier ones that it replaced */
     const char *values[];   /* followed by the text that backs them and `symbol` */
 };
 
 /*
- * A call holds one lock from script_begin to script_end, and lines are valid only meanwhile.
- * A call that meets STATUS_HANG gives up the lock for a moment and starts again, so `answer`
- * must change no state before it has read what could hang.
+ * The body of an exported function: applies the script's delays and failures, and evaluates `answer`.
+ * It holds a global lock throughout, and lines are valid only while that is held. On STATUS_HANG it
+ * releases the lock briefly and evaluates `answer` again, so `answer` must not change any state
+ * until it has read every line that could hang.
  */
 #define SCRIPTED_CALL(answer)                          \
     ({                                                 \
@@ -126,24 +127,24 @@ void script_end(void);
 #define FOR_EACH_LINE(each, key) \
     for (const struct line *each = script_first(key); each; each = each->next)
 
-/* Here and below, `key` must be a string literal: look-ups remember it by its address. */
+/* Here and below, `key` must be a string literal, because look-ups cache it by its address. */
 const struct line *script_first(const char *key);
 const struct line *script_find(subject_t subject, const char *key, item_t item);
 
-/* Finds a line. Returns 0 if it has values, and otherwise the status to answer. */
+/* Finds a line. Returns 0 if it has values, and otherwise the status for the call to return. */
 int script_get(subject_t subject, const char *key, item_t item, const struct line **line);
 
-/* The error or hang that a key holds; 0 if it holds values or is not set. */
+/* Returns the error or hang that a key is set to, or 0 if it has values or is not set. */
 int script_fault(subject_t subject, const char *key);
 
-/* The key's first value, or `fallback` if it has none. */
+/* Returns the key's first value, or `fallback` if it has none. */
 uint64_t script_integer_or(subject_t subject, const char *key, uint64_t fallback);
 
-/* A long double holds every 64-bit integer exactly. Omitted optional values are 0. */
+/* Returns a value, or 0 for an omitted one. A long double holds every 64-bit integer exactly. */
 long double line_number(const struct line *line, unsigned position);
 bool line_is_absent(const struct line *line, unsigned position);
 
-/* Evaluates BASE [RATE [SINCE]] now. */
+/* Returns the current value of a counter, written as BASE [RATE [SINCE]]. */
 long double line_counter(const struct line *line);
 
 /* Wraps negative and oversized numbers as a hardware counter would. */

@@ -1,4 +1,4 @@
-/* The library's lifetime, and connections to an imaginary host engine. */
+/* Initialisation and shutdown, and connections to a simulated host engine. */
 #include "standin.h"
 
 /* In the order of the `engine` key's items. */
@@ -23,14 +23,14 @@ static bool engine_is_down(void)
     return is_down;
 }
 
-/* Counting lines catches an outage that was appended and ended between two calls. */
+/* Counts `engine down` lines, which also catches an outage that began and ended between two calls. */
 static unsigned count_outages(void)
 {
     const struct line *line = script_find(THE_SYSTEM, "engine", ENGINE_DOWN);
     return line ? line->times_given : 0;
 }
 
-static void notice_outages(void)
+static void apply_outages(void)
 {
     bool is_down = engine_is_down();
     unsigned outages = count_outages();
@@ -55,7 +55,7 @@ int connection_status(handle_t handle)
 {
     if (!initialised)
         return UNINITIALIZED;
-    notice_outages();
+    apply_outages();
     const struct connection *connection = handle ? find_slot(handle) : NULL;
     return connection && !connection->is_lost ? OK : CONNECTION_NOT_VALID;
 }
@@ -72,7 +72,7 @@ static int open_connection(const char *address, const struct connect_parameters 
         log_call("connect", address);
     *is_logged = true;
     TRY(script_fault(THE_SYSTEM, "connect"));
-    notice_outages();
+    apply_outages();
     if (engine_is_down())
         return CONNECTION_NOT_VALID;
     struct connection *slot = find_slot(0);
@@ -115,7 +115,7 @@ EXPORTED int dcgmShutdown(void) { return SCRIPTED_CALL(shut_down()); }
 EXPORTED int dcgmConnect_v2(const char *address, const struct connect_parameters *parameters,
                             handle_t *handle)
 {
-    bool is_logged = false; /* a hung call starts again many times */
+    bool is_logged = false; /* a hung call is retried many times, but logged once */
     return SCRIPTED_CALL(open_connection(address, parameters, &is_logged, handle));
 }
 

@@ -37,7 +37,7 @@ static uint64_t update_time(subject_t gpu)
     return *updated;
 }
 
-/* Overwrites the blank if there is a value, and returns the value's own status. */
+/* Fills in a field's value, if it has one, and returns that field's own status. */
 static int read_value(struct field_value *value, bool live)
 {
     subject_t device = subject_of(value->entity);

@@ -21,7 +21,7 @@ struct field_group {
     uint16_t fields[MAX_GROUP_FIELDS];
 };
 
-/* Holds copies: a watch neither follows later changes to its groups nor ends with them. */
+/* A watch has copies of its groups, so changing or destroying them later does not affect it. */
 struct watch {
     handle_t owner;
     handle_t entity_handle, field_handle;

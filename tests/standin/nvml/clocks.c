@@ -1,4 +1,4 @@
-/* Clock rates, and what holds them down. */
+/* Clock rates, and the reasons for throttling. */
 #include "standin.h"
 
 enum clock_id { CURRENT, APPLICATION, DEFAULT_APPLICATION, CUSTOMER_BOOST };

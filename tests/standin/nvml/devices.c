@@ -67,7 +67,7 @@ static int read_pci(subject_t device, struct pci_info *pci)
     return SUCCESS;
 }
 
-/* Compares numbers, because callers write the domain with four digits or with eight. */
+/* Finds a GPU by bus ID. It compares numbers, because a domain may have four digits or eight. */
 static int find_by_bus_id(const char *text, subject_t *handle)
 {
     struct pci_info wanted, pci;

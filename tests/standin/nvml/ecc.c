@@ -1,4 +1,4 @@
-/* Memory errors and their repair. Counts by location are fields. */
+/* ECC errors, remapped rows and retired pages. Counts by location are in fields.c. */
 #include "standin.h"
 
 enum error_type { CORRECTED, UNCORRECTED };

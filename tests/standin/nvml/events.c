@@ -21,26 +21,26 @@ struct event {
 _Static_assert(sizeof(struct event) == 32, "nvmlEventData_t");
 
 /* An `xid` line that was delivered, or that predates the GPU's registration. */
-struct spent_xid {
-    struct spent_xid *next;
+struct seen_xid {
+    struct seen_xid *next;
     subject_t gpu;
     item_t sequence;
 };
 
 struct event_set {
     bool listens_to[SUBJECT_INDEX_LIMIT];
-    struct spent_xid *spent;
+    struct seen_xid *seen;
 };
 
-/* Returns false if the line was already spent. */
-static bool spend(struct event_set *set, const struct line *xid)
+/* Marks an `xid` line as seen by this set. Returns false if it already was. */
+static bool mark_seen(struct event_set *set, const struct line *xid)
 {
-    for (const struct spent_xid *spent = set->spent; spent; spent = spent->next)
-        if (spent->gpu == xid->subject && spent->sequence == xid->item)
+    for (const struct seen_xid *seen = set->seen; seen; seen = seen->next)
+        if (seen->gpu == xid->subject && seen->sequence == xid->item)
             return false;
-    struct spent_xid *spent = allocate_zeroed(sizeof *spent);
-    *spent = (struct spent_xid){set->spent, xid->subject, xid->item};
-    set->spent = spent;
+    struct seen_xid *seen = allocate_zeroed(sizeof *seen);
+    *seen = (struct seen_xid){set->seen, xid->subject, xid->item};
+    set->seen = seen;
     return true;
 }
 
@@ -54,10 +54,10 @@ static int create_set(struct event_set **set)
 static int free_set(struct event_set *set)
 {
     REQUIRE(set);
-    while (set->spent) {
-        struct spent_xid *next = set->spent->next;
-        free(set->spent);
-        set->spent = next;
+    while (set->seen) {
+        struct seen_xid *next = set->seen->next;
+        free(set->seen);
+        set->seen = next;
     }
     free(set);
     return SUCCESS;
@@ -83,11 +83,11 @@ static int register_gpu(subject_t device, uint64_t types, struct event_set *set)
     set->listens_to[index_of(device)] = true;
     FOR_EACH_LINE(xid, "xid")
         if (xid->subject == device)
-            spend(set, xid);
+            mark_seen(set, xid);
     return SUCCESS;
 }
 
-/* Real drivers tell of these only in the kernel's log. */
+/* Whether real drivers report this XID only in the kernel's log, and never as an event. */
 static bool is_only_logged(uint64_t code)
 {
     const struct line *driver;
@@ -101,7 +101,7 @@ static unsigned instance_at(const struct line *xid, unsigned position)
     return position < xid->count ? line_integer(xid, position) : NO_INSTANCE;
 }
 
-/* Waiting is a hang with a deadline, so it too lets other threads run. */
+/* Delivers the next XID. It waits by hanging until the deadline, which lets other threads run. */
 static int next_event(struct event_set *set, struct event *event, uint64_t deadline)
 {
     REQUIRE(set && event);
@@ -110,7 +110,7 @@ static int next_event(struct event_set *set, struct event *event, uint64_t deadl
             continue;
         if (xid->status == STATUS_HANG)
             return STATUS_HANG;
-        if (spend(set, xid) && !is_only_logged(line_integer(xid, 0))) {
+        if (mark_seen(set, xid) && !is_only_logged(line_integer(xid, 0))) {
             *event = (struct event){xid->subject, EVENT_XID, line_integer(xid, 0),
                                     instance_at(xid, 1), instance_at(xid, 2)};
             return xid->status;

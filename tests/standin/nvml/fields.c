@@ -45,7 +45,7 @@ static bool is_old_nvlink_total(unsigned id) { return id == 38 || id == 45 || id
 static bool is_per_link_error(unsigned id) { return id >= 161 && id <= 163; }
 static bool is_nvlink5_error(unsigned id) { return (id >= 206 && id <= 215) || id == 219; }
 
-/* The scripted number, as a driver gives it for this generation of GPU. */
+/* Reads a scripted field, and applies the rules of this GPU generation to it. */
 static int read_field(subject_t device, unsigned id, unsigned scope, long double *number)
 {
     uint64_t generation = script_integer_or(device, "capability", UNSTATED);
@@ -63,7 +63,7 @@ static int read_field(subject_t device, unsigned id, unsigned scope, long double
     return SUCCESS;
 }
 
-/* Bytes beyond the type's width hold junk, which exposes a reader that ignores the type. */
+/* Stores a value. Bytes beyond its type's width get junk, to expose a reader that ignores the type. */
 static void store(long double number, struct field *field)
 {
     memset(&field->value, 0xa5, sizeof field->value);

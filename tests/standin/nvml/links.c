@@ -1,4 +1,4 @@
-/* PCIe and NVLink. NVLink traffic and errors are fields. */
+/* PCIe and NVLink. NVLink's traffic and errors are in fields.c. */
 #include "standin.h"
 
 enum pcie_direction { TRANSMIT, RECEIVE };

@@ -30,7 +30,7 @@ _Static_assert(sizeof(struct process_sample) == 32, "nvmlProcessUtilizationSampl
 
 static const char *const process_keys[] = {"process", "mps_process", "graphics_process"};
 
-/* Once a fetch has overflowed, the list has finished growing and a retry can succeed. */
+/* Set after a fetch overflows. The next sizing call is then accurate, so a retry can succeed. */
 static _Thread_local bool last_fetch_overflowed;
 
 static bool runs_on(const struct line *process, subject_t device)
@@ -69,7 +69,7 @@ static void write_record(const struct line *line, char *record, size_t record_by
     memcpy(record, &process, sizeof process);
 }
 
-/* Never understates down to zero, since the caller would then not fetch at all. */
+/* Applies `process_list_grows` to a count. It stays above zero, or the caller would not fetch at all. */
 static unsigned understate(subject_t device, unsigned count)
 {
     if (last_fetch_overflowed)

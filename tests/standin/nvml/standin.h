@@ -54,11 +54,11 @@ union value {
 
 bool is_initialised(void);
 
-/* SUCCESS if the handle names a GPU or slice that exists and answers. */
+/* Returns SUCCESS if the handle names a GPU or slice that exists and has no scripted fault. */
 int device_status(subject_t device);
 bool is_in_mig_mode(subject_t device);
 
-/* Whether a process runs on the device or its slices, and the bytes that all of them hold. */
+/* Returns whether any process runs on the device or its slices, and sums their memory in `bytes`. */
 bool has_processes(subject_t device, uint64_t *bytes);
 
 /* Copies a line's values, in order, through the pointers given. */
@@ -72,7 +72,7 @@ int read_unsigned(subject_t subject, const char *key, item_t item, unsigned *con
 int read_counter(subject_t subject, const char *key, item_t item, uint64_t *output);
 int read_text(subject_t subject, const char *key, char *output, unsigned capacity);
 
-/* One more than the highest index among subjects of this kind that have the key. */
+/* Sets `count` to the highest index plus one, among the subjects of this kind that have the key. */
 int count_subjects(enum subject_kind kind, const char *key, unsigned *count);
 
 #pragma GCC visibility pop

@@ -12,7 +12,7 @@ static int control_device = -1;
 
 bool is_initialised(void) { return open_count > 0; }
 
-/* The driver starts the GPUs that lack persistence mode one after another. */
+/* How long initialisation takes. A driver starts the GPUs without persistence mode one by one. */
 static uint64_t start_microseconds(void)
 {
     uint64_t sum = 0;

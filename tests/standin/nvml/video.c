@@ -20,7 +20,7 @@ static int read_fbc_stats(subject_t device, struct fbc_stats *stats)
     return READ(device, "fbc_stats", &stats->sessions, &stats->fps, &stats->latency);
 }
 
-/* A capacity of zero asks for the count, and unlike in a process list that is no error. */
+/* Counts sessions. A capacity of zero asks only for the count. Unlike in a process list, it succeeds. */
 static int count_sessions(subject_t device, const char *key, const char *stats_key, unsigned *count,
                           const void *sessions)
 {
