@@ -1,11 +1,9 @@
-//! Works out a process's rank from its environment. The library and the sampler share this code, because they
-//! must agree.
+//! Works out a process's rank from its environment, in the same way for the library and the sampler.
 
 /// From here up, step IDs stand for the batch, extern and interactive steps.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
-/// The program that started a process. Launchers nest, as with torchrun under srun, and are listed innermost
-/// first.
+/// The program that started a process. They can nest, and the variants are in order from the innermost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Launcher {
     Torchrun,

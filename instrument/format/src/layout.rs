@@ -15,8 +15,7 @@ pub const MAX_NAME_BYTES: usize = 255;
 pub mod header {
     pub const MAGIC: usize = 0;
     pub const VERSION: usize = 1;
-    /// Rank files only: the number of words in use, including the header. All records within them are
-    /// complete.
+    /// Rank files only: the words in use, including the header. All records within them are complete.
     pub const USED: usize = 2;
     pub const PID: usize = 3;
     pub const RANK: usize = 4;
@@ -136,8 +135,7 @@ pub mod rank {
 pub mod trace {
     pub const MAGIC: u64 = u64::from_le_bytes(*b"gpuacctT");
     pub const EXTENSION: &str = "trace";
-    /// The default trace directory, relative to the job's working directory. It has a subdirectory for each
-    /// job.
+    /// The default trace directory, under the job's working directory. Each job has a subdirectory.
     pub const DEFAULT_DIR: &str = "gpuacct-trace";
     pub const MAX_CHUNK_BYTES: usize = 65 << 20;
     pub const MAX_BUFFERS: usize = super::rank::MAX_THREADS;

@@ -115,9 +115,8 @@ impl Value {
     }
 }
 
-/// Whether the process that writes the file is still running. It holds an exclusive `flock` from before the
-/// file has its name until it dies or execs, and its forked children do not share the lock. This never
-/// blocks.
+/// Whether the file's writer is still running. The writer holds an exclusive `flock` from before the file has
+/// its name until it dies or execs, and forked children do not share it. This never blocks.
 pub fn is_alive(file: &File) -> io::Result<bool> {
     match file.try_lock_shared() {
         Ok(()) => file.unlock().map(|()| false),

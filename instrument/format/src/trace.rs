@@ -49,8 +49,7 @@ pub fn read<S: Source + ?Sized>(source: &S) -> Result<(Process, Events<'_, S>), 
 pub struct Events<'a, S: ?Sized> {
     source: &'a S,
     next_chunk: Option<u64>,
-    /// Buffers are read after the copies, which show whether the writer died between copying and emptying
-    /// one.
+    /// Buffers are read last, since the copies show whether the writer died in the middle of a flush.
     buffers: Vec<Buffer>,
     damage: Option<Error>,
     entries: Vec<Word>,

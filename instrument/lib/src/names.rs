@@ -46,8 +46,7 @@ pub struct NameIndex {
 }
 
 impl NameIndex {
-    /// Returns the handle for a name, and registers the name if it is new. `None` means that there is no
-    /// room.
+    /// Returns a name's handle, and registers the name if it is new. `None` means that there is no room.
     pub fn find_or_add(&mut self, kind: TimerKind, text: &[u8]) -> Option<TimerId> {
         if system::is_short_of_memory() {
             return None;

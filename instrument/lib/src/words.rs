@@ -1,5 +1,4 @@
-//! Access to the 64-bit words of a mapped file. Each word has one writer at a time, and a reader in another
-//! process.
+//! The 64-bit words of a mapped file. Each has one writer at a time, and a reader in another process.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};

@@ -56,8 +56,7 @@ impl Timer {
         self.id.load(Relaxed)
     }
 
-    /// Runs and times `call`. It runs `bytes` only after a success, when MPI has accepted the handles that it
-    /// uses.
+    /// Runs and times `call`. It runs `bytes` only after a success, which proves that the handles are valid.
     #[inline]
     fn time(&self, call: impl FnOnce() -> c_int, bytes: impl FnOnce() -> Option<u64>) -> c_int {
         let id = self.id();

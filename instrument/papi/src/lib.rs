@@ -103,8 +103,7 @@ impl Papi {
         let functions = Functions::find(&library).map_err(unusable)?;
         // SAFETY: it takes no arguments, and may be called before initialisation.
         let is_borrowed = unsafe { (functions.PAPI_is_initialized)() } != 0;
-        // PAPI must be told its own version, and refuses a wrong one without side effects. So try each in
-        // turn.
+        // PAPI must be told its own version. It refuses a wrong one without side effects, so try each.
         let versions = MAJOR_VERSIONS.flat_map(|major| (0..16).map(move |minor| major << 24 | minor << 16));
         // SAFETY: it takes a number.
         let mut answers = versions.map(|version| unsafe { (functions.PAPI_library_init)(version) });

@@ -1,5 +1,4 @@
-//! Every exported symbol. `gpuacct.h` states what callers must guarantee of their pointers. Null is always
-//! allowed.
+//! Every exported symbol. `gpuacct.h` states the rules for callers' pointers. Null is always allowed.
 
 mod kokkos;
 mod lifecycle;

@@ -31,8 +31,7 @@ impl<'a> CText<'a> {
         if self.0.is_null() { b"" } else { unsafe { CStr::from_ptr(self.0) }.to_bytes() }
     }
 
-    /// Returns a key that repeats when a program passes the same string again, or `None` if the string is
-    /// empty.
+    /// Returns a key that repeats when a program passes the same string again. An empty string has none.
     #[inline(always)]
     pub fn cache_key(self) -> Option<u64> {
         // SAFETY: a string has at least one byte.

@@ -80,8 +80,7 @@ impl OpenFile {
         self.0.write_all_at(bytes, (at * WORD_BYTES) as u64)
     }
 
-    /// Allocates the space by writing zeroes, so that a full file system is an error here and not SIGBUS
-    /// later.
+    /// Writes zeroes, so that a full file system is an error here and not SIGBUS later.
     pub fn reserve(&self, words: std::ops::Range<usize>) -> io::Result<()> {
         let step = ZEROES.len() / WORD_BYTES;
         let end = words.end;
