@@ -99,7 +99,7 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
         Err(failure) => return Ok(ExitCode::from(failure.shell_status())),
     };
     let (record, is_archived) = recording.finish((exit.status, exit.signal), || child.is_told_to_stop());
-    let (job_id, has_failed) = (record.job.job_id.clone(), record.job.state.as_deref() == Some("FAILED"));
+    let (job_id, has_failed) = (record.job.job_id.clone(), record.job.state == Some(model::JobState::Failed));
     let records = match rendezvous {
         Some(rendezvous) => rendezvous.finish(record),
         None => vec![record],

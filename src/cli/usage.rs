@@ -11,6 +11,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use nix::unistd::Uid;
 use report::fleet;
+use scheduler::client::{InvalidTime, parse_time};
 use storage::archive::{Owner, Query};
 
 use super::site::{self, Archives};
@@ -63,8 +64,8 @@ pub struct PeriodArgs {
     endtime: Option<Timestamp>,
 }
 
-fn time(text: &str) -> Result<Timestamp, String> {
-    scheduler::slurm::time::parse(text, &ZonedDateTime::now())
+fn time(text: &str) -> Result<Timestamp, InvalidTime> {
+    parse_time(text, &ZonedDateTime::now())
 }
 
 impl PeriodArgs {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use config::Config;
 use jiff::{SignedDuration, Timestamp};
 use model::metrics::{self, human};
-use model::{Accounting, Job, NoteCode, Status};
+use model::{Job, JobState, NoteCode, Status};
 use scheduler::slurm::sacct::{self, SlurmError};
 use storage::Destination;
 
@@ -114,15 +114,15 @@ fn wait_for_end(context: &CheckContext, id: &str, is_late: impl Fn() -> bool) ->
             Err(error) => format!("PENDING or running: {error}"),
             Ok(lines) => lines.lines().next().unwrap_or("COMPLETED").to_owned(),
         };
-        let state = Accounting([("State".to_owned(), seen.clone())].into());
+        let state = JobState::from_first_word(&seen);
         if state.is_over() {
-            if state.state() != "COMPLETED" {
+            if state != JobState::Completed {
                 fault(
                     format!("job {id} ended as {seen}"),
                     format!("See `scontrol show job {id}`, and slurmd's log on its node"),
                 );
             }
-            return state.state() == "COMPLETED";
+            return state == JobState::Completed;
         }
         if is_late() {
             let cancelled = ask(context, "scancel", |scancel| scancel.arg(id));

@@ -2,8 +2,8 @@
 
 use config::Config;
 use jiff::{SignedDuration, Timestamp};
-use model::JobSelector;
-use scheduler::slurm::sacct;
+use model::{JobSelector, JobState};
+use scheduler::client::Client;
 use storage::Destination;
 use storage::archive::{Archive, Mark};
 
@@ -28,34 +28,26 @@ pub fn why_unknown(job: &JobSelector, archives: &[Archive], config: &Config) -> 
     };
     // Only a site that collects has said that Slurm's commands may be asked.
     let is_collecting = destination.is_some() || config.cluster.archive.is_some();
-    let ask = || {
-        sacct::ask_within(
-            super::SACCT_TIMEOUT,
-            config.cluster.slurm_bin_dir.as_deref(),
-            &sacct::jobs("", &[&id]),
-            &["JobIDRaw", "State", "Start", "End"],
-        )
-        .ok()
-    };
-    let Some(row) = is_collecting.then(ask).flatten().and_then(|mut rows| rows.pop()) else {
+    let ask = || Client::new(config.cluster.slurm_bin_dir.as_deref()).status(&id).ok()?;
+    let Some(row) = is_collecting.then(ask).flatten() else {
         return perhaps_pruned();
     };
     // A resize gives the job a new SLUID, and the first release recorded none.
-    let is_recorded =
-        |id: &&str| archives.iter().any(|archive| archive.records_of(id).is_ok_and(|all| !all.is_empty()));
-    if let (JobSelector::Sluid { .. }, Some(raw_id)) = (job, row.text("JobIDRaw").filter(is_recorded)) {
+    let raw_id = &row.job_id;
+    let is_recorded = |archive: &Archive| archive.records_of(raw_id).is_ok_and(|all| !all.is_empty());
+    if matches!(job, JobSelector::Sluid { .. }) && archives.iter().any(is_recorded) {
         return Some(format!("is not in any record, but sacct knows it as job {raw_id}; try that ID"));
     }
     // Records reach PostgreSQL without a collector.
     let heard_until = if spool.is_some() { mark(Mark::LastPass) } else { Some(Timestamp::now()) };
-    let end = row.time("End").filter(|_| row.is_over());
+    let end = row.end.filter(|_| row.is_over());
     Some(match end {
-        None if row.state() == "PENDING" => "is pending, so there is nothing to report yet".to_owned(),
+        None if row.state == JobState::Pending => "is pending, so there is nothing to report yet".to_owned(),
         None => {
             let every = humantime::format_duration(config.cluster.provisional_every);
             format!("is running but not yet collected; its nodes send their figures every {every}")
         }
-        Some(end) if row.start().is_none_or(|start| start == end && row.state() == "CANCELLED") => {
+        Some(end) if row.start.is_none_or(|start| start == end && row.state == JobState::Cancelled) => {
             "was never recorded: it was cancelled before it started".to_owned()
         }
         Some(end) if pruned_before.is_some_and(|time| end < time) => {

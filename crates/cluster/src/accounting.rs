@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
-use model::{AccountedAttempt, Accounting};
-use scheduler::slurm::sacct::{self, SlurmError};
+use model::{AccountedAttempt, JobFacts};
+use scheduler::client::{AccountingRow, Client, CommandError, is_job_id};
 use storage::archive::{Archive, Unaccounted};
 use storage::sqlite::DatabaseError;
 use sys::log::Log;
@@ -20,21 +20,14 @@ pub fn account(archive: &Archive, slurm_dir: Option<&Path>, log: &Log) -> Result
     while let Some(cluster) = next {
         let mut batch = archive.unaccounted(&cluster, "", JOBS_A_QUESTION)?;
         while let Some(last) = batch.last() {
-            // sacct refuses a whole batch over one ID of another scheduler's.
-            let ids: Vec<&str> =
-                batch.iter().map(|job| job.job_id.as_str()).filter(|id| is_slurms(id)).collect();
-            let rows = if ids.is_empty() {
-                Ok(Vec::new())
-            } else {
-                sacct::ask(slurm_dir, &sacct::jobs(&cluster, &ids), &sacct::FIELDS)
-            };
-            match rows {
+            let ids: Vec<&str> = batch.iter().map(|job| job.job_id.as_str()).collect();
+            match Client::new(slurm_dir).accounting(&cluster, &ids) {
                 Ok(rows) => known += keep(archive, &batch, &rows)?,
                 Err(error) => {
                     log.warn(format!("{error}; carrying on without names, states and limits from Slurm"));
                     match error {
-                        SlurmError::Absent(_) => return Ok(known),
-                        SlurmError::Failed(..) => break,
+                        CommandError::Absent(_) => return Ok(known),
+                        CommandError::Failed(..) => break,
                     }
                 }
             }
@@ -45,25 +38,22 @@ pub fn account(archive: &Archive, slurm_dir: Option<&Path>, log: &Log) -> Result
     Ok(known)
 }
 
-fn is_slurms(id: &str) -> bool {
-    id.parse::<u32>().is_ok()
-}
-
 /// Returns how many of the jobs the rows are about.
-fn keep(archive: &Archive, jobs: &[Unaccounted], rows: &[Accounting]) -> Result<usize, DatabaseError> {
-    let mut by_id: HashMap<&str, Vec<&Accounting>> = HashMap::new();
-    for row in rows.iter().filter(|row| !row.is_placeholder()) {
-        by_id.entry(row.text("JobIDRaw").unwrap_or_default()).or_default().push(row);
+fn keep(archive: &Archive, jobs: &[Unaccounted], rows: &[AccountingRow]) -> Result<usize, DatabaseError> {
+    let mut by_id: HashMap<String, (Vec<&AccountingRow>, Vec<JobFacts>)> = HashMap::new();
+    for row in rows {
+        let facts = row.facts();
+        by_id.entry(facts.job_id.clone()).or_default().extend([(row, facts)]);
     }
     let (mut known, now) = (0, Timestamp::now());
     let answers = jobs.iter().map(|job| {
         let Unaccounted { job_id, heard, .. } = job;
-        let rows = by_id.remove(job_id.as_str()).unwrap_or_default();
-        let attempts = AccountedAttempt::all(rows.iter().copied());
+        let (rows, facts) = by_id.remove(job_id.as_str()).unwrap_or_default();
+        let attempts = AccountedAttempt::all(&facts);
         // An older job with the same ID is over, but says nothing of this one.
-        let reaches_ours = attempts.iter().any(|attempt| attempt.whole.span().1 >= *heard);
+        let reaches_ours = attempts.iter().any(|attempt| attempt.whole.span().end() >= heard);
         let is_last_word = attempts.iter().all(|attempt| attempt.whole.is_over())
-            && (reaches_ours || !is_slurms(job_id) || now.duration_since(*heard) > ASK_FOR);
+            && (reaches_ours || !is_job_id(job_id) || now.duration_since(*heard) > ASK_FOR);
         known += usize::from(reaches_ours);
         (job, rows, is_last_word)
     });

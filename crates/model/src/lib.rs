@@ -1,7 +1,6 @@
 //! The data that all other crates share, and the arithmetic on it: readings are folded into
 //! records, and records are merged into jobs. Nothing here does I/O.
 
-mod accounting;
 mod advice;
 pub mod device_status;
 mod figure;
@@ -12,7 +11,9 @@ mod gpu;
 pub mod hostlist;
 pub mod instrumentation;
 mod job;
+mod job_facts;
 mod job_selector;
+mod job_state;
 pub mod metrics;
 pub mod parallel;
 pub mod prometheus;
@@ -23,7 +24,6 @@ pub mod text;
 #[cfg(test)]
 mod tests;
 
-pub use accounting::{AccountedAttempt, Accounting, NO_TIME_LIMIT_SECONDS};
 pub use advice::Advice;
 pub use figure::{Figure, Figures, Source};
 pub use finding::{Code, Finding, Owner, Severity};
@@ -36,6 +36,8 @@ pub use job::cost::Tariff;
 pub use job::merge::{Lineage, merge};
 pub use job::parts::{JobGpu, JobRank};
 pub use job::reduce::{Held, Launch, Reduction};
+pub use job_facts::{AccountedAttempt, JobFacts, NO_TIME_LIMIT_SECONDS, Printed, PrintedAtStart};
 pub use job_selector::{JobSelector, check_job_id, parse_sluid};
+pub use job_state::{ExitStatus, JobState};
 pub use record::{FINAL_REVISION, RECORD_VERSION, Record, Status};
 pub use run::{JobInfo, Note, NoteCode, Origin, RankIdentity, Run, RunRank, SRUN_FIRST};

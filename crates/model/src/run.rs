@@ -8,6 +8,7 @@ use serde_with::skip_serializing_none;
 
 use crate::gpu::RunGpu;
 use crate::instrumentation::RunProfile;
+use crate::{ExitStatus, JobState};
 
 const MAX_NOTES: usize = 16;
 /// What to do about [`NoteCode::TasksElsewhere`].
@@ -56,12 +57,11 @@ pub struct JobInfo {
     pub het_job_id: Option<String>,
     pub node_list: Option<String>,
     pub nodes_expected: u32,
-    /// `status:signal`, as sacct prints it.
-    pub exit_code: Option<String>,
+    pub exit_code: Option<ExitStatus>,
     /// The highest of its steps', which sacct calls DerivedExitCode.
-    pub worst_step_exit_code: Option<String>,
+    pub worst_step_exit_code: Option<ExitStatus>,
     /// The scheduler's verdict, where a node can tell it.
-    pub state: Option<String>,
+    pub state: Option<JobState>,
     /// The file behind a replay or an import.
     pub log: Option<String>,
 }
@@ -73,13 +73,13 @@ impl JobInfo {
         self.exit_code.clone_from(&epilog.exit_code);
         self.worst_step_exit_code.clone_from(&epilog.worst_step_exit_code);
         self.state =
-            if epilog.attempt > self.attempt { Some("REQUEUED".to_owned()) } else { epilog.state.clone() };
+            if epilog.attempt > self.attempt { Some(JobState::Requeued) } else { epilog.state.clone() };
     }
 
     /// Records how a command that gpuacct ran itself ended.
     pub fn set_exit(&mut self, status: i32, signal: i32) {
-        self.exit_code = Some(format!("{status}:{signal}"));
-        self.state = Some(if (status, signal) == (0, 0) { "COMPLETED" } else { "FAILED" }.to_owned());
+        self.exit_code = Some(ExitStatus::Known { code: status, signal });
+        self.state = Some(if (status, signal) == (0, 0) { JobState::Completed } else { JobState::Failed });
     }
 
     /// The ID as users know it: `10_2` for an array task, `13+1` for a component. A mere claim
@@ -124,16 +124,17 @@ impl JobInfo {
             (&mut self.partition, &other.partition),
             (&mut self.het_job_id, &other.het_job_id),
             (&mut self.node_list, &other.node_list),
-            (&mut self.exit_code, &other.exit_code),
-            (&mut self.worst_step_exit_code, &other.worst_step_exit_code),
-            (&mut self.state, &other.state),
         ] {
             if mine.is_none() {
                 mine.clone_from(theirs);
             }
         }
+        self.exit_code = self.exit_code.take().or_else(|| other.exit_code.clone());
+        self.worst_step_exit_code =
+            self.worst_step_exit_code.take().or_else(|| other.worst_step_exit_code.clone());
+        self.state = self.state.take().or_else(|| other.state.clone());
         // Under `run`, each node knows only how its own tasks ended.
-        if self.step.is_some() && other.state.as_deref() == Some("FAILED") && self.state != other.state {
+        if self.step.is_some() && other.state == Some(JobState::Failed) && self.state != other.state {
             self.state.clone_from(&other.state);
             self.exit_code.clone_from(&other.exit_code);
         }

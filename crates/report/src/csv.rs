@@ -129,7 +129,7 @@ pub fn rows(job: &Job, per: Per) -> Vec<String> {
         optional_text(&info.user),
         optional_text(&info.account),
         optional_text(&info.partition),
-        optional_text(&info.state),
+        optional(info.state.as_ref().map(|state| text(state.name()))),
         job.status.name().to_owned(),
     ];
     let log_notes = text(&Vec::from_iter(job.nodes.iter().flat_map(|node| node.log_notes())).join(" | "));
@@ -152,7 +152,7 @@ fn own_cells(job: &Job, per: Per) -> Vec<(Vec<String>, &Figures)> {
                 job.start.to_string(),
                 job.end.to_string(),
                 number(Some(job.elapsed_seconds)),
-                optional_text(&job.info.exit_code),
+                optional_text(&job.info.exit_code.clone().map(String::from)),
                 job.nodes.len().to_string(),
                 job.info.nodes_expected.to_string(),
                 job.gpus.len().to_string(),

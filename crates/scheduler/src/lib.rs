@@ -1,3 +1,4 @@
 //! What the batch scheduler says of jobs and nodes.
 
+pub mod client;
 pub mod slurm;

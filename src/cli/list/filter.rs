@@ -5,36 +5,16 @@ use std::collections::HashSet;
 use anyhow::{Result, ensure};
 use config::Per;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
-use model::{Code, Job, JobSelector, hostlist};
+use model::{Code, Job, JobSelector, JobState, hostlist};
 use nix::unistd::Uid;
 use report::list::Row;
-use scheduler::slurm::time;
+use scheduler::client::{InvalidTime, parse_state, parse_time};
 use storage::archive::{Owner, Query};
 
 use crate::cli::site::{self, Archives};
 
 /// How long before Slurm's end of a job our last reading of it may lie.
 const END_SLACK: SignedDuration = SignedDuration::from_mins(10);
-
-/// `ENDED` is ours, for a job on which sacct has not been heard.
-const STATES: [(&str, &str); 16] = [
-    ("BF", "BOOT_FAIL"),
-    ("CA", "CANCELLED"),
-    ("CD", "COMPLETED"),
-    ("DL", "DEADLINE"),
-    ("ENDED", "ENDED"),
-    ("F", "FAILED"),
-    ("NF", "NODE_FAIL"),
-    ("OOM", "OUT_OF_MEMORY"),
-    ("PD", "PENDING"),
-    ("PR", "PREEMPTED"),
-    ("R", "RUNNING"),
-    ("RQ", "REQUEUED"),
-    ("RS", "RESIZING"),
-    ("RV", "REVOKED"),
-    ("S", "SUSPENDED"),
-    ("TO", "TIMEOUT"),
-];
 
 /// Jobs, each with the step that was named.
 type JobList = Vec<(JobSelector, Option<String>)>;
@@ -72,8 +52,8 @@ pub struct Args {
     #[arg(short = 'N', long, value_name = "NODES", value_parser = hostlist::expand)]
     nodelist: Vec<NodeList>,
     /// Jobs that were in these states between -S and -E, such as CD,F or RUNNING
-    #[arg(short, long, value_delimiter = ',', value_name = "STATES", value_parser = state)]
-    state: Vec<&'static str>,
+    #[arg(short, long, value_delimiter = ',', value_name = "STATES", value_parser = parse_state)]
+    state: Vec<JobState>,
     /// Jobs of these clusters [default: all]
     #[arg(short = 'M', long, alias = "cluster", value_delimiter = ',', value_name = "CLUSTERS")]
     clusters: Vec<String>,
@@ -95,16 +75,9 @@ pub struct Args {
     duplicates: bool,
 }
 
-fn state(text: &str) -> Result<&'static str, String> {
-    let known = STATES.into_iter().find(|(short, long)| is_among(&[short, long], Some(text)));
-    known
-        .map(|(_, long)| long)
-        .ok_or_else(|| format!("choose from {}", STATES.map(|(_, long)| long).join(", ")))
-}
-
 /// Checked here but read later, so that `now` is one moment in both options.
-fn moment(text: &str) -> Result<String, String> {
-    time::parse(text, &ZonedDateTime::now()).map(|_| text.to_owned())
+fn moment(text: &str) -> Result<String, InvalidTime> {
+    parse_time(text, &ZonedDateTime::now()).map(|_| text.to_owned())
 }
 
 fn finding(text: &str) -> Result<Code, serde_json::Error> {
@@ -128,9 +101,7 @@ pub struct Filter<'a> {
 
 impl<'a> Filter<'a> {
     pub fn new(args: &'a Args, archives: &Archives, now: &ZonedDateTime) -> Result<Self> {
-        let read = |text: &Option<String>| {
-            text.as_ref().map(|text| time::parse(text, now)).transpose().map_err(anyhow::Error::msg)
-        };
+        let read = |text: &Option<String>| text.as_ref().map(|text| parse_time(text, now)).transpose();
         let (start, end) = (read(&args.starttime)?, read(&args.endtime)?);
         let since = match start {
             None if !args.jobs.is_empty() => None,
@@ -176,18 +147,22 @@ impl<'a> Filter<'a> {
     /// All but the findings, which cost more to know.
     pub fn admits(&self, job: &Job) -> bool {
         let (args, info) = (self.args, &job.info);
-        let said = |field| job.accounting.as_ref()?.text(field);
+        let facts = job.accounting.as_ref();
+        let account = facts.and_then(|facts| facts.account.as_deref());
+        let partition = facts.and_then(|facts| facts.partition.as_deref());
+        let group = facts.and_then(|facts| facts.printed.group.as_deref());
+        let gid = facts.and_then(|facts| facts.printed.gid.as_deref());
         let allows = |names: &[String], name| names.is_empty() || is_among(names, name);
         let is_on_nodes = || {
             let recorded = job.nodes.iter().map(|node| &node.name);
             recorded.chain(&job.nodes_missing).any(|name| self.nodes.contains(name.as_str()))
         };
         self.query.admits(job)
-            && allows(&args.accounts, said("Account").or(info.account.as_deref()))
-            && allows(&args.partition, said("Partition").or(info.partition.as_deref()))
+            && allows(&args.accounts, account.or(info.account.as_deref()))
+            && allows(&args.partition, partition.or(info.partition.as_deref()))
             && allows(&args.qos, job.qos.as_deref())
             && allows(&args.name, info.name.as_deref())
-            && (allows(&args.group, said("Group")) || allows(&args.group, said("GID")))
+            && (allows(&args.group, group) || allows(&args.group, gid))
             && (self.nodes.is_empty() || is_on_nodes())
             && self.is_in_window(&Row { job, per: Per::Job, position: 0 })
     }
@@ -200,14 +175,14 @@ impl<'a> Filter<'a> {
     /// To sacct a job exists from when it is eligible, and has its final state only at its end.
     fn is_in_window(&self, row: &Row) -> bool {
         let (start, end, since) = (row.start(), row.end(), self.since.unwrap_or(Timestamp::MIN));
-        let eligible = row.accounting().and_then(|row| row.time("Eligible"));
-        let state = row.state().split(' ').next().unwrap_or_default();
+        let eligible = row.accounting().and_then(|row| row.eligible);
+        let state = row.state();
         // Slurm's times are whole seconds, so it matters which edges belong to the window.
         let began = |from: Timestamp| self.until.is_none_or(|until| from < until);
         let reaches_window = end.is_none_or(|end| end.as_second() >= since.as_second());
-        let was = |wanted: &&str| match *wanted {
-            "PENDING" => eligible.is_some_and(began) && start > since,
-            "RUNNING" => began(start) && end.is_none_or(|end| end > since),
+        let was = |wanted: &JobState| match wanted {
+            JobState::Pending => eligible.is_some_and(began) && start > since,
+            JobState::Running => began(start) && end.is_none_or(|end| end > since),
             _ => {
                 *wanted == state
                     && reaches_window

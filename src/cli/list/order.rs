@@ -32,10 +32,7 @@ impl<'a> Jobs<'a> {
         let mut last = None;
         while let Some(turn) = self.cursor.after(last.as_ref())? {
             for job in self.wanted(&turn.job_id)? {
-                if self
-                    .cursor
-                    .is_turn_of(&turn, job.accounting.as_ref().and_then(|row| row.time("Submit")))?
-                {
+                if self.cursor.is_turn_of(&turn, job.accounting.as_ref().and_then(|row| row.submit))? {
                     visit(job)?;
                 }
             }

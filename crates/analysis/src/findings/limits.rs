@@ -1,7 +1,7 @@
 //! The job against its time limit, which only Slurm's accounting knows.
 
 use model::metrics::human;
-use model::{Code, Finding, Owner, Severity};
+use model::{Code, Finding, JobState, Owner, Severity};
 
 use super::Case;
 
@@ -31,7 +31,7 @@ pub fn timeout(case: &Case) -> Option<Finding> {
         message,
         action,
     );
-    (job.state() == "TIMEOUT")
+    (job.state() == JobState::Timeout)
         .then(|| finding.with("limit_seconds", limit).with("elapsed_seconds", job.elapsed_seconds))
 }
 
@@ -45,6 +45,6 @@ pub fn overrequest(case: &Case) -> Option<Finding> {
         format!("It ran for {} of the {} asked for.", human::duration(used), human::duration(limit));
     let action = format!("Ask for {}; shorter jobs start sooner", time_option(used * HEADROOM));
     let finding = Finding::new(Code::TimeOverrequest, Severity::Note, Owner::Job, headline, message, action);
-    (job.state() == "COMPLETED" && is_wasteful)
+    (job.state() == JobState::Completed && is_wasteful)
         .then(|| finding.with("limit_seconds", limit).with("elapsed_seconds", used))
 }

@@ -1,7 +1,7 @@
 //! GPU time as Slurm counts it: a MIG slice is a whole GPU, and a shard is none.
 
 use jiff::Timestamp;
-use model::{Accounting, Job, Status};
+use model::{Job, JobFacts, Status};
 use serde::Serialize;
 
 use super::{Period, Span, holds};
@@ -27,37 +27,26 @@ impl Recorded {
     }
 }
 
-/// `gres/gpu=2,gres/gpu:a100=2` is two GPUs. A site may track either form, or both.
-fn gpus(row: &Accounting) -> f64 {
-    let counts = || {
-        let pairs =
-            row.text("AllocTRES").unwrap_or_default().split(',').filter_map(|tres| tres.split_once('='));
-        pairs.filter_map(|(name, count)| Some((name, f64::from(count.parse::<u32>().ok()?))))
-    };
-    let typed = counts().filter(|(name, _)| name.starts_with("gres/gpu:")).fold(0.0, |sum, (_, n)| sum + n);
-    counts().find(|(name, _)| *name == "gres/gpu").map_or(typed, |(_, count)| count)
-}
-
 /// An attempt that has not ended counts up to `now`.
-pub fn allocated_gpu_seconds(row: &Accounting, period: Period, now: Timestamp) -> f64 {
-    let span = row.start().and_then(|from| period.clip(Span { from, to: row.time("End").unwrap_or(now) }));
-    span.map_or(0.0, |span| gpus(row) * span.seconds())
+pub fn allocated_gpu_seconds(row: &JobFacts, period: Period, now: Timestamp) -> f64 {
+    let span = row.start.and_then(|from| period.clip(Span { from, to: row.end.unwrap_or(now) }));
+    span.map_or(0.0, |span| f64::from(row.gpus) * span.seconds())
 }
 
 /// The part of Slurm's allocation that this attempt's records stand for, and when that began.
 /// Slurm's own row is used where a collector has fetched it, so that a whole record counts as whole.
 pub(super) fn recorded_gpu_seconds(job: &Job, period: Period) -> (f64, Timestamp) {
-    let Some(start) = job.accounting.as_ref().and_then(Accounting::start) else {
+    let Some(start) = job.accounting.as_ref().and_then(|row| row.start) else {
         let own = holds(job).filter(|(gpu, _)| !gpu.record.gpu.shared);
         return (own.filter_map(|(_, span)| period.clip(span)).map(Span::seconds).sum(), job.start);
     };
-    let recorded = |row: &Accounting| {
-        let to = match row.time("End") {
+    let recorded = |row: &JobFacts| {
+        let to = match row.end {
             Some(end) if job.status == Status::Complete => end,
             end => end.map_or(job.end, |end| end.min(job.end)),
         };
-        let span = period.clip(Span { from: row.start()?, to })?;
-        Some(gpus(row).min(job.gpus.len() as f64) * span.seconds())
+        let span = period.clip(Span { from: row.start?, to })?;
+        Some(f64::from(row.gpus).min(job.gpus.len() as f64) * span.seconds())
     };
     (job.accounted_sizes.iter().filter_map(recorded).sum(), start)
 }

@@ -7,7 +7,6 @@ mod js1;
 pub mod mail;
 pub mod mail_queue;
 mod output_file;
-mod pattern;
 mod program;
 mod shelf;
 
@@ -19,7 +18,7 @@ use error::Result;
 use jiff::Timestamp;
 use model::Job;
 use output_file::OutputFile;
-use scheduler::slurm::sacct::SlurmError;
+use scheduler::client::JobError;
 pub use shelf::Shelf;
 use storage::archive::Archive;
 use sys::clock::age;
@@ -38,11 +37,12 @@ enum Miss {
     Postponed(String),
 }
 
-impl From<SlurmError> for Miss {
-    fn from(error: SlurmError) -> Self {
-        match error {
-            SlurmError::Absent(_) => Self::Declined(error.to_string()),
-            SlurmError::Failed(..) => Self::Postponed(error.to_string()),
+impl From<JobError> for Miss {
+    fn from(error: JobError) -> Self {
+        if error.is_temporary() {
+            Self::Postponed(error.to_string())
+        } else {
+            Self::Declined(error.to_string())
         }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Job;
+use crate::JobState;
 use crate::record::{Record, Status};
 use crate::run::NoteCode;
 
@@ -53,7 +54,7 @@ pub fn merge(mut records: Vec<Record>) -> Vec<Lineage> {
     for lineage in &mut lineages {
         if let [requeued @ .., _] = &mut lineage[..] {
             let requeued = requeued.iter_mut().filter(|job| job.info.step.is_none());
-            requeued.for_each(|job| job.info.state = Some("REQUEUED".to_owned()));
+            requeued.for_each(|job| job.info.state = Some(JobState::Requeued));
         }
     }
     lineages

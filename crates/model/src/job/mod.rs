@@ -19,13 +19,12 @@ use reduce::{Launch, Reduction};
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::accounting::Accounting;
 use crate::figure::{Figure, Figures, coverage};
 use crate::instrumentation::{self, Instrumented, JobProfile};
 use crate::metrics::{self, Metric, Scope};
 use crate::record::{RECORD_VERSION, Record, Status};
 use crate::run::{JobInfo, Note, NoteCode};
-use crate::{Finding, Severity, parallel};
+use crate::{Finding, JobFacts, JobState, Severity, parallel};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -40,12 +39,12 @@ pub struct Job {
     pub status: Status,
     pub qos: Option<String>,
     pub time_limit_seconds: Option<u64>,
-    /// sacct's own row, once a collector has asked for it.
+    /// The scheduler's facts, once a collector has asked for them.
     #[serde(skip)]
-    pub accounting: Option<Accounting>,
+    pub accounting: Option<JobFacts>,
     /// The same, as a row for each size that the job had.
     #[serde(skip)]
-    pub accounted_sizes: Vec<Accounting>,
+    pub accounted_sizes: Vec<JobFacts>,
     /// Allocated GPU time; a slice or a shared GPU counts by its share.
     pub gpu_seconds: f64,
     pub cost: Option<Cost>,
@@ -150,9 +149,9 @@ impl Job {
     }
 
     /// Slurm's word where we know it. To a node, success, a cancellation and a timeout look alike.
-    pub fn state(&self) -> &str {
-        let unknown = if self.status == Status::Running { "RUNNING" } else { "ENDED" };
-        self.info.state.as_deref().unwrap_or(unknown)
+    pub fn state(&self) -> JobState {
+        let unknown = if self.status == Status::Running { JobState::Running } else { JobState::Ended };
+        self.info.state.clone().unwrap_or(unknown)
     }
 
     /// Marks what is still provisional as all that there will be: its recorder has died.

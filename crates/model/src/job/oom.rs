@@ -6,7 +6,7 @@
 use super::parts::JobNode;
 use super::{Job, reduce};
 use crate::figure::Figures;
-use crate::metrics;
+use crate::{ExitStatus, JobState, metrics};
 
 /// A peak from this share of the limit up was the one that met the limit.
 const NEAR_LIMIT: f64 = 0.9;
@@ -31,8 +31,8 @@ impl Job {
     /// By the kernel's count, or by Slurm's word on the job or one of its steps.
     pub fn ran_out_of_memory(&self) -> bool {
         has_kills(&self.metrics)
-            || self.state() == "OUT_OF_MEMORY"
-            || self.info.worst_step_exit_code.as_deref() == Some("0:125")
+            || self.state() == JobState::OutOfMemory
+            || self.info.worst_step_exit_code == Some(ExitStatus::OUT_OF_MEMORY)
     }
 
     /// Removes the figures that an out-of-memory kill has proved wrong: a count of no kills, and

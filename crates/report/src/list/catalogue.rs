@@ -1,7 +1,8 @@
 //! The fields that `-o` knows by name.
 
 use config::Per;
-use model::metrics;
+use jiff::Timestamp;
+use model::{Printed, metrics};
 
 use super::row::Row;
 use super::value::{Value, scaled};
@@ -41,25 +42,27 @@ pub type Cell = fn(&Row) -> Option<Value>;
 /// Name, width (negative for left-aligned), overflow and value. The first three are sacct's
 /// for the fields that it has.
 pub const FIELDS: &[(&str, i16, Overflow, Cell)] = &[
-    ("Account", 10, Mark, |row| said(row, "Account").or(text(row.job.info.account.as_ref()))),
+    ("Account", 10, Mark, |row| said(row, |it| &it.account).or(text(row.job.info.account.as_ref()))),
     ("AllocCPUS", 10, Spill, |row| cpus(row).map(Value::Number)),
     ("AllocNodes", 10, Mark, nodes),
-    ("AllocTRES", 10, Mark, |row| Some(Value::Resources(words(row, "AllocTRES")?))),
+    ("AllocTRES", 10, Mark, |row| Some(Value::Resources(words(row, |it| &it.at_start.resources)?))),
     ("Cluster", 10, Mark, |row| text(Some(&row.job.info.cluster))),
-    ("Constraints", 19, Mark, |row| said(row, "Constraints")),
+    ("Constraints", 19, Mark, |row| said(row, |it| &it.constraints)),
     ("CPUTime", 10, Spill, |row| Some(Value::Seconds(cpus(row)? * elapsed(row).floor()))),
     ("CPUTimeRAW", 10, Spill, |row| Some(Value::Number(cpus(row)? * elapsed(row).floor()))),
-    ("DerivedExitCode", 15, Mark, |row| text(row.last_word()?.text("DerivedExitCode"))),
+    ("DerivedExitCode", 15, Mark, |row| text(row.last_word()?.worst_step_exit_code.as_ref())),
     ("Elapsed", 10, Spill, |row| Some(Value::Seconds(elapsed(row)))),
     ("ElapsedRaw", 10, Spill, |row| Some(Value::Number(elapsed(row).floor()))),
-    ("Eligible", 19, Clip, |row| said_time(row, "Eligible")),
+    ("Eligible", 19, Clip, |row| {
+        said_time(row.accounting()?.eligible, words(row, |it| &it.at_start.eligible))
+    }),
     ("End", 19, Clip, |row| Some(row.end().map_or(Value::Worded("Unknown".to_owned(), None), Value::Time))),
     ("ExitCode", 8, Mark, |row| {
-        text(row.job.info.exit_code.as_ref()).or(said(row, "ExitCode").filter(|_| row.is_running()))
+        text(row.job.info.exit_code.as_ref()).or(said(row, |it| &it.exit_code).filter(|_| row.is_running()))
     }),
-    ("GID", 6, Spill, |row| said_number(row, "GID")),
-    ("Group", 9, Mark, |row| said(row, "Group")),
-    ("JobID", -12, Mark, |row| said(row, "JobID").or(text(Some(row.job.info.display_id())))),
+    ("GID", 6, Spill, |row| said_number(row, |it| &it.gid)),
+    ("Group", 9, Mark, |row| said(row, |it| &it.group)),
+    ("JobID", -12, Mark, |row| said(row, |it| &it.id).or(text(Some(row.job.info.display_id())))),
     ("JobIDRaw", -12, Mark, |row| text(Some(&row.job.info.job_id))),
     ("JobName", 10, Mark, |row| row.job.info.name.clone().map(Value::Name)),
     ("NCPUS", 10, Spill, |row| cpus(row).map(Value::Number)),
@@ -67,30 +70,33 @@ pub const FIELDS: &[(&str, i16, Overflow, Cell)] = &[
     ("NodeList", 15, Mark, |row| {
         let recorded = || row.job.nodes.iter().map(|node| &*node.name).collect::<Vec<_>>().join(",");
         let listed = || text(Some(row.job.info.node_list.clone().unwrap_or_else(recorded)));
-        text(row.node()).or_else(|| said(row, "NodeList")).or_else(listed)
+        text(row.node()).or_else(|| said(row, |it| &it.at_start.node_list)).or_else(listed)
     }),
-    ("Partition", 10, Mark, |row| said(row, "Partition").or(text(row.job.info.partition.as_ref()))),
-    ("Priority", 10, Spill, |row| said_number(row, "Priority")),
-    ("QOS", 10, Mark, |row| said(row, "QOS")),
-    ("ReqCPUS", 8, Spill, |row| said_number(row, "ReqCPUS")),
-    ("ReqMem", 10, Mark, |row| words(row, "ReqMem").map(Value::Memory)),
-    ("ReqNodes", 8, Mark, |row| said_number(row, "ReqNodes")),
-    ("ReqTRES", 10, Mark, |row| words(row, "ReqTRES").map(Value::Resources)),
-    ("Reservation", 20, Mark, |row| said(row, "Reservation")),
+    ("Partition", 10, Mark, |row| said(row, |it| &it.partition).or(text(row.job.info.partition.as_ref()))),
+    ("Priority", 10, Spill, |row| said_number(row, |it| &it.priority)),
+    ("QOS", 10, Mark, |row| said(row, |it| &it.qos)),
+    ("ReqCPUS", 8, Spill, |row| said_number(row, |it| &it.at_start.requested_cpus)),
+    ("ReqMem", 10, Mark, |row| words(row, |it| &it.at_start.requested_memory).map(Value::Memory)),
+    ("ReqNodes", 8, Mark, |row| said_number(row, |it| &it.at_start.requested_nodes)),
+    ("ReqTRES", 10, Mark, |row| words(row, |it| &it.at_start.requested_resources).map(Value::Resources)),
+    ("Reservation", 20, Mark, |row| said(row, |it| &it.reservation)),
     ("Restarts", 8, Spill, |row| Some(Value::Number(row.job.info.attempt.into()))),
     ("Start", 19, Clip, |row| Some(Value::Time(row.start()))),
-    ("State", 10, Mark, |row| text(Some(row.state()))),
-    ("Submit", 19, Clip, |row| said_time(row, "Submit")),
+    ("State", 10, Mark, |row| text(Some(row.state_text()))),
+    ("Submit", 19, Clip, |row| said_time(row.accounting()?.submit, words(row, |it| &it.at_start.submit))),
     ("Timelimit", 10, Mark, |row| {
-        Some(Value::Worded(words(row, "Timelimit")?, row.job.time_limit_seconds.map(|limit| limit as f64)))
+        Some(Value::Worded(
+            words(row, |it| &it.time_limit)?,
+            row.job.time_limit_seconds.map(|limit| limit as f64),
+        ))
     }),
-    ("TimelimitRaw", 10, Mark, |row| said_number(row, "TimelimitRaw")),
+    ("TimelimitRaw", 10, Mark, |row| said_number(row, |it| &it.time_limit_minutes)),
     ("TotalCPU", 10, Mark, |row| row.figures().total(metrics::CPU_TIME).map(Value::CpuSeconds)),
     ("UID", 6, Spill, |row| {
-        said_number(row, "UID").or(row.job.info.uid.map(|uid| Value::Number(uid.into())))
+        said_number(row, |it| &it.uid).or(row.job.info.uid.map(|uid| Value::Number(uid.into())))
     }),
     ("User", 9, Mark, |row| text(row.job.info.user.as_ref())),
-    ("WCKey", 10, Mark, |row| words(row, "WCKey").map(Value::Name)),
+    ("WCKey", 10, Mark, |row| words(row, |it| &it.workload_key).map(Value::Name)),
     ("Attempt", 7, Spill, |row| Some(Value::Number(row.job.info.attempt.into()))),
     ("Busy", 5, Mark, |row| row.figures().busy()?.mean.map(Value::Ratio)),
     ("Finding", -17, Mark, |row| text(Some(finding(row)))),
@@ -125,32 +131,35 @@ fn joined(items: impl Iterator<Item = String>) -> Option<Value> {
     (!different.is_empty()).then(|| Value::Text(different.join(",")))
 }
 
+/// Picks one of the scheduler's texts.
+type PrintedField = fn(&Printed) -> &Option<String>;
+
 /// sacct's text. An empty one is known to be empty, and so is no dash.
-fn words(row: &Row, field: &str) -> Option<String> {
-    row.accounting()?.0.get(field).cloned()
+fn words(row: &Row, field: PrintedField) -> Option<String> {
+    field(row.printed()?).clone()
 }
 
-fn said(row: &Row, field: &str) -> Option<Value> {
+fn said(row: &Row, field: PrintedField) -> Option<Value> {
     words(row, field).map(Value::Text)
 }
 
-fn said_number(row: &Row, field: &str) -> Option<Value> {
+fn said_number(row: &Row, field: PrintedField) -> Option<Value> {
     let text = words(row, field)?;
     let number = text.parse::<u64>().ok().map(|number| number as f64).or(scaled(&text));
     Some(Value::Worded(text, number))
 }
 
-fn said_time(row: &Row, field: &str) -> Option<Value> {
-    row.accounting()?.time(field).map(Value::Time).or_else(|| Some(Value::Worded(words(row, field)?, None)))
+fn said_time(time: Option<Timestamp>, words: Option<String>) -> Option<Value> {
+    time.map(Value::Time).or_else(|| Some(Value::Worded(words?, None)))
 }
 
 fn nodes(row: &Row) -> Option<Value> {
-    said_number(row, "NNodes").or(Some(Value::Number(row.job.info.nodes_expected.into())))
+    said_number(row, |it| &it.at_start.nodes).or(Some(Value::Number(row.job.info.nodes_expected.into())))
 }
 
 fn cpus(row: &Row) -> Option<f64> {
     let count = match row.per {
-        Per::Job => words(row, "AllocCPUS").and_then(|count| count.parse().ok()).or(row.job.cpus()),
+        Per::Job => row.accounting().and_then(|facts| facts.cpus).or(row.job.cpus()),
         Per::Node => row.job.nodes[row.position].cpus,
         Per::Gpu | Per::Rank => None,
     };
@@ -158,8 +167,8 @@ fn cpus(row: &Row) -> Option<f64> {
 }
 
 fn elapsed(row: &Row) -> f64 {
-    let slurms = row.whole().and_then(|row| row.last_word()?.text("ElapsedRaw")?.parse().ok());
-    slurms.unwrap_or_else(|| row.seconds())
+    let slurms = row.whole().and_then(|row| row.last_word()?.elapsed_seconds);
+    slurms.map_or_else(|| row.seconds(), |seconds| seconds as f64)
 }
 
 /// Ranks may share a GPU, so none of its time is one rank's.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use config::Per;
 use jiff::Timestamp;
-use model::{Accounting, Figures, Finding, Job, JobGpu, JobRank, Status};
+use model::{Figures, Finding, Job, JobFacts, JobGpu, JobRank, JobState, Printed, Status};
 
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
@@ -94,12 +94,17 @@ impl<'a> Row<'a> {
     }
 
     /// sacct's row, for what does not change while a job runs.
-    pub fn accounting(&self) -> Option<&'a Accounting> {
+    pub fn accounting(&self) -> Option<&'a JobFacts> {
         self.job.accounting.as_ref()
     }
 
+    /// sacct's own wording of [`Self::accounting`].
+    pub(super) fn printed(&self) -> Option<&'a Printed> {
+        Some(&self.accounting()?.printed)
+    }
+
     /// sacct's row, unless it was taken before the job's end.
-    pub fn last_word(&self) -> Option<&'a Accounting> {
+    pub fn last_word(&self) -> Option<&'a JobFacts> {
         self.accounting().filter(|row| row.is_over())
     }
 
@@ -109,18 +114,26 @@ impl<'a> Row<'a> {
     }
 
     pub fn start(&self) -> Timestamp {
-        self.whole().and_then(|row| row.accounting()?.start()).unwrap_or(self.span().start)
+        self.whole().and_then(|row| row.accounting()?.start).unwrap_or(self.span().start)
     }
 
     pub fn end(&self) -> Option<Timestamp> {
-        let slurms = self.whole().and_then(|row| row.last_word()?.time("End"));
+        let slurms = self.whole().and_then(|row| row.last_word()?.end);
         (!self.is_running()).then(|| slurms.unwrap_or(self.span().end))
     }
 
-    /// In full, as in `CANCELLED by 61001`.
-    pub fn state(&self) -> &'a str {
-        let is_suspended = |row: &&Accounting| self.is_running() && row.state() == "SUSPENDED";
-        let current = self.last_word().or(self.accounting().filter(is_suspended));
-        current.and_then(|row| row.text("State")).unwrap_or(self.job.state())
+    /// sacct's row, if its state is newer than what the nodes can tell.
+    fn current(&self) -> Option<&'a JobFacts> {
+        let is_suspended = |row: &&JobFacts| self.is_running() && row.state == JobState::Suspended;
+        self.last_word().or(self.accounting().filter(is_suspended))
+    }
+
+    pub fn state(&self) -> JobState {
+        self.current().map_or_else(|| self.job.state(), |row| row.state.clone())
+    }
+
+    /// The state in full, as in `CANCELLED by 61001`.
+    pub(super) fn state_text(&self) -> String {
+        self.current().and_then(|row| row.printed.state.clone()).unwrap_or_else(|| self.state().into())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::tz::TimeZone;
 use model::metrics::{self, human};
 use model::text::plain;
-use model::{Job, Origin, Source, Status};
+use model::{ExitStatus, Job, Origin, Source, Status};
 
 use super::{BOLD, Lines, flush_right, paint, painted, paragraph};
 use crate::table::{WIDTH, cut};
@@ -39,7 +39,11 @@ impl Heading {
         let user = info.user.clone().or(info.uid.map(|uid| format!("uid {uid}")));
         let account = info.account.as_ref().map(|account| format!(" ({account})")).unwrap_or_default();
         let partition = info.partition.as_ref().map(|partition| format!("partition {partition}"));
-        let exit = info.exit_code.as_ref().filter(|code| *code != "0:0").map(|code| format!(" {code}"));
+        let exit = info
+            .exit_code
+            .as_ref()
+            .filter(|code| **code != ExitStatus::SUCCESS)
+            .map(|code| format!(" {code}"));
         let is_requeued = info.attempt > 0 || (is_one_of_several && info.step.is_none());
         let further = [
             job.time_limit_seconds.map(|limit| format!(" of a {} limit", human::duration(limit as f64))),

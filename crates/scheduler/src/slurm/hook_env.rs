@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use model::{JobInfo, parse_sluid};
+use model::{ExitStatus, JobInfo, JobState, parse_sluid};
 
 use super::SlurmConf;
 
@@ -44,7 +44,6 @@ impl HookEnv {
         let node_list = self.node_list();
         let listed = || Some(model::hostlist::expand(node_list.as_ref()?).ok()?.len() as u32);
         let [exit_code, worst_step_exit_code] = self.exit_codes();
-        let shown = |(status, signal)| format!("{status}:{signal}");
         JobInfo {
             cluster: self.text("SLURM_CLUSTER_NAME").unwrap_or_default(),
             job_id,
@@ -58,13 +57,13 @@ impl HookEnv {
             nodes_expected: self.number("SLURM_JOB_NUM_NODES").or_else(listed).unwrap_or(1),
             node_list,
             // Success, a cancellation, a timeout and a requeue all look like 0:0 from here.
-            state: match exit_code {
-                Some((0, 125)) => Some("OUT_OF_MEMORY".to_owned()),
-                Some((1.., 0)) => Some("FAILED".to_owned()),
+            state: match &exit_code {
+                Some(status) if *status == ExitStatus::OUT_OF_MEMORY => Some(JobState::OutOfMemory),
+                Some(ExitStatus::Known { code: 1.., signal: 0 }) => Some(JobState::Failed),
                 _ => None,
             },
-            exit_code: exit_code.map(shown),
-            worst_step_exit_code: worst_step_exit_code.map(shown),
+            exit_code,
+            worst_step_exit_code,
             ..JobInfo::default()
         }
     }
@@ -76,14 +75,16 @@ impl HookEnv {
     /// The status and signal of the job, and of its worst step.
     ///
     /// Under `PrologFlags=RunInJob` Slurm passes zeros whatever the job did, so they are unknown.
-    fn exit_codes(&self) -> [Option<(u16, u16)>; 2] {
+    fn exit_codes(&self) -> [Option<ExitStatus>; 2] {
         let statuses = ["SLURM_JOB_EXIT_CODE", "SLURM_JOB_DERIVED_EC"].map(|name| self.number::<u16>(name));
         let is_in_job =
             || SlurmConf::read(&self.slurm_conf(), &self.node()).is_ok_and(|slurm| slurm.runs_hooks_in_job());
         if statuses.iter().flatten().max() == Some(&0) && is_in_job() {
             return [None, None];
         }
-        statuses.map(|status| status.map(|wait_status| (wait_status >> 8, wait_status & 0x7f)))
+        let decode =
+            |wait_status: i32| ExitStatus::Known { code: wait_status >> 8, signal: wait_status & 0x7f };
+        statuses.map(|status| status.map(i32::from).map(decode))
     }
 
     /// From Slurm 23.02 on.

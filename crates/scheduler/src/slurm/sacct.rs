@@ -7,12 +7,16 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use model::Accounting;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::sacct_row::AccountingRow;
+use crate::client::JobFilter;
+
 /// What the archive keeps of each attempt.
-pub const FIELDS: [&str; 34] = [
+pub(crate) const FIELDS: [&str; 34] = [
     "JobIDRaw",
     "JobID",
     "JobName",
@@ -48,6 +52,9 @@ pub const FIELDS: [&str; 34] = [
     "WCKey",
     "DerivedExitCode",
 ];
+pub(crate) const STATUS_FIELDS: [&str; 4] = ["JobIDRaw", "State", "Start", "End"];
+pub(crate) const ALLOCATION_FIELDS: [&str; 8] =
+    ["Submit", "Start", "End", "AllocTRES", "UID", "User", "Account", "Partition"];
 const TIMEOUT: Duration = Duration::from_mins(2);
 
 #[derive(Debug, thiserror::Error)]
@@ -64,7 +71,7 @@ pub fn command(dir: Option<&Path>, name: &str) -> Command {
 }
 
 /// The command's standard output. One that hangs, as all do without their daemon, is ended.
-pub fn output(command: &mut Command) -> Result<String, SlurmError> {
+pub(super) fn output(command: &mut Command) -> Result<String, SlurmError> {
     output_within(command, TIMEOUT)
 }
 
@@ -92,16 +99,20 @@ pub fn output_within(command: &mut Command, timeout: Duration) -> Result<String,
 }
 
 /// Every attempt of every user's jobs that `selection` picks, without their steps.
-pub fn ask(dir: Option<&Path>, selection: &[String], fields: &[&str]) -> Result<Vec<Accounting>, SlurmError> {
+pub(crate) fn ask(
+    dir: Option<&Path>,
+    selection: &[String],
+    fields: &[&str],
+) -> Result<Vec<AccountingRow>, SlurmError> {
     ask_within(TIMEOUT, dir, selection, fields)
 }
 
-pub fn ask_within(
+pub(crate) fn ask_within(
     timeout: Duration,
     dir: Option<&Path>,
     selection: &[String],
     fields: &[&str],
-) -> Result<Vec<Accounting>, SlurmError> {
+) -> Result<Vec<AccountingRow>, SlurmError> {
     // A job's name can hold any delimiter that its owner could know, and line breaks.
     let delimiter = format!("<{:016x}>", RandomState::new().hash_one(0));
     let mut sacct = command(dir, "sacct");
@@ -114,12 +125,12 @@ pub fn ask_within(
 }
 
 /// Every cell ends in the delimiter, and every row then in a line break.
-fn rows(text: &str, delimiter: &str, fields: &[&str]) -> Vec<Accounting> {
+fn rows(text: &str, delimiter: &str, fields: &[&str]) -> Vec<AccountingRow> {
     let mut cells: Vec<&str> = text.split(delimiter).collect();
     cells.pop();
     let row = |cells: &[&str]| {
         let texts = std::iter::once(cells[0].trim_start_matches('\n')).chain(cells[1..].iter().copied());
-        Accounting(
+        AccountingRow(
             fields.iter().zip(texts).map(|(field, text)| ((*field).to_owned(), text.to_owned())).collect(),
         )
         .without_earlier_sizes()
@@ -128,9 +139,22 @@ fn rows(text: &str, delimiter: &str, fields: &[&str]) -> Vec<Accounting> {
 }
 
 /// The selection of some jobs. An empty name stands for the local cluster.
-pub fn jobs(cluster: &str, ids: &[&str]) -> Vec<String> {
+pub(crate) fn jobs(cluster: &str, ids: &[&str]) -> Vec<String> {
     let cluster = (!cluster.is_empty()).then(|| format!("--clusters={cluster}"));
     cluster.into_iter().chain([format!("--jobs={}", ids.join(","))]).collect()
+}
+
+/// The selection of the jobs that ran between two times, with a margin on both sides.
+pub(crate) fn window(filter: &JobFilter, from: Timestamp, to: Timestamp) -> Vec<String> {
+    // sacct takes local times, which are ambiguous when clocks go back.
+    const MARGIN: SignedDuration = SignedDuration::from_hours(1);
+    let local = |time| TimeZone::system().to_datetime(time).strftime("%Y-%m-%dT%H:%M:%S");
+    [("clusters", filter.clusters), ("accounts", filter.accounts), ("partition", filter.partitions)]
+        .into_iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(option, names)| format!("--{option}={}", names.join(",")))
+        .chain([format!("--starttime={}", local(from - MARGIN)), format!("--endtime={}", local(to + MARGIN))])
+        .collect()
 }
 
 #[cfg(test)]

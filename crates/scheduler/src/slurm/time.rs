@@ -10,15 +10,19 @@ const NAMED_HOURS: [(&str, i8); 6] =
 const UNITS: [(&str, i64); 6] =
     [("", 1), ("second", 1), ("minute", 60), ("hour", 3600), ("day", 86_400), ("week", 604_800)];
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error(
+    "invalid time specification {0:?}: use YYYY-MM-DD[THH:MM[:SS]], MM/DD[/YY][-HH:MM[:SS]], \
+     MMDD[YY], HH:MM[:SS] [AM|PM], today, noon or now[-COUNT[minutes|hours|days|weeks]]"
+)]
+pub struct InvalidTime(String);
+
+/// Reads a time in any of the forms that sacct takes.
+///
 /// Dates and times of day are local, in the zone of `now`. What is left out is today's, or
 /// midnight: as in sacct, a time is never moved to the next day or year for being past.
-pub fn parse(text: &str, now: &ZonedDateTime) -> Result<Timestamp, String> {
-    moment(&text.trim().to_ascii_lowercase(), now).ok_or_else(|| {
-        format!(
-            "invalid time specification {text:?}: use YYYY-MM-DD[THH:MM[:SS]], MM/DD[/YY][-HH:MM[:SS]], \
-             MMDD[YY], HH:MM[:SS] [AM|PM], today, noon or now[-COUNT[minutes|hours|days|weeks]]"
-        )
-    })
+pub fn parse(text: &str, now: &ZonedDateTime) -> Result<Timestamp, InvalidTime> {
+    moment(&text.trim().to_ascii_lowercase(), now).ok_or_else(|| InvalidTime(text.to_owned()))
 }
 
 fn moment(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
@@ -161,7 +165,7 @@ mod tests {
 
         #[test]
         fn any_text_is_read_or_named_in_the_error(text in "(now|uts|noon|[0-9]{1,4}|[-+:/.T é]|pm|days){0,8}") {
-            let named = parse(&text, &now()).err().is_none_or(|error| error.contains(&format!("{text:?}")));
+            let named = parse(&text, &now()).err().is_none_or(|error| error.to_string().contains(&format!("{text:?}")));
             prop_assert!(named);
         }
     }

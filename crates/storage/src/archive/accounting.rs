@@ -1,7 +1,8 @@
 //! What sacct has said of the archive's jobs.
 
 use jiff::Timestamp;
-use model::Accounting;
+use model::JobFacts;
+use scheduler::client::AccountingRow;
 
 use super::Archive;
 use super::sql::{Statement, key};
@@ -47,30 +48,32 @@ impl Archive {
     /// Keeps sacct's rows for each job, and notes those of which there is no more to ask.
     pub fn put_accounting(
         &self,
-        answers: &[(&Unaccounted, Vec<&Accounting>, bool)],
+        answers: &[(&Unaccounted, Vec<&AccountingRow>, bool)],
     ) -> Result<(), DatabaseError> {
         let mut statements: Vec<Statement> = Vec::new();
         for (job, attempts, is_last_word) in answers {
             let of_job = || vec![job.cluster.clone().into(), job.job_id.clone().into()];
-            for (attempt, start) in attempts.iter().filter_map(|attempt| Some((attempt, attempt.start()?))) {
+            for attempt in attempts {
+                let facts = attempt.facts();
+                let Some(start) = facts.start else { continue };
                 let own = vec![
                     start.as_millisecond().into(),
-                    attempt.text("User").map(key).into(),
-                    attempt.time("Submit").map(Timestamp::as_millisecond).into(),
+                    facts.user.as_deref().map(key).into(),
+                    facts.submit.map(Timestamp::as_millisecond).into(),
                     serde_json::json!(attempt).to_string().into(),
                 ];
                 let sql = "INSERT INTO accounting VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (job_id, cluster, start_time)
                            DO UPDATE SET submit_time = excluded.submit_time, facts = excluded.facts";
                 statements.push((sql, [of_job(), own].concat()));
                 // A task's environment, which its user controls, gives way to Slurm's own word.
-                let (array, task) = attempt.array_task().unzip();
-                let ((from, to), queued) = (attempt.span(), attempt.time("Eligible").unwrap_or(start));
-                let times = [from, to, queued].map(|time| time.as_millisecond().into());
+                let times = [*facts.span().start(), *facts.span().end(), facts.eligible.unwrap_or(start)];
+                let times = times.map(|time| time.as_millisecond().into());
+                let array = [facts.array_job_id.into(), facts.array_task_id.into()];
                 let sql = "UPDATE records SET array_job_id = ?3, array_task_id = ?4,
                                queued_time = CASE WHEN ?7 < queued_time THEN ?7 ELSE queued_time END
                            WHERE cluster = ?1 AND job_id = ?2 AND start_time BETWEEN ?5 AND ?6 AND (?7 < queued_time
                                OR array_job_id IS DISTINCT FROM ?3 OR array_task_id IS DISTINCT FROM ?4)";
-                statements.push((sql, [&of_job()[..], &[array.into(), task.into()], &times].concat()));
+                statements.push((sql, [&of_job()[..], &array, &times].concat()));
             }
             if *is_last_word {
                 let sql = "UPDATE records SET is_accounted = 1 WHERE cluster = ?1 AND job_id = ?2";
@@ -81,11 +84,11 @@ impl Archive {
     }
 
     /// Each attempt of each job with this raw ID, with its cluster.
-    pub fn accounting_of(&self, job_id: &str) -> Result<Vec<(String, Accounting)>, DatabaseError> {
+    pub fn accounting_of(&self, job_id: &str) -> Result<Vec<(String, JobFacts)>, DatabaseError> {
         self.0.rows(
             "SELECT cluster, facts FROM accounting WHERE job_id = ?1",
             vec![job_id.to_owned().into()],
-            |row| Ok((row.get(0)?, serde_json::from_str(&row.get::<String>(1)?)?)),
+            |row| Ok((row.get(0)?, serde_json::from_str::<AccountingRow>(&row.get::<String>(1)?)?.facts())),
         )
     }
 }

@@ -1,0 +1,140 @@
+//! The interface for hosts that ask the scheduler about jobs, such as collectors and login nodes.
+//! Hooks and the sampler never use it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use model::{Job, JobFacts};
+
+pub use crate::slurm::sacct::SlurmError as CommandError;
+pub use crate::slurm::sacct_row::AccountingRow;
+pub use crate::slurm::state::{UnknownState, parse as parse_state};
+pub use crate::slurm::time::{InvalidTime, parse as parse_time};
+use crate::slurm::{sacct, sacctmgr, scontrol};
+
+/// How long somebody at a terminal waits for an answer that is only an extra.
+const INTERACTIVE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Why a job's output file was not found, or its admin comment not set.
+#[derive(Debug, thiserror::Error)]
+pub enum JobError {
+    #[error(transparent)]
+    Command(#[from] CommandError),
+    #[error("Slurm has forgotten it; see MinJobAge")]
+    Forgotten,
+    #[error("Slurm's job of that ID has another owner")]
+    OtherOwner,
+    #[error("sacct has yet to learn of a job's end")]
+    EndUnknown,
+    #[error("the sacctmgr of {0} lower-cases comments, which ruins base64; it takes 23.02 or newer")]
+    OldVersion(String),
+    #[error("cannot tell sacctmgr's version from {0:?}")]
+    UnknownVersion(String),
+    #[error("its figures take more than Slurm's {0} bytes")]
+    CommentTooLong(usize),
+    #[error("it has an AdminComment already")]
+    CommentExists,
+}
+
+impl JobError {
+    /// Whether a later try may succeed.
+    pub fn is_temporary(&self) -> bool {
+        matches!(self, Self::Command(CommandError::Failed(..)) | Self::EndUnknown)
+    }
+}
+
+/// A choice of jobs. An empty list admits all, except that no clusters means the local one.
+pub struct JobFilter<'a> {
+    pub clusters: &'a [String],
+    pub accounts: &'a [String],
+    pub partitions: &'a [String],
+}
+
+/// Whether the scheduler could have given out this ID. Hooks also accept other schedulers' IDs.
+pub fn is_job_id(id: &str) -> bool {
+    id.parse::<u32>().is_ok()
+}
+
+/// Runs the scheduler's commands, and remembers the answers that are the same for every job.
+pub struct Client<'a> {
+    bin_dir: Option<&'a Path>,
+    local_cluster: Option<String>,
+    version: Option<String>,
+}
+
+impl<'a> Client<'a> {
+    /// The commands come from `bin_dir`, or else from PATH.
+    pub fn new(bin_dir: Option<&'a Path>) -> Self {
+        Self { bin_dir, local_cluster: None, version: None }
+    }
+
+    /// Fetches every attempt of these jobs, in the form that archives store. An empty cluster name
+    /// stands for the local cluster.
+    pub fn accounting(&self, cluster: &str, ids: &[&str]) -> Result<Vec<AccountingRow>, CommandError> {
+        // sacct refuses a whole batch over one ID of another scheduler's.
+        let ids: Vec<&str> = ids.iter().copied().filter(|id| is_job_id(id)).collect();
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut rows = sacct::ask(self.bin_dir, &sacct::jobs(cluster, &ids), &sacct::FIELDS)?;
+        rows.retain(|row| !row.is_placeholder());
+        Ok(rows)
+    }
+
+    /// Fetches the raw ID, state, start and end of a local job's latest attempt, within seconds.
+    pub fn status(&self, id: &str) -> Result<Option<JobFacts>, CommandError> {
+        let selection = sacct::jobs("", &[id]);
+        let rows = sacct::ask_within(INTERACTIVE_TIMEOUT, self.bin_dir, &selection, &sacct::STATUS_FIELDS)?;
+        Ok(rows.last().map(AccountingRow::facts))
+    }
+
+    /// Fails within seconds unless the accounting answers. [`Self::allocations`] may rightly take long.
+    pub fn check_accounting(&self) -> Result<(), CommandError> {
+        let selection = sacct::jobs("", &["1"]);
+        sacct::ask_within(INTERACTIVE_TIMEOUT, self.bin_dir, &selection, &sacct::ALLOCATION_FIELDS).map(drop)
+    }
+
+    /// Fetches the times, GPUs, owner, account and partition of the attempts that ran between two
+    /// times, and perhaps of some just outside them.
+    pub fn allocations(
+        &self,
+        filter: &JobFilter,
+        from: Timestamp,
+        to: Timestamp,
+    ) -> Result<Vec<JobFacts>, CommandError> {
+        let rows = sacct::ask(self.bin_dir, &sacct::window(filter, from, to), &sacct::ALLOCATION_FIELDS)?;
+        Ok(rows.into_iter().map(|row| row.facts()).collect())
+    }
+
+    /// Finds the paths that a job's output file may have, the likeliest first. Returns `None` for a
+    /// job without one.
+    ///
+    /// The job's owner can make these any paths, so open them only as `job.info.uid`.
+    pub fn output_paths(&mut self, job: &Job) -> Result<Option<Vec<PathBuf>>, JobError> {
+        // A heterogeneous job has one script, which is its leader's.
+        let Ok(id) = job.info.het_job_id.as_ref().unwrap_or(&job.info.job_id).parse() else {
+            return Ok(None);
+        };
+        let local_cluster = match &self.local_cluster {
+            Some(name) => name,
+            None => self.local_cluster.insert(scontrol::local_cluster(self.bin_dir)?),
+        };
+        scontrol::output_paths(self.bin_dir, local_cluster, id, job)
+    }
+
+    /// Fails unless this version of the scheduler stores an admin comment unchanged.
+    pub fn check_admin_comments(&mut self) -> Result<(), JobError> {
+        let version = match &self.version {
+            Some(version) => version,
+            None => self.version.insert(sacctmgr::version(self.bin_dir)?),
+        };
+        sacctmgr::check_version(version)
+    }
+
+    /// Gives an attempt that has ended an admin comment, unless it has one. Returns false for an
+    /// attempt that a requeue has replaced, whose comment cannot be set.
+    pub fn set_admin_comment(&self, job: &Job, comment: &str) -> Result<bool, JobError> {
+        sacctmgr::set_admin_comment(self.bin_dir, job, comment)
+    }
+}
