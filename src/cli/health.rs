@@ -2,11 +2,11 @@ use std::collections::HashSet;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use analysis::fleet::health::{Survey, Verdict};
+use analysis::health::{Survey, Verdict};
 use anyhow::Result;
 use config::Config;
 use model::hostlist;
-use report::{DataFormat, fleet};
+use report::DataFormat;
 use storage::archive::Query;
 
 use super::site::Archives;
@@ -62,7 +62,7 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
     let mut health = survey.finish();
     health.cards.retain(|card| args.nodelist.as_ref().is_none_or(|nodes| nodes.contains(&card.node)));
 
-    let text = fleet::health::render(&health, args.format, args.full, wants_colour(&std::io::stdout()));
+    let text = report::health::render(&health, args.format, args.full, wants_colour(&std::io::stdout()));
     match std::io::stdout().write_all(text.as_bytes()) {
         // `health | head` keeps its status.
         Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error.into()),

@@ -1,8 +1,8 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use analysis::fleet::usage::{Key, Tally};
-use analysis::fleet::{Period, Recorded};
+use analysis::Period;
+use analysis::usage::{Key, Recorded, Tally};
 use anyhow::Result;
 use clap::error::ErrorKind;
 use cluster::allocated::{Scope, slurm_gpu_seconds};
@@ -10,7 +10,6 @@ use config::{Config, Format};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use nix::unistd::Uid;
-use report::fleet;
 use scheduler::client::{InvalidTime, parse_time};
 use storage::archive::{Owner, Query};
 
@@ -104,7 +103,7 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
         usage.slurm = allocated.and_then(|allocated| Recorded::new(hooked.gpu_seconds, allocated));
     }
     let text =
-        fleet::usage::render(&usage, &selection(args, &query), args.format, wants_colour(&std::io::stdout()));
+        report::usage::render(&usage, &selection(args, &query), args.format, wants_colour(&std::io::stdout()));
     std::io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,13 +1,14 @@
 //! Tests of the executable. They need a C compiler, and neither root nor a GPU.
 
 mod announce;
+mod archived;
 mod attach;
 mod cluster;
 mod faults;
-mod fleet;
 mod formats;
 mod gpu;
 mod guard;
+mod health;
 mod host;
 mod inside;
 mod job;
@@ -17,5 +18,6 @@ mod node;
 mod report;
 #[path = "../support/mod.rs"]
 mod support;
+mod usage;
 
 use cluster::site;

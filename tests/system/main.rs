@@ -16,7 +16,7 @@ mod browser;
 mod cluster;
 mod doctor;
 mod faults;
-mod fleet;
+mod usage;
 mod host;
 mod inside;
 mod jobs;

@@ -1,6 +1,11 @@
 //! What the figures mean: the findings of one job, and the usage and health of many. It does no I/O.
 
+mod aggregate;
 pub mod errors;
 pub mod findings;
-pub mod fleet;
+pub mod health;
+mod period;
 mod slowdown;
+pub mod usage;
+
+pub use period::{Period, Span};

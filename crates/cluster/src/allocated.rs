@@ -1,7 +1,7 @@
 //! How much GPU time Slurm says it allocated, to hold the records against.
 
-use analysis::fleet::usage::Hooked;
-use analysis::fleet::{Period, allocated_gpu_seconds};
+use analysis::Period;
+use analysis::usage::{Hooked, allocated_gpu_seconds};
 use config::Config;
 use jiff::{SignedDuration, Timestamp};
 use model::JobFacts;

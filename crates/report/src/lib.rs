@@ -2,14 +2,16 @@
 
 pub mod csv;
 pub mod devices;
-pub mod fleet;
+pub mod health;
 mod html;
 pub mod instrumentation_csv;
 pub mod list;
+mod overview;
 pub mod papi;
 mod table;
 mod text;
 pub mod trace;
+pub mod usage;
 pub mod watch;
 
 use config::{Format, Per};

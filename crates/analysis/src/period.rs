@@ -34,7 +34,7 @@ impl Period {
     }
 
     /// With its open sides closed at those of what was found.
-    pub(super) fn or(self, found: Option<Span>) -> Self {
+    pub(crate) fn or(self, found: Option<Span>) -> Self {
         Self {
             since: self.since.or(found.map(|span| span.from)),
             until: self.until.or(found.map(|span| span.to)),
@@ -47,12 +47,12 @@ impl Span {
         self.to.duration_since(self.from).as_secs_f64()
     }
 
-    pub(super) fn hull(self, other: Option<Self>) -> Self {
+    pub(crate) fn hull(self, other: Option<Self>) -> Self {
         other.map_or(self, |other| Self { from: self.from.min(other.from), to: self.to.max(other.to) })
     }
 
     /// Its part in each calendar month, with the month as `2026-03`.
-    pub(super) fn months(self, zone: &TimeZone) -> Vec<(String, Self)> {
+    pub(crate) fn months(self, zone: &TimeZone) -> Vec<(String, Self)> {
         let (mut parts, mut from) = (Vec::new(), self.from);
         while from < self.to {
             let date = zone.to_datetime(from).date();
@@ -67,7 +67,7 @@ impl Span {
 
 /// The time that some job has accounted for, as starts and ends that do not overlap.
 #[derive(Default)]
-pub(super) struct Claimed(BTreeMap<Timestamp, Timestamp>);
+pub(crate) struct Claimed(BTreeMap<Timestamp, Timestamp>);
 
 impl Claimed {
     /// Takes the span in, and returns the parts of it that are new.

@@ -2,7 +2,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use super::*;
+use crate::archived::*;
+use crate::node::Node;
 use crate::support::*;
 
 const KWH: f64 = 3.6e6;

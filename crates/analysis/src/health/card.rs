@@ -8,8 +8,8 @@ use model::{Advice, Cause, Code, EventKind, GpuIdentity, Job, JobGpu, Owner, Sna
 use serde::Serialize;
 
 use super::incidents::{Rise, Sighting};
-use super::period::Claimed;
-use super::{Period, Span, add, user_of};
+use crate::aggregate::{add, user_of};
+use crate::period::{Claimed, Period, Span};
 use crate::errors::{Burst, ERRORS};
 use crate::findings::AFTERMATH_XIDS;
 use crate::slowdown;

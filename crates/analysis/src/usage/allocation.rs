@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use model::{Job, JobFacts, Status};
 use serde::Serialize;
 
-use super::{Period, Span, holds};
+use crate::aggregate::holds;
+use crate::{Period, Span};
 
 /// How much of what Slurm allocated has a record, both in Slurm's way of counting.
 #[derive(Clone, Copy, Debug, Serialize)]

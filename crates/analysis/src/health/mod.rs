@@ -1,5 +1,8 @@
 //! Each card against the others of its model. `docs/usage.md` states these rules for admins.
 
+mod card;
+mod incidents;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
@@ -7,8 +10,10 @@ use model::metrics::human;
 use model::{Advice, GpuIdentity, Job, JobGpu, Xid};
 use serde::Serialize;
 
-use super::card::{History, Hold, JobRef, Rate, Slowdown, Trouble};
-use super::{Period, Span, holds, incidents};
+pub use self::card::Slowdown;
+use self::card::{History, Hold, JobRef, Rate, Trouble};
+use crate::aggregate::holds;
+use crate::{Period, Span};
 use crate::errors::{Burst, ERRORS, ErrorKind};
 use crate::slowdown::COLD_CELSIUS;
 

@@ -1,16 +1,16 @@
 //! The cards, worst first.
 
 use analysis::errors::{ERRORS, ErrorKind};
-use analysis::fleet::Slowdown;
-use analysis::fleet::health::{Card, Health, Verdict};
+use analysis::health::{Card, Health, Slowdown, Verdict};
 use anstyle::{AnsiColor, Style};
 use model::metrics::human;
 use model::prometheus::{self, Exposition, Sample};
 use model::text::{json_text, plain};
 use serde_json::{Value, json};
 
-use super::{
-    BOLD, DIM, Fields, Lines, csv_table, number, object, page, paint, period_in_words, rounded, short_model,
+use crate::paint;
+use crate::overview::{
+    BOLD, DIM, Fields, Lines, csv_table, number, object, page, period_in_words, rounded, short_model,
     wrapped,
 };
 use crate::DataFormat;

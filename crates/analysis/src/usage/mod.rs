@@ -1,13 +1,17 @@
 //! Totals over a period. The state grows with the number of rows, and not of jobs.
 
+mod allocation;
+
 use std::cmp::Ordering;
 use std::collections::HashMap;
 
+pub use allocation::{Recorded, allocated_gpu_seconds};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use model::{Code, Job, JobGpu, Origin, Severity, Status, metrics};
 
-use super::{Period, Recorded, Span, add, allocation, holds, user_of};
+use crate::aggregate::{add, holds, user_of};
+use crate::{Period, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Key {

@@ -1,6 +1,6 @@
 //! Totals over a period. People get GPU-hours, and programs GPU-seconds.
 
-use analysis::fleet::usage::{JobUse, Key, Totals, Usage};
+use analysis::usage::{JobUse, Key, Totals, Usage};
 use anstyle::Style;
 use askama::Template;
 use config::Format;
@@ -10,8 +10,9 @@ use model::text::{json_text, plain};
 use serde_json::{Value, json};
 use textwrap::core::display_width;
 
-use super::{
-    BOLD, DIM, Fields, Lines, csv_table, number, object, page, paint, period_in_words, rounded, short_model,
+use crate::paint;
+use crate::overview::{
+    BOLD, DIM, Fields, Lines, csv_table, number, object, page, period_in_words, rounded, short_model,
     wrapped,
 };
 use crate::table::{self, Align, Column, DASH, Table, WIDTH};
@@ -272,7 +273,7 @@ fn text(usage: &Usage, selection: &str, colour: bool) -> String {
 }
 
 #[derive(Template)]
-#[template(path = "../fleet/usage.html")]
+#[template(path = "usage.html")]
 struct Page {
     title: String,
     subtitle: String,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::Span;
+use crate::Span;
 
 /// One round of readings gets slightly different times in different runs.
 const SAME_MOMENT: SignedDuration = SignedDuration::from_secs(1);

@@ -1,28 +1,25 @@
-//! `usage` and `health`, over records with exact times that reach the archive through a spool.
-
-mod health;
-mod usage;
+//! An archive of records with exact times, for the tests of `usage` and `health`.
 
 use serde_json::{Value, json};
 
-use crate::cluster::site::records::*;
+pub use crate::cluster::site::records::*;
 use crate::node::Node;
 use crate::support::Run;
 
 /// The board's GPU as one of its MIG slices.
-fn slice(board: Value, instance: u32, fraction: f64) -> Value {
+pub fn slice(board: Value, instance: u32, fraction: f64) -> Value {
     let mig = json!({"board_uuid": board["uuid"], "gpu_instance": instance, "fraction": fraction});
     board.with(json!({"uuid": format!("MIG-{instance}"), "mig": mig, "share": fraction}))
 }
 
 /// A node whose Slurm commands are those in its `slurm` directory, which is none at first.
-fn node_without_slurm(gpus: u32) -> Node {
+pub fn node_without_slurm(gpus: u32) -> Node {
     let node = Node::with_gpus(gpus);
     node.configure(&format!("cluster.slurm_bin_dir = {:?}", node.path("slurm")));
     node
 }
 
-fn archive(records: impl IntoIterator<Item = Value>) -> Node {
+pub fn archive(records: impl IntoIterator<Item = Value>) -> Node {
     let (node, records) = (node_without_slurm(0), Vec::from_iter(records));
     spool(&node, "finished/2026-03-10/0000/all", &records);
     let said = node.gpuacct(&["collect"]).out();
@@ -30,12 +27,12 @@ fn archive(records: impl IntoIterator<Item = Value>) -> Node {
     node
 }
 
-fn command(node: &Node, line: &str) -> std::process::Command {
+pub fn command(node: &Node, line: &str) -> std::process::Command {
     node.gpuacct(&line.split_whitespace().collect::<Vec<_>>())
 }
 
 #[track_caller]
-fn assert_fits_a_terminal(text: &str) {
+pub fn assert_fits_a_terminal(text: &str) {
     assert!(
         text.lines().all(|line| line.chars().count() <= 80 && !line.contains(char::is_control)),
         "{text}"

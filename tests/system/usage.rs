@@ -1,4 +1,4 @@
-//! `usage` against the real sacct, and both fleet commands against promtool.
+//! `usage` against the real sacct, and `usage` and `health` against promtool.
 
 use std::fs::{self, File};
 use std::process::Command;

@@ -1,33 +1,25 @@
-//! Many jobs at once: what they used, and what they saw of each card.
-
-mod allocation;
-mod card;
-pub mod health;
-mod incidents;
-mod period;
-pub mod usage;
+//! What `usage` and `health` share to add up many jobs.
 
 use std::collections::HashMap;
 
-pub use allocation::{Recorded, allocated_gpu_seconds};
-pub use card::Slowdown;
 use model::{Job, JobGpu};
-pub use period::{Period, Span};
+
+use crate::Span;
 
 /// Each GPU with the time for which the job held it, which is its own node's and not the job's.
-fn holds(job: &Job) -> impl Iterator<Item = (&JobGpu, Span)> {
+pub fn holds(job: &Job) -> impl Iterator<Item = (&JobGpu, Span)> {
     let spans: HashMap<_, _> =
         job.nodes.iter().map(|node| (&node.name, Span { from: node.start, to: node.end })).collect();
     job.gpus.iter().filter_map(move |gpu| Some((gpu, *spans.get(&gpu.node)?)))
 }
 
 /// The name, or failing that the number.
-fn user_of(job: &Job) -> Option<String> {
+pub fn user_of(job: &Job) -> Option<String> {
     job.info.user.clone().or(job.info.uid.map(|uid| uid.to_string()))
 }
 
 /// Adds to a sum that is unknown until something is added.
-fn add(sum: &mut Option<f64>, amount: Option<f64>) {
+pub fn add(sum: &mut Option<f64>, amount: Option<f64>) {
     if let Some(amount) = amount {
         *sum.get_or_insert(0.0) += amount;
     }

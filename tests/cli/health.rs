@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
-use super::*;
+use crate::archived::*;
+use crate::node::Node;
 use crate::support::*;
 
 const UNHEALTHY: i32 = 3;

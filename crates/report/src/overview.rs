@@ -1,9 +1,6 @@
-//! `usage` and `health` in each format.
+//! What the pages of `usage` and `health` share.
 
-pub mod health;
-pub mod usage;
-
-use analysis::fleet::Period;
+use analysis::Period;
 use anstyle::Style;
 use jiff::tz::TimeZone;
 use model::text::plain;
@@ -12,20 +9,20 @@ use serde_json::{Map, Value};
 use crate::table::WIDTH;
 use crate::{csv, paint};
 
-const BOLD: Style = Style::new().bold();
-const DIM: Style = Style::new().dimmed();
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
 
-type Lines = Vec<String>;
+pub type Lines = Vec<String>;
 /// Named values in their order. JSON and CSV are both made of these, so they cannot differ.
-type Fields = Vec<(String, Value)>;
+pub type Fields = Vec<(String, Value)>;
 
 /// Six decimals are a microjoule, or a millionth of a ratio.
-fn rounded(value: f64) -> f64 {
+pub fn rounded(value: f64) -> f64 {
     if value.abs() < 1e9 { (value * 1e6).round() / 1e6 } else { value.round() }
 }
 
 /// A whole number is written as one, as counts should be.
-fn number(value: Option<f64>) -> Value {
+pub fn number(value: Option<f64>) -> Value {
     match value.map(rounded) {
         Some(value) if value.fract() == 0.0 && value.abs() < 1e18 => (value as i64).into(),
         value => value.into(),
@@ -33,11 +30,11 @@ fn number(value: Option<f64>) -> Value {
 }
 
 /// What is unknown is absent.
-fn object(fields: Fields) -> Value {
+pub fn object(fields: Fields) -> Value {
     Value::Object(fields.into_iter().filter(|(_, value)| !value.is_null()).collect::<Map<_, _>>())
 }
 
-fn csv_table(header: &Fields, rows: impl Iterator<Item = Fields>) -> String {
+pub fn csv_table(header: &Fields, rows: impl Iterator<Item = Fields>) -> String {
     let cell = |(_, value): (String, Value)| match value {
         Value::Null => String::new(),
         Value::String(text) => csv::text(&text),
@@ -48,7 +45,7 @@ fn csv_table(header: &Fields, rows: impl Iterator<Item = Fields>) -> String {
 }
 
 /// `from 2026-03-01 00:00 to 2026-04-01 00:00 CEST`; empty if both sides are open.
-fn period_in_words(period: Period) -> String {
+pub fn period_in_words(period: Period) -> String {
     let sides = [("from", period.since), ("to", period.until)];
     let known: Vec<_> = sides.into_iter().filter_map(|(word, time)| Some((word, time?))).collect();
     let side = |(place, (word, time)): (usize, &(&str, jiff::Timestamp))| {
@@ -59,12 +56,12 @@ fn period_in_words(period: Period) -> String {
 }
 
 /// The maker's name tells no card from another.
-fn short_model(model: &str) -> &str {
+pub fn short_model(model: &str) -> &str {
     model.strip_prefix("NVIDIA ").unwrap_or(model)
 }
 
 /// Anybody's text, wrapped after a label.
-fn wrapped(style: Style, label: &str, text: &str) -> Lines {
+pub fn wrapped(style: Style, label: &str, text: &str) -> Lines {
     let indent = " ".repeat(label.len());
     let options = textwrap::Options::new(WIDTH)
         .initial_indent(label)
@@ -74,7 +71,7 @@ fn wrapped(style: Style, label: &str, text: &str) -> Lines {
     textwrap::wrap(&plain(text), options).iter().map(|line| paint(style, line.trim_end())).collect()
 }
 
-fn page(mut sections: Vec<Lines>, colour: bool) -> String {
+pub fn page(mut sections: Vec<Lines>, colour: bool) -> String {
     sections.retain(|lines| !lines.is_empty());
     let text = sections.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n");
     super::coloured_if(colour, text)
