@@ -2,8 +2,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use cluster::announce::{Announcer, Shelf, append};
+use anyhow::{Result, ensure};
+use cluster::announce::{Announcer, append};
 use cluster::collect::{Collector, Tally};
 use config::Config;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -11,8 +11,6 @@ use model::metrics::human;
 use storage::Destination;
 use storage::archive::Mark;
 use sys::log::Log;
-
-use super::site::{self, Archives};
 
 /// Copy the nodes' records from the spool into the archive, add what sacct knows, and announce
 /// finished jobs
@@ -82,16 +80,15 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
 
 fn pass(announcer: &Announcer, everything: bool) -> Result<Outcome> {
     let Announcer { config, name, log } = *announcer;
-    let (began, place) = (jiff::Timestamp::now(), site::central_place(config));
-    let archives = Archives::only(cluster::manage_archive(&place, &config.archive, &config.cluster)?, config);
-    let archive = archives.first().context("the archive is not open")?;
+    let began = jiff::Timestamp::now();
+    let archive = cluster::manage_archive(&cluster::central_place(config), &config.archive, &config.cluster)?;
     let mut tally = Tally::default();
     if let Some(spool) = Destination::of(config).as_ref().and_then(Destination::spool) {
         let style = ProgressStyle::with_template("{wide_bar} {pos} of {len} records, {eta} to go")?;
         let progress = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
-        let watermark;
-        (tally, watermark) =
-            Collector { spool, archive, log, rescan: config.cluster.rescan }.pass(everything, &progress)?;
+        let collector = Collector { spool, archive: &archive, log, rescan: config.cluster.rescan };
+        let (counts, watermark) = collector.pass(everything, &progress)?;
+        tally = counts;
         if let Err(error) = spool.publish_watermark(name, watermark) {
             log.warn(format!(
                 "cannot write to {}, so `prune` does not know of this collector: {error}",
@@ -100,10 +97,8 @@ fn pass(announcer: &Announcer, everything: bool) -> Result<Outcome> {
         }
     }
     archive.set_mark(Mark::LastPass, began)?;
-    let accounted = cluster::account(archive, config.cluster.slurm_bin_dir.as_deref(), log)?;
-    let shelf = Shelf { config, archive, jobs: &|id| archives.jobs(id) };
-    let announced = announcer.send_mail(Some(&shelf)) + announcer.announce(&shelf)?;
-    archive.sync()?;
+    let accounted = cluster::fetch_accounting(&archive, config.cluster.slurm_bin_dir.as_deref(), log)?;
+    let announced = announcer.announce(archive)?;
     Ok(Outcome { tally, accounted, announced })
 }
 

@@ -5,11 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use config::Config;
-use model::Job;
 use report::DataFormat;
 
-use super::site::{self, Archives};
 use crate::doctor::job::Trial;
 use crate::doctor::report::Report;
 use crate::doctor::{self, Check, Level, Limits, isolation};
@@ -57,8 +54,8 @@ fn period(text: &str) -> Result<Duration, String> {
 pub fn run(args: &Args, config_path: Option<&Path>) -> Result<ExitCode> {
     if let Some(check) = isolation::assigned_check() {
         let limits = Limits { timeout: args.timeout, max_delay: args.max_delay };
-        let trial = Trial { options: &args.sbatch, wait: args.wait, find: newest_attempt };
-        isolation::work(|| doctor::examine(check, config_path, limits, site::central_place, &trial));
+        let trial = Trial { options: &args.sbatch, wait: args.wait };
+        isolation::work(|| doctor::examine(check, config_path, limits, &trial));
         return Ok(ExitCode::SUCCESS);
     }
     let is_wanted =
@@ -77,9 +74,4 @@ pub fn run(args: &Args, config_path: Option<&Path>) -> Result<ExitCode> {
     } else {
         Ok(written.map(|()| ExitCode::SUCCESS)?)
     }
-}
-
-fn newest_attempt(config: &Config, id: &str) -> Result<Option<Job>, String> {
-    let lineages = Archives::open(config).and_then(|archives| Ok(archives.jobs(id)?));
-    Ok(lineages.map_err(|error| format!("{error:#}"))?.pop().and_then(|mut attempts| attempts.pop()))
 }

@@ -4,12 +4,12 @@ use std::process::ExitCode;
 
 use analysis::health::{Survey, Verdict};
 use anyhow::Result;
+use cluster::JobRepository;
 use config::Config;
 use model::hostlist;
 use report::DataFormat;
 use storage::archive::Query;
 
-use super::site::Archives;
 use super::style::wants_colour;
 use super::usage::PeriodArgs;
 
@@ -55,10 +55,7 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
     let period = args.period.period();
     let query = Query { since: period.since, until: period.until, ..Query::default() };
     let mut survey = Survey::new(period, &config.advice);
-    Archives::open(config)?.each_attempt(&query, |job, _| {
-        survey.add(&job);
-        Ok(())
-    })?;
+    JobRepository::open(config)?.each_attempt(&query, |job, _| survey.add(&job))?;
     let mut health = survey.finish();
     health.cards.retain(|card| args.nodelist.as_ref().is_none_or(|nodes| nodes.contains(&card.node)));
 

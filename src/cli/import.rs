@@ -4,12 +4,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use config::Config;
 use import::{LogOptions, SmiLog};
-use model::{Job, JobInfo, Origin, Record, Run, Summary};
+use model::{JobInfo, Origin, Record, Run, Summary};
 use storage::archive::Archive;
 use sys::log::Log;
 
 use super::site;
-use super::style::{Destination, Style};
+use super::style::{Output, Style};
 
 pub const ID_PREFIX: &str = "log-";
 
@@ -51,8 +51,8 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         }
         Log::default().warn(format!("saved as {}", record.job.job_id));
     }
-    let destination = Destination::file_or(args.output.as_deref(), std::io::stdout())?;
-    Ok(args.style.print(vec![Job::from_records(vec![record])], config, destination)?)
+    let destination = Output::file_or(args.output.as_deref(), std::io::stdout())?;
+    Ok(args.style.print(vec![cluster::job_from_records(vec![record], config)], config, destination)?)
 }
 
 fn fold(args: &Args) -> Result<Record> {
@@ -69,7 +69,7 @@ fn fold(args: &Args) -> Result<Record> {
     let mut checksum = flate2::Crc::new();
     checksum.update(&serde_json::to_vec(&(log.start(), uuids, Vec::from_iter(first.rows.values())))?);
     let job_id = site::short_id(ID_PREFIX, checksum.sum().into());
-    let owner = site::caller();
+    let owner = cluster::caller();
     let run = Run {
         id: format!("{job_id}/{}", log.start().as_millisecond()),
         job: JobInfo {

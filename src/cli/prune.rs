@@ -2,15 +2,13 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cluster::prune;
+use cluster::{personal, prune};
 use config::{Config, Place};
 use jiff::Timestamp;
 use model::metrics::human;
-use storage::archive::{self};
+use storage::archive;
 use storage::store::{self, Store};
 use storage::{Destination, StorageLocation};
-
-use super::site;
 
 /// Remove raw readings, spooled records and archived jobs that are past their retention
 #[derive(clap::Args)]
@@ -29,14 +27,15 @@ fn ago(period: Duration) -> Timestamp {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
-    let (retention, mut out) = (&config.retention, std::io::stdout());
+    let retention = &config.retention;
+    let mut out = std::io::stdout();
     let verb = if args.dry_run { "would remove" } else { "removed" };
     let (home, place) = if args.mine {
-        let home = site::personal_location().context("--mine is for ordinary users with a home directory")?;
+        let home = personal::location().context("--mine is for ordinary users with a home directory")?;
         let place = Place::Path(archive::path(&home.state_dir));
         (home, place)
     } else {
-        (StorageLocation::of_site(config), site::central_place(config))
+        (StorageLocation::of_site(config), cluster::central_place(config))
     };
     if store::path(&home.state_dir).exists() {
         let runs = Store::create(&home.state_dir, Duration::from_secs(30))?

@@ -9,7 +9,7 @@ use anyhow::Result;
 use config::Config;
 use import::replay::Recording;
 use import::{LogOptions, SmiLog};
-use model::{Job, JobInfo, Origin, Run};
+use model::{JobInfo, Origin, Run};
 use node::child::{Child, Exit};
 use node::{CommandRun, Rendezvous, Role, TaskGroup};
 use probes::gpu::nvidia::nvml;
@@ -18,7 +18,7 @@ use scheduler::slurm::step_env::StepEnv;
 use sys::log::Log;
 
 use super::site;
-use super::style::{Destination, Style};
+use super::style::{Output, Style};
 
 pub const ID_PREFIX: &str = "run-";
 
@@ -81,7 +81,7 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
         }
     }
     // Before the command, so that a wrong path does not cost the report of a long run.
-    let destination = Destination::file_or(args.output.as_deref(), std::io::stderr())?;
+    let destination = Output::file_or(args.output.as_deref(), std::io::stderr())?;
     let rendezvous = join_other_nodes(&run, args.output.as_deref());
     if program(&args.command).ends_with("srun") {
         run.note_srun();
@@ -109,7 +109,9 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
         if has_failed && is_archived {
             log.warn(format!("the command failed here; if no report follows, see `gpuacct report {job_id}`"));
         }
-    } else if let Err(error) = args.style.print(vec![Job::from_records(records)], config, destination) {
+    } else if let Err(error) =
+        args.style.print(vec![cluster::job_from_records(records, config)], config, destination)
+    {
         let kept = if is_archived { format!("; `gpuacct report {job_id}` has it") } else { String::new() };
         log.warn(format!("cannot write the report: {error}{kept}"));
     }
@@ -123,7 +125,13 @@ fn join_other_nodes(run: &Run, output: Option<&Path>) -> Option<Rendezvous> {
     let step = step.as_ref().filter(|_| *nodes_expected > 1)?;
     let file = output.and_then(|path| path.metadata().ok()).filter(|file| file.is_file());
     let name = format!("{cluster},{job_id},{attempt},{step},{}", file.map_or(0, |file| file.ino()));
-    Rendezvous::join(&site::data_dir()?.join("steps"), &name, &run.node, *nodes_expected as usize).ok()
+    Rendezvous::join(
+        &cluster::personal::data_dir()?.join("steps"),
+        &name,
+        &run.node,
+        *nodes_expected as usize,
+    )
+    .ok()
 }
 
 /// Runs the command to its end. `meanwhile` does what is due, and says when to call it again.
@@ -153,7 +161,7 @@ fn program(command: &[OsString]) -> &Path {
 }
 
 fn describe(args: &Args) -> Run {
-    let (owner, random) = (site::caller(), RandomState::new().hash_one(std::process::id()));
+    let (owner, random) = (cluster::caller(), RandomState::new().hash_one(std::process::id()));
     let job_id = site::short_id(ID_PREFIX, random);
     let file_name = |path: &Path| path.file_name().map(|name| name.to_string_lossy().into_owned());
     Run {

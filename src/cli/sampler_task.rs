@@ -4,10 +4,9 @@ use std::io;
 use std::os::unix::fs::chown;
 use std::path::Path;
 
-use analysis::findings;
 use anyhow::{Context, Result, anyhow};
 use config::{Config, Per};
-use model::{Job, Record};
+use model::Record;
 use node::Task;
 use report::Detail;
 use storage::archive::reader_group;
@@ -34,8 +33,7 @@ fn write_reports(dir: &Path, record: Record, config: &Config) -> Result<()> {
     let time = record.start.strftime("%Y%m%dT%H%M%SZ");
     let name =
         format!("{}.{}-{}-{time}", record.job.job_id, record.job.attempt, record.node.replace('/', "_"));
-    let mut job = Job::from_records(vec![record]);
-    findings::judge(&mut job, &config.advice, &config.energy);
+    let job = cluster::job_from_records(vec![record], config);
     let has_no_rows = config.reports.per == Per::Gpu && job.gpus.is_empty();
     let per = if has_no_rows { Per::Job } else { config.reports.per };
     let detail = Detail { per, full: false, colour: false, labels: &config.prometheus.labels };

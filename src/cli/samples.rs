@@ -1,13 +1,14 @@
 use std::io::{BufWriter, Write};
 
 use anyhow::{Result, bail};
+use cluster::{JobRepository, personal};
 use config::Config;
 use model::{JobSelector, Run};
 use report::csv;
 use serde::de::IgnoredAny;
 use storage::store::{Chunks, Store, StoredRun};
 
-use super::site::{self, Archives};
+use super::site;
 
 /// Print this node's raw readings of a job, as CSV
 #[derive(clap::Args)]
@@ -19,12 +20,15 @@ pub struct Args {
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
     site::refresh(config);
-    let archives = Archives::open(config)?;
+    let jobs = JobRepository::open(config)?;
     let mut out = BufWriter::new(std::io::stdout().lock());
-    let (mut header, mut failure) = (Some(csv::samples_header()), None);
-    for id in archives.meant(Some(&args.job), &[])? {
-        // The archive also finds a job that only claims to be this array task.
-        let lineages = archives.jobs(&id)?;
+    let mut state_dirs = vec![config.state_dir.clone()];
+    state_dirs.extend(personal::location().map(|home| home.state_dir));
+    let mut header = Some(csv::samples_header());
+    let mut failure = None;
+    for id in jobs.resolve(Some(&args.job), &[])? {
+        // The archive also finds a job that has forged this array task's ID.
+        let lineages = jobs.lineages(&id)?;
         let named = lineages.iter().rfind(|attempts| attempts.iter().any(|job| args.job.names(&job.info)));
         if named.is_none() && !lineages.is_empty() {
             continue;
@@ -32,8 +36,8 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         // A requeue gives the job another SLUID, so its other attempts are not meant.
         let is_meant = |run: &Run| !matches!(args.job, JobSelector::Sluid { .. }) || args.job.names(&run.job);
         let since = named.map(|attempts| attempts[0].start);
-        for dir in site::state_dirs(config) {
-            let Some(store) = Store::read(&dir).map_err(|error| failure = Some(error)).ok().flatten() else {
+        for dir in &state_dirs {
+            let Some(store) = Store::read(dir).map_err(|error| failure = Some(error)).ok().flatten() else {
                 continue;
             };
             let runs: Vec<StoredRun<IgnoredAny>> = store.runs_of(&id)?;

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use analysis::findings;
 use anstream::stream::RawStream;
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result};
@@ -38,17 +37,18 @@ pub fn wants_colour(stream: &impl RawStream) -> bool {
     AutoStream::choice(stream) != ColorChoice::Never
 }
 
-pub struct Destination {
+/// Where a report goes.
+pub struct Output {
     writer: Box<dyn Write>,
     colour: bool,
 }
 
-impl Destination {
+impl Output {
     pub fn stream(stream: impl RawStream + 'static) -> Self {
         Self { colour: wants_colour(&stream), writer: Box::new(stream) }
     }
 
-    /// The file if one is named, else the stream.
+    /// Creates the file if one is named, and else writes to the stream.
     pub fn file_or(path: Option<&Path>, stream: impl RawStream + 'static) -> Result<Self> {
         let Some(path) = path else {
             return Ok(Self::stream(stream));
@@ -58,8 +58,7 @@ impl Destination {
 }
 
 impl Style {
-    pub fn print(&self, mut jobs: Vec<Job>, config: &Config, mut to: Destination) -> io::Result<()> {
-        jobs.iter_mut().for_each(|job| findings::judge(job, &config.advice, &config.energy));
+    pub fn print(&self, mut jobs: Vec<Job>, config: &Config, mut to: Output) -> io::Result<()> {
         if self.format == Format::Json {
             return to.writer.write_all(report::json_report(&mut jobs, self.full).as_bytes());
         }
@@ -76,8 +75,6 @@ impl Style {
             (Rows::Gpu, _) => report(Per::Gpu),
             (Rows::Rank, _) => report(Per::Rank),
         };
-        // Every caller is about to exit, which frees a large job far faster.
-        std::mem::forget(jobs);
         to.writer.write_all(text.as_bytes())
     }
 }

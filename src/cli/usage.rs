@@ -5,15 +5,14 @@ use analysis::Period;
 use analysis::usage::{Key, Recorded, Tally};
 use anyhow::Result;
 use clap::error::ErrorKind;
+use cluster::JobRepository;
 use cluster::allocated::{Scope, slurm_gpu_seconds};
 use config::{Config, Format};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
-use nix::unistd::Uid;
 use scheduler::client::{InvalidTime, parse_time};
 use storage::archive::{Owner, Query};
 
-use super::site::{self, Archives};
 use super::style::wants_colour;
 
 /// Total the GPU-hours allocated, used and idle, and the energy, over a period
@@ -79,10 +78,10 @@ impl PeriodArgs {
 
 pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
     let period = args.period.period();
-    let archives = Archives::open(config)?;
+    let jobs = JobRepository::open(config)?;
     let is_all = args.clusters.iter().any(|name| name == "all" || name == "-1");
     let query = Query {
-        owners: owners(args, &archives)?,
+        owners: jobs.owners(&args.user, args.allusers)?,
         clusters: if is_all { Vec::new() } else { args.clusters.clone() },
         since: period.since,
         until: period.until,
@@ -91,31 +90,27 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
     let scope = Scope { accounts: args.accounts.clone(), partitions: args.partition.clone() };
     let keys = args.by.iter().enumerate().filter(|(at, key)| !args.by[..*at].contains(key));
     let mut tally = Tally::new(keys.map(|(_, key)| *key).collect(), period, TimeZone::system(), args.worst);
-    archives.each_attempt(&query, |job, is_last| {
+    jobs.each_attempt(&query, |job, is_last| {
         if scope.admits(job.info.account.as_deref(), job.info.partition.as_deref()) {
             tally.add(&job, is_last);
         }
-        Ok(())
     })?;
     let (mut usage, hooked) = tally.finish();
     if !args.no_sacct {
         let allocated = slurm_gpu_seconds(&scope, &query, &hooked, config);
         usage.slurm = allocated.and_then(|allocated| Recorded::new(hooked.gpu_seconds, allocated));
     }
-    let text =
-        report::usage::render(&usage, &selection(args, &query), args.format, wants_colour(&std::io::stdout()));
+    let text = report::usage::render(
+        &usage,
+        &selection(args, &query),
+        args.format,
+        wants_colour(&std::io::stdout()),
+    );
     std::io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn owners(args: &Args, archives: &Archives) -> Result<Vec<Owner>> {
-    if args.user.is_empty() {
-        return Ok(Vec::from_iter((!args.allusers && !Uid::current().is_root()).then(site::caller)));
-    }
-    args.user.iter().map(|user| archives.owner(user)).collect()
-}
-
-/// `user alice, account physics`
+/// Words the choice of jobs for the heading: `user alice, account physics`.
 fn selection(args: &Args, query: &Query) -> String {
     let name = |owner: &Owner| owner.name.clone().or(owner.uid.map(|uid| uid.to_string()));
     let users: Vec<String> = query.owners.iter().filter_map(name).collect();

@@ -4,6 +4,7 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use cluster::{JobRepository, OpenError};
 use config::Config;
 use jiff::{SignedDuration, Timestamp};
 use model::metrics::{self, human};
@@ -30,15 +31,11 @@ const POLL_EVERY: Duration = Duration::from_secs(1);
 const REPORT_WITHIN: Duration = Duration::from_mins(2);
 const CLOCKS_DIFFER_BY: SignedDuration = SignedDuration::from_mins(2);
 
-/// Gives the newest attempt with a raw ID that this host's archives have.
-type Find = fn(&Config, &str) -> Result<Option<Job>, String>;
-
 pub struct Trial<'a> {
     /// The caller's, for sbatch.
     pub options: &'a [String],
     /// For the job and its report together.
     pub wait: Duration,
-    pub find: Find,
 }
 
 pub(super) fn check(context: &CheckContext, trial: &Trial) {
@@ -65,13 +62,17 @@ pub(super) fn check(context: &CheckContext, trial: &Trial) {
     loop {
         let is_last_look = ended.elapsed() >= REPORT_WITHIN || began.elapsed() >= trial.wait;
         // An older job may have had this ID.
-        match (trial.find)(&context.config, &id).map(|job| job.filter(|job| job.start >= earliest)) {
+        match newest_attempt(&context.config, &id).map(|job| job.filter(|job| job.start >= earliest)) {
             Ok(Some(job)) if is_last_look || is_whole(&job) => return judge(&job),
             Ok(None) if is_last_look => return explain_absence(&context.config, &id, earliest),
             Err(error) if is_last_look => return fault(error, "See the check `archive`"),
             _ => sleep(POLL_EVERY),
         }
     }
+}
+
+fn newest_attempt(config: &Config, id: &str) -> Result<Option<Job>, OpenError> {
+    Ok(JobRepository::open(config)?.lineages(id)?.pop().and_then(|mut attempts| attempts.pop()))
 }
 
 fn ask(

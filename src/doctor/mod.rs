@@ -21,7 +21,7 @@ mod store;
 
 use std::path::Path;
 
-use config::{Config, Place};
+use config::Config;
 pub use context::{CheckContext, Limits};
 pub use finding::Level;
 use finding::{fault, note, ok, reaching, warning};
@@ -67,13 +67,7 @@ impl Check {
 }
 
 /// Makes one check in this process, and says what it finds on standard output.
-pub fn examine(
-    check: Check,
-    config_path: Option<&Path>,
-    limits: Limits,
-    central_place: fn(&Config) -> Place,
-    trial: &job::Trial,
-) {
+pub fn examine(check: Check, config_path: Option<&Path>, limits: Limits, trial: &job::Trial) {
     reaching("the configuration");
     if check == Check::Config {
         check_off_switch(config_path);
@@ -97,7 +91,7 @@ pub fn examine(
         Check::Store => store::check(&context),
         Check::Textfile => directories::check_textfile(&context),
         Check::Delivery => delivery::check(&context),
-        Check::Archive => archive::check(&context, &central_place(&context.config)),
+        Check::Archive => archive::check(&context, &cluster::central_place(&context.config)),
         Check::Announce => announce::check(&context),
         Check::Log => log::check(&context),
         Check::Job => job::check(&context, trial),

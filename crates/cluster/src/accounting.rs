@@ -15,7 +15,11 @@ const JOBS_A_QUESTION: u32 = 500;
 const ASK_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 /// Asks sacct about the jobs on which it has not had its last word. Returns how many it knew.
-pub fn account(archive: &Archive, slurm_dir: Option<&Path>, log: &Log) -> Result<usize, DatabaseError> {
+pub fn fetch_accounting(
+    archive: &Archive,
+    slurm_dir: Option<&Path>,
+    log: &Log,
+) -> Result<usize, DatabaseError> {
     let (mut known, mut next) = (0, archive.unaccounted_cluster(None)?);
     while let Some(cluster) = next {
         let mut batch = archive.unaccounted(&cluster, "", JOBS_A_QUESTION)?;

@@ -1,10 +1,16 @@
 //! Opens an archive wherever the configuration says that it is.
 
-use config::{ArchiveConfig, ClusterConfig, Place};
-use storage::archive::Archive;
+use config::{ArchiveConfig, ClusterConfig, Config, Place};
+use storage::archive::{self, Archive};
 use storage::sqlite::DatabaseError;
 
 use crate::postgres::Postgres;
+
+/// The place of the archive that `collect` fills.
+pub fn central_place(config: &Config) -> Place {
+    let server = config.cluster.deliver_to.clone().filter(|place| matches!(place, Place::Postgres(_)));
+    config.cluster.archive.clone().or(server).unwrap_or(Place::Path(archive::path(&config.state_dir)))
+}
 
 /// Opens an archive as it is; SQLite is read-only. `None` if nobody has made it yet.
 pub fn open_archive(place: &Place, cluster: &ClusterConfig) -> Result<Option<Archive>, DatabaseError> {

@@ -1,14 +1,17 @@
-//! Records on their way from nodes to a login node, and what is done with them there.
+//! The work of login nodes: collecting the nodes' records, reading jobs from the archives, and
+//! announcing their reports.
 
-mod absence;
 mod accounting;
 pub mod allocated;
 pub mod announce;
 mod archives;
 pub mod collect;
+pub mod personal;
 mod postgres;
 pub mod prune;
+mod repository;
 
-pub use absence::why_unknown;
-pub use accounting::account;
-pub use archives::{manage_archive, open_archive};
+pub use accounting::fetch_accounting;
+pub use archives::{central_place, manage_archive, open_archive};
+pub use personal::caller;
+pub use repository::{JobRepository, LookupError, OpenError, job_from_records};

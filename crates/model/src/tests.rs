@@ -178,10 +178,10 @@ proptest! {
     ) {
         let mut records: Vec<Record> = (0..6).map(|at| record(at % 3, at as u32 / 3, &nodes[at % 3])).collect();
         let outdated = Record { revision: 1, status: Status::Running, ..records[0].clone() };
-        let expected = merge(records.clone());
+        let expected = merge(records.clone(), &crate::Sequential);
         records.push(outdated);
         prop_assert_eq!(expected.iter().map(|job| job.iter().map(|attempt| attempt.nodes.len()).collect()).collect::<Vec<Vec<_>>>(), [[3, 3]]);
-        prop_assert_eq!(merge(order.into_iter().map(|at| records[at].clone()).collect()), expected);
+        prop_assert_eq!(merge(order.into_iter().map(|at| records[at].clone()).collect(), &crate::Sequential), expected);
     }
 
     #[test]

@@ -8,12 +8,11 @@ use model::prometheus::{self, Exposition, Sample};
 use model::text::{json_text, plain};
 use serde_json::{Value, json};
 
-use crate::paint;
-use crate::overview::{
-    BOLD, DIM, Fields, Lines, csv_table, number, object, page, period_in_words, rounded, short_model,
-    wrapped,
-};
 use crate::DataFormat;
+use crate::overview::{
+    BOLD, DIM, Fields, Lines, csv_table, number, object, page, period_in_words, rounded, short_model, wrapped,
+};
+use crate::paint;
 use crate::table::{self, Column, WIDTH};
 
 /// The table has every card that is in doubt, and sound ones up to this many rows.

@@ -10,11 +10,10 @@ use model::text::{json_text, plain};
 use serde_json::{Value, json};
 use textwrap::core::display_width;
 
-use crate::paint;
 use crate::overview::{
-    BOLD, DIM, Fields, Lines, csv_table, number, object, page, period_in_words, rounded, short_model,
-    wrapped,
+    BOLD, DIM, Fields, Lines, csv_table, number, object, page, period_in_words, rounded, short_model, wrapped,
 };
+use crate::paint;
 use crate::table::{self, Align, Column, DASH, Table, WIDTH};
 
 /// A name in machine formats, its meaning, and its value.

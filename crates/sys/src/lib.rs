@@ -5,4 +5,5 @@ pub mod detach;
 pub mod files;
 pub mod log;
 pub mod privileges;
+pub mod subprocess;
 pub mod worker;

@@ -3,15 +3,13 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
+use cluster::JobRepository;
 use config::Per;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 use model::{Code, Job, JobSelector, JobState, hostlist};
-use nix::unistd::Uid;
 use report::list::Row;
 use scheduler::client::{InvalidTime, parse_state, parse_time};
-use storage::archive::{Owner, Query};
-
-use crate::cli::site::{self, Archives};
+use storage::archive::Query;
 
 /// How long before Slurm's end of a job our last reading of it may lie.
 const END_SLACK: SignedDuration = SignedDuration::from_mins(10);
@@ -100,7 +98,7 @@ pub struct Filter<'a> {
 }
 
 impl<'a> Filter<'a> {
-    pub fn new(args: &'a Args, archives: &Archives, now: &ZonedDateTime) -> Result<Self> {
+    pub fn new(args: &'a Args, jobs: &JobRepository, now: &ZonedDateTime) -> Result<Self> {
         let read = |text: &Option<String>| text.as_ref().map(|text| parse_time(text, now)).transpose();
         let (start, end) = (read(&args.starttime)?, read(&args.endtime)?);
         let since = match start {
@@ -122,7 +120,7 @@ impl<'a> Filter<'a> {
             args.clusters.iter().filter(|_| !is_all).flat_map(|name| [name.clone(), name.to_lowercase()]);
         let query = Query {
             jobs: args.jobs.iter().flatten().map(|(job, _)| job.clone()).collect(),
-            owners: owners(args, archives)?,
+            owners: jobs.owners(&args.user, args.allusers || !args.jobs.is_empty())?,
             clusters: clusters.collect(),
             ..Query::default()
         };
@@ -216,12 +214,4 @@ impl<'a> Filter<'a> {
             [Per::Node, Per::Rank].map(|per| Row::all(job, per).map(|row| self.shows(&row)).collect());
         job.retain(nodes, ranks);
     }
-}
-
-fn owners(args: &Args, archives: &Archives) -> Result<Vec<Owner>> {
-    if args.user.is_empty() {
-        let is_everyones = args.allusers || !args.jobs.is_empty() || Uid::current().is_root();
-        return Ok(Vec::from_iter((!is_everyones).then(site::caller)));
-    }
-    args.user.iter().map(|user| archives.owner(user)).collect()
 }

@@ -6,15 +6,15 @@ use std::io::{BufWriter, Write};
 use anyhow::Result;
 use clap::ValueEnum;
 use clap::error::ErrorKind;
+use cluster::JobRepository;
 use config::{Config, Per};
 use filter::Filter;
 use jiff::ZonedDateTime;
 use model::prometheus::{self, Exposition};
+use order::OrderedJobs;
 use report::DataFormat;
 use report::list::{Field, Layout, Listing, Printer, SortKey, Style, Unit};
 use sys::log::Log;
-
-use super::site::Archives;
 
 /// List jobs, a row each, as sacct does
 #[derive(clap::Args)]
@@ -108,9 +108,10 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         fields = Field::usual(args.per);
     }
 
-    let (archives, now) = (Archives::open(config)?, ZonedDateTime::now());
-    let filter = Filter::new(&args.filter, &archives, &now)?;
-    let jobs = order::Jobs::plan(&archives, &filter, config)?;
+    let repository = JobRepository::open(config)?;
+    let now = ZonedDateTime::now();
+    let filter = Filter::new(&args.filter, &repository, &now)?;
+    let jobs = OrderedJobs::find(&repository, &filter)?;
     let layout = match format {
         DataFormat::Text if args.parsable || args.parsable2 => {
             Layout::Parsable { delimiter: args.delimiter.clone(), is_closed: args.parsable }

@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use super::incidents::{Rise, Sighting};
 use crate::aggregate::{add, user_of};
-use crate::period::{Claimed, Period, Span};
 use crate::errors::{Burst, ERRORS};
 use crate::findings::AFTERMATH_XIDS;
+use crate::period::{Claimed, Period, Span};
 use crate::slowdown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -13,9 +13,9 @@ use serde::Serialize;
 pub use self::card::Slowdown;
 use self::card::{History, Hold, JobRef, Rate, Trouble};
 use crate::aggregate::holds;
-use crate::{Period, Span};
 use crate::errors::{Burst, ERRORS, ErrorKind};
 use crate::slowdown::COLD_CELSIUS;
+use crate::{Period, Span};
 
 /// How many times its peers' share a card must be slowed, or their rate it must count errors, to stand out.
 const SLOWED_FACTOR: f64 = 2.0;

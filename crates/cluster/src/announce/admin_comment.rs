@@ -4,7 +4,7 @@ use config::Config;
 use model::Job;
 use scheduler::client::{self, Client};
 
-use super::{Channel, Delivery, Miss, js1};
+use super::{Channel, FinalStep, Result, js1};
 
 pub struct AdminComment<'a>(Client<'a>);
 
@@ -15,14 +15,16 @@ impl<'a> AdminComment<'a> {
 }
 
 impl Channel for AdminComment<'_> {
-    /// Does the whole of it: a second try finds the first one's comment, and leaves it alone.
-    fn prepare<'a>(&'a mut self, job: &'a Job) -> Result<Delivery<'a>, Miss> {
+    /// Sets the comment at once. That is safe to repeat, since a second try finds the first one's
+    /// comment and leaves it alone.
+    fn prepare<'a>(&'a mut self, job: &'a Job) -> Result<Option<FinalStep<'a>>> {
         if !client::is_job_id(&job.info.job_id) {
-            return Err(Miss::NotApplicable);
+            return Ok(None);
         }
         self.0.check_admin_comments()?;
-        let comment = js1::encode(job).map_err(|error| Miss::Declined(error.to_string()))?;
-        let is_set = self.0.set_admin_comment(job, &comment.ok_or(Miss::NotApplicable)?)?;
-        if is_set { Ok(Box::new(|| Ok(()))) } else { Err(Miss::NotApplicable) }
+        match js1::encode(job)? {
+            Some(comment) if self.0.set_admin_comment(job, &comment)? => Ok(Some(Box::new(|| Ok(())))),
+            _ => Ok(None),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Appending to a file that a user names, with that user's rights alone.
 //!
-//! It takes a process of its own: dropping root is for good, and a home directory can hang.
+//! A child process does it, because giving up root's rights is final and a home directory can hang.
 
 use std::fs::{Metadata, OpenOptions};
 use std::io::{self, Write};
@@ -11,43 +11,44 @@ use std::time::Duration;
 
 use config::Config;
 use nix::unistd::{Uid, User};
-use sys::privileges;
+use sys::{privileges, subprocess};
 
 use super::error::{AnnounceError, Result, cannot};
-use super::program;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Starts the process, which is [`work`].
-pub(super) fn as_user(config: &Config, uid: u32, candidates: &[PathBuf], text: &str) -> io::Result<()> {
+/// Appends `text` in a child process, which runs [`work`].
+pub(super) fn as_user(config: &Config, uid: u32, candidates: &[PathBuf], text: &str) -> Result<()> {
     let mut command = Command::new("/proc/self/exe");
     command.env_clear().envs(config.path.iter().map(|path| ("GPUACCT_CONFIG", path))).current_dir("/");
     command.args(["collect", "--append-as", &uid.to_string(), "--"]).args(candidates);
-    program::feed(&mut command, text, TIMEOUT)
+    subprocess::run(&mut command, text.as_bytes(), TIMEOUT)?;
+    Ok(())
 }
 
 /// Becomes the user, and appends standard input to the first candidate that exists.
 pub fn work(uid: u32, candidates: &[PathBuf]) -> Result<()> {
     let text = io::read_to_string(io::stdin())?;
-    act_for(Uid::from_raw(uid))?;
+    become_owner(Uid::from_raw(uid))?;
     let existing = candidates.iter().find(|path| path.symlink_metadata().is_ok());
     let path = existing.or(candidates.first()).ok_or(io::Error::other("no file is named"))?;
     let regular =
         |facts: Metadata| facts.is_file().then_some(()).ok_or(io::Error::other("it is not a regular file"));
     let append = || {
-        // Before, because merely opening a device can act on it; after, because of a swap.
+        // Check before opening, because merely opening a device can act on it. Check again
+        // afterwards, because the user may have swapped the file meanwhile.
         regular(path.symlink_metadata()?)?;
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
         let mut file = OpenOptions::new().append(true).custom_flags(flags).open(path)?;
         regular(file.metadata()?)?;
         file.write_all(text.as_bytes())?;
-        // NFS tells of a full quota only now.
+        // NFS reports a full quota only on a sync.
         file.sync_data()
     };
     append().map_err(cannot("append to", path))
 }
 
-fn act_for(uid: Uid) -> Result<()> {
+fn become_owner(uid: Uid) -> Result<()> {
     if uid.is_root() {
         Err(AnnounceError::RootsJob)
     } else if uid == Uid::effective() {

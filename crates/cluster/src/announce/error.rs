@@ -4,7 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::Uid;
+use scheduler::client::JobError;
 use storage::sqlite::DatabaseError;
+use sys::subprocess::SubprocessError;
 
 pub type Result<T, Error = AnnounceError> = std::result::Result<T, Error>;
 
@@ -12,6 +14,8 @@ pub type Result<T, Error = AnnounceError> = std::result::Result<T, Error>;
 pub enum AnnounceError {
     #[error("cannot {action} {path}: {cause}")]
     Failed { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("cannot send mail through {program}: {cause}")]
+    MailProgram { program: PathBuf, cause: SubprocessError },
     #[error("no mail goes to {0:?}, which is not a list of addresses")]
     NotAddresses(String),
     #[error("this host knows no user with uid {0}")]
@@ -25,12 +29,16 @@ pub enum AnnounceError {
     #[error("mail stays queued: {0}")]
     StaysQueued(Box<Self>),
     #[error(transparent)]
+    Append(#[from] SubprocessError),
+    #[error(transparent)]
+    Scheduler(#[from] JobError),
+    #[error(transparent)]
     Archive(#[from] DatabaseError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
-/// For `map_err`.
+/// Makes the function for `map_err` that adds an action and a path to an I/O error.
 pub(super) fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> AnnounceError {
     move |cause| AnnounceError::Failed { action, path: path.to_owned(), cause }
 }

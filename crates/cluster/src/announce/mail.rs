@@ -11,9 +11,10 @@ use model::text::plain;
 use nix::unistd::{Uid, User};
 use serde::{Deserialize, Serialize};
 use sys::log::Log;
+use sys::subprocess;
 
-use super::error::{AnnounceError, Result, cannot};
-use super::{mail_queue, program};
+use super::error::{AnnounceError, Result};
+use super::mail_queue;
 
 /// Well within the two minutes that slurmctld gives MailProg.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -42,14 +43,14 @@ impl Mail {
         self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// The raw ID of the job whose end this tells of.
+    /// The job's raw ID, if this mail is about a job's end.
     pub(super) fn ended_job(&self) -> Option<&str> {
         let is_end = matches!(self.variable("SLURM_JOB_MAIL_TYPE")?, "Ended" | "Failed");
         self.variable("SLURM_JOB_ID").filter(|_| is_end)
     }
 
-    /// Queues the mail of a job's end, and sends any other. Each way stands in for the other, so
-    /// an error means that the mail is still the caller's to send.
+    /// Queues the mail of a job's end, and sends any other at once. If one way fails it tries the
+    /// other, so after an error the mail is neither queued nor sent.
     pub fn accept(&self, config: &Config, log: &Log) -> Result<()> {
         if let Err(refusal) = self.check_addresses() {
             log.warn(refusal);
@@ -69,7 +70,8 @@ impl Mail {
         })
     }
 
-    /// `--mail-user` is any text, and mail programs take some for an option, a file or a command.
+    /// Refuses a recipient that is not a list of addresses. `--mail-user` takes any text, and a mail
+    /// program might read it as an option, a file or a command.
     fn check_addresses(&self) -> Result<()> {
         let is_address = |text: &str| {
             text.starts_with(|c: char| c.is_alphanumeric() || c == '_')
@@ -79,7 +81,7 @@ impl Mail {
         is_list.then_some(()).ok_or_else(|| AnnounceError::NotAddresses(self.to.clone()))
     }
 
-    /// Root sends in the name, and with the rights, of `sender`.
+    /// Runs the mail program. If this process is root, the program runs as `sender`.
     pub(super) fn send(&self, config: &Config, body: &str, sender: Option<Uid>) -> Result<()> {
         self.check_addresses()?;
         let program = &config.announce.mail_program;
@@ -94,12 +96,13 @@ impl Mail {
             (None, Some(uid)) => return Err(AnnounceError::UnknownUser(uid)),
             (user, None) => command.envs(user.map(|user| ("HOME", user.dir))),
         };
-        program::feed(&mut command, &without_escapes(body), TIMEOUT)
-            .map_err(cannot("send mail through", program))
+        let sent = subprocess::run(&mut command, without_escapes(body).as_bytes(), TIMEOUT);
+        sent.map(drop).map_err(|cause| AnnounceError::MailProgram { program: program.clone(), cause })
     }
 }
 
-/// Some mail programs obey a line that starts with `~`, or stop at a lone dot, even off a terminal.
+/// Indents the lines that start with `~` or a dot. Some mail programs take those for commands, even
+/// when their input is not a terminal.
 fn without_escapes(body: &str) -> String {
     let indent = |line: &str| if line.starts_with(['~', '.']) { " " } else { "" };
     body.split_inclusive('\n').flat_map(|line| [indent(line), line]).collect()

@@ -11,12 +11,14 @@ use config::Config;
 use model::{Job, JobSelector};
 use nix::unistd::Uid;
 use storage::archive::Query;
+use sys::clock::age;
 use sys::files;
 use sys::log::Log;
 
 use super::error::{AnnounceError, Result, cannot};
 use super::mail::Mail;
-use super::{GIVE_UP_AFTER, Shelf, age, shelf};
+use super::{GIVE_UP_AFTER, due, report_text};
+use crate::JobRepository;
 
 pub const WAITING: &str = "mail";
 pub const SET_ASIDE: &str = "unsent";
@@ -24,13 +26,15 @@ pub const SET_ASIDE: &str = "unsent";
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// An array can have thousands of tasks.
-const REPORTS_A_MAIL: usize = 10;
+const MAX_REPORTS_PER_MAIL: usize = 10;
 
+/// Writes a mail to the queue, in a thread so that a hung disk ends in a timeout.
 pub(super) fn add(dir: &Path, mail: &Mail) -> Result<()> {
     let path = dir.join(format!("{}-{}.{WAITING}", mail.time.as_nanosecond(), std::process::id()));
-    let (contents, (sender, outcome)) = (serde_json::to_vec(mail).map_err(io::Error::from)?, mpsc::channel());
+    let contents = serde_json::to_vec(mail).map_err(io::Error::from)?;
+    let (sender, outcome) = mpsc::channel();
     std::thread::Builder::new().spawn(move || {
-        // A queue that is not there, such as an unmounted one, is one that no collector reads.
+        // Never create the directory: if it is missing, as when unmounted, no collector would read it.
         let is_there = fs::metadata(path.with_file_name("."));
         sender.send(is_there.and_then(|_| files::replace_durably(&path, &contents, 0o600)))
     })?;
@@ -39,7 +43,7 @@ pub(super) fn add(dir: &Path, mail: &Mail) -> Result<()> {
 }
 
 /// Sends the mails that are due, and returns their number.
-pub(super) fn drain(dir: &Path, config: &Config, shelf: Option<&Shelf>, log: &Log) -> usize {
+pub(super) fn drain(dir: &Path, config: &Config, jobs: Option<&JobRepository>, log: &Log) -> usize {
     let mut paths: Vec<PathBuf> = match fs::read_dir(dir) {
         Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
         Err(error) => {
@@ -49,9 +53,10 @@ pub(super) fn drain(dir: &Path, config: &Config, shelf: Option<&Shelf>, log: &Lo
     };
     paths.retain(|path| path.extension().is_some_and(|extension| extension == WAITING));
     paths.sort();
-    let (began, mut sent) = (Instant::now(), 0);
+    let began = Instant::now();
+    let mut sent = 0;
     for path in paths {
-        match send_if_due(&path, config, shelf, log) {
+        match send_if_due(&path, config, jobs, log) {
             Ok(false) => continue,
             Ok(true) => sent += 1,
             Err(error) => log.warn(error),
@@ -63,9 +68,10 @@ pub(super) fn drain(dir: &Path, config: &Config, shelf: Option<&Shelf>, log: &Lo
     sent
 }
 
-/// The file goes only once its mail has: a crash may repeat a mail, but never loses one.
-fn send_if_due(path: &Path, config: &Config, shelf: Option<&Shelf>, log: &Log) -> Result<bool> {
-    let Some(file) = claim(path).map_err(cannot("read", path))? else {
+/// Sends one queued mail if it is due, and returns whether it did. The file is removed only
+/// afterwards, so a crash may repeat a mail but never loses one.
+fn send_if_due(path: &Path, config: &Config, jobs: Option<&JobRepository>, log: &Log) -> Result<bool> {
+    let Some(file) = lock(path).map_err(cannot("read", path))? else {
         return Ok(false);
     };
     let set_aside = |why| {
@@ -79,10 +85,10 @@ fn send_if_due(path: &Path, config: &Config, shelf: Option<&Shelf>, log: &Log) -
         Err(damage) => return set_aside(damage.into()),
     };
     let is_overdue = age(mail.time) >= config.announce.wait;
-    let report = match (mail.ended_job(), shelf) {
+    let report = match (mail.ended_job(), jobs) {
         (None, _) => Some(String::new()),
-        (Some(id), Some(shelf)) => {
-            report(&mail, id, shelf, is_overdue).inspect_err(|error| log.warn(error)).unwrap_or_default()
+        (Some(id), Some(jobs)) => {
+            body(&mail, id, jobs, config, is_overdue).inspect_err(|error| log.warn(error)).unwrap_or_default()
         }
         (Some(_), None) => None,
     };
@@ -96,8 +102,8 @@ fn send_if_due(path: &Path, config: &Config, shelf: Option<&Shelf>, log: &Log) -
     }
 }
 
-/// None if a second `collect` has the mail in hand, or has sent it.
-fn claim(path: &Path) -> io::Result<Option<File>> {
+/// Opens and locks a mail's file. Returns `None` if another `collect` has locked or sent it.
+fn lock(path: &Path) -> io::Result<Option<File>> {
     // Over NFS, only a writer can lock.
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
     let file = match OpenOptions::new().read(true).write(true).custom_flags(flags).open(path) {
@@ -108,11 +114,17 @@ fn claim(path: &Path) -> io::Result<Option<File>> {
     Ok((!is_taken && path.exists()).then_some(file))
 }
 
-/// What the mail should carry, or none while it is worth waiting.
-fn report(mail: &Mail, id: &str, shelf: &Shelf, is_overdue: bool) -> Result<Option<String>> {
+/// Renders the reports for the mail of a job's end. Returns `None` while they are not due.
+fn body(
+    mail: &Mail,
+    id: &str,
+    jobs: &JobRepository,
+    config: &Config,
+    is_overdue: bool,
+) -> Result<Option<String>> {
     let cluster = mail.variable("SLURM_CLUSTER_NAME");
     let last_attempt = |id: &str| -> Result<Option<Job>> {
-        let mut attempts = shelf.attempts(id)?.into_iter();
+        let mut attempts = due::reachable_attempts(jobs, id)?.into_iter();
         let last = attempts.rfind(|job| cluster.is_none_or(|name| name == job.info.cluster));
         // The ID may have been another job's.
         let is_owners = |job: &Job| {
@@ -126,22 +138,21 @@ fn report(mail: &Mail, id: &str, shelf: &Shelf, is_overdue: bool) -> Result<Opti
     let Some(leader) = array.or(mail.variable("SLURM_HET_JOB_ID")) else {
         let restarts = mail.variable("SLURM_JOB_RESTART_COUNT").and_then(|count| count.parse().ok());
         let is_meant = |job: &Job| job.info.attempt >= restarts.unwrap_or(0) && age(job.end) < GIVE_UP_AFTER;
-        let job = last_attempt(id)?.filter(is_meant).filter(|job| is_overdue || shelf.is_due(job));
-        return Ok(job.map(|job| shelf::text(&shelf.conclude(job))));
+        let job = last_attempt(id)?.filter(is_meant).filter(|job| is_overdue || due::is_due(job, config));
+        return Ok(job.map(|job| report_text(&jobs.conclude(job))));
     };
-    // One mail for several jobs, and nothing says how many: give them all the time there is.
+    // This mail is about several jobs and does not say how many, so wait the full time for them.
     if !is_overdue {
         return Ok(None);
     }
     let clusters = cluster.map(str::to_owned).into_iter().collect();
     let query = Query { jobs: vec![JobSelector::Id(leader.to_owned())], clusters, ..Query::default() };
-    let mut ids = shelf.archive.job_ids(&query)?;
-    ids.sort_by(|a, b| natord::compare(a, b));
+    let ids = jobs.ids(&query)?;
     let mut parts = Vec::new();
-    for id in ids.iter().take(REPORTS_A_MAIL) {
-        parts.extend(last_attempt(id)?.map(|job| shelf::text(&shelf.conclude(job))));
+    for id in ids.iter().take(MAX_REPORTS_PER_MAIL) {
+        parts.extend(last_attempt(id)?.map(|job| report_text(&jobs.conclude(job))));
     }
-    if ids.len() > REPORTS_A_MAIL {
+    if ids.len() > MAX_REPORTS_PER_MAIL {
         parts.push(format!("`gpuacct list -j {leader}` shows all {} jobs.\n", ids.len()));
     }
     Ok(Some(parts.join("\n")))

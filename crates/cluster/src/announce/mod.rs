@@ -2,68 +2,55 @@
 
 mod admin_comment;
 pub mod append;
+mod due;
 mod error;
 mod js1;
 pub mod mail;
 pub mod mail_queue;
 mod output_file;
-mod program;
-mod shelf;
 
 use std::time::{Duration, Instant};
 
 use admin_comment::AdminComment;
-use config::Config;
-use error::Result;
+use config::{Config, Format, Per};
+use error::{AnnounceError, Result};
 use jiff::Timestamp;
 use model::Job;
 use output_file::OutputFile;
-use scheduler::client::JobError;
-pub use shelf::Shelf;
+use report::Detail;
 use storage::archive::Archive;
-use sys::clock::age;
 use sys::log::Log;
 
-/// Older news is not worth telling, nor a failure worth trying again.
+use crate::JobRepository;
+
+/// A job that ended longer ago is not announced, and a mail this old is not tried again.
 const GIVE_UP_AFTER: Duration = Duration::from_hours(24);
 
-/// Why a channel did not deliver.
-enum Miss {
-    /// It has no business with this attempt.
-    NotApplicable,
-    /// It never will, and the admin should know why.
-    Declined(String),
-    /// It may on a later pass.
-    Postponed(String),
-}
+/// The step of an announcement that must not be repeated, and so is tried once at most.
+type FinalStep<'a> = Box<dyn FnOnce() -> Result<()> + 'a>;
 
-impl From<JobError> for Miss {
-    fn from(error: JobError) -> Self {
-        if error.is_temporary() {
-            Self::Postponed(error.to_string())
-        } else {
-            Self::Declined(error.to_string())
-        }
-    }
-}
-
-/// A step that must not be repeated, and so is tried once at most. An error says why it failed.
-type Delivery<'a> = Box<dyn FnOnce() -> Result<(), String> + 'a>;
-
-/// A way to the owner that starts from a job's records. Mail starts from its own queue.
+/// A way to the owner that starts from a job's records. Mail starts from its own queue instead.
 trait Channel {
-    /// Does all that is safe to repeat, and returns the rest.
-    fn prepare<'a>(&'a mut self, job: &'a Job) -> Result<Delivery<'a>, Miss>;
+    /// Does all that is safe to repeat, and returns the rest. Returns `None` if the channel does
+    /// not apply to this attempt.
+    fn prepare<'a>(&'a mut self, job: &'a Job) -> Result<Option<FinalStep<'a>>>;
 }
 
 /// A channel that is switched on, during one pass.
-struct Open<'a> {
+struct ActiveChannel<'a> {
     /// Its key in the configuration, and its name in the archive.
     name: &'static str,
     channel: Box<dyn Channel + 'a>,
-    /// Jobs that had ended by then are not its business.
+    /// It announces only the jobs that ended after this time.
     since: Timestamp,
+    /// Counts against `announce.budget`.
     spent: Duration,
+}
+
+/// Renders the report that goes into a mail or an output file.
+fn report_text(job: &Job) -> String {
+    let detail = Detail { per: Per::Job, full: false, colour: false, labels: &[] };
+    report::report(std::slice::from_ref(job), Format::Text, &detail)
 }
 
 pub struct Announcer<'a> {
@@ -78,39 +65,50 @@ impl Announcer<'_> {
         self.config.announce.collector.as_deref() == Some(self.name)
     }
 
-    /// Sends the queued mails that are due, and returns their number. Mail must go out even while
-    /// there is no archive to be had.
-    pub fn send_mail(&self, shelf: Option<&Shelf>) -> usize {
+    /// Announces the jobs of a collector's archive that are due. Returns the number of mails sent
+    /// and reports delivered.
+    pub fn announce(&self, archive: Archive) -> Result<usize> {
+        let jobs = JobRepository::of_central(archive, self.config);
+        let archive = &jobs.archives()[0];
+        let announced = self.send_mail(Some(&jobs)) + self.serve_channels(archive, &jobs)?;
+        archive.sync()?;
+        Ok(announced)
+    }
+
+    /// Sends the queued mails that are due, and returns their number. While the archive cannot be
+    /// opened there are no `jobs`, and overdue mails go out without a report.
+    pub fn send_mail(&self, jobs: Option<&JobRepository>) -> usize {
         let Some(queue) = self.config.announce.mail_queue.as_ref().filter(|_| self.is_designated()) else {
             return 0;
         };
-        mail_queue::drain(queue, self.config, shelf, self.log)
+        mail_queue::drain(queue, self.config, jobs, self.log)
     }
 
-    /// Serves the other channels. Returns how many reports they delivered.
-    pub fn announce(&self, shelf: &Shelf) -> Result<usize> {
-        let mut channels = self.open_channels(shelf.archive)?;
-        let Some(earliest) = channels.iter().map(|open| open.since).min() else {
+    fn serve_channels(&self, archive: &Archive, jobs: &JobRepository) -> Result<usize> {
+        let mut channels = self.active_channels(archive)?;
+        let Some(earliest) = channels.iter().map(|active| active.since).min() else {
             return Ok(0);
         };
-        shelf.archive.settle_before(earliest)?;
+        archive.settle_before(earliest)?;
         let mut delivered = 0;
-        for id in shelf.archive.unannounced()? {
-            if channels.iter().all(|open| open.spent > self.config.announce.budget) {
+        for id in archive.unannounced()? {
+            if channels.iter().all(|active| active.spent > self.config.announce.budget) {
                 break;
             }
-            for job in shelf.attempts(&id)?.into_iter().filter(|job| shelf.is_due(job)) {
-                delivered += self.tell(shelf.archive, &shelf.conclude(job), &mut channels)?;
+            for job in due::reachable_attempts(jobs, &id)? {
+                if due::is_due(&job, self.config) {
+                    delivered += self.announce_attempt(archive, &jobs.conclude(job), &mut channels)?;
+                }
             }
         }
         Ok(delivered)
     }
 
-    fn open_channels(&self, archive: &Archive) -> Result<Vec<Open<'_>>> {
-        let (config, settings) = (self.config, &self.config.announce);
+    fn active_channels(&self, archive: &Archive) -> Result<Vec<ActiveChannel<'_>>> {
+        let settings = &self.config.announce;
         let all: [(_, _, Box<dyn Channel>); 2] = [
-            ("output_file", settings.output_file, Box::new(OutputFile::new(config))),
-            ("admin_comment", settings.admin_comment, Box::new(AdminComment::new(config))),
+            ("output_file", settings.output_file, Box::new(OutputFile::new(self.config))),
+            ("admin_comment", settings.admin_comment, Box::new(AdminComment::new(self.config))),
         ];
         let is_wanted = settings.mail_queue.is_some() || all.iter().any(|(_, is_on, _)| *is_on);
         if is_wanted && settings.collector.is_none() {
@@ -119,43 +117,57 @@ impl Announcer<'_> {
                 self.name
             ));
         }
-        let (horizon, mut channels) = (Timestamp::now() - GIVE_UP_AFTER, Vec::new());
+        let horizon = Timestamp::now() - GIVE_UP_AFTER;
+        let mut channels = Vec::new();
         for (name, is_on, channel) in all {
             if let Some(since) = archive.switch_channel(self.name, name, is_on && self.is_designated())? {
-                channels.push(Open { name, channel, since: since.max(horizon), spent: Duration::ZERO });
+                channels.push(ActiveChannel {
+                    name,
+                    channel,
+                    since: since.max(horizon),
+                    spent: Duration::ZERO,
+                });
             }
         }
         Ok(channels)
     }
 
-    fn tell(&self, archive: &Archive, job: &Job, channels: &mut [Open]) -> Result<usize> {
+    /// Tries each channel that has not had this attempt yet. Returns how many delivered.
+    fn announce_attempt(
+        &self,
+        archive: &Archive,
+        job: &Job,
+        channels: &mut [ActiveChannel],
+    ) -> Result<usize> {
         let used = archive.channels_used(job)?;
-        let is_owed = |open: &&mut Open| job.end >= open.since && !used.iter().any(|name| name == open.name);
-        let (mut delivered, mut is_settled) = (0, true);
-        for open in channels.iter_mut().filter(is_owed) {
-            if open.spent > self.config.announce.budget {
+        let mut delivered = 0;
+        let mut is_settled = true;
+        for ActiveChannel { name, channel, since, spent } in channels {
+            if job.end < *since || used.iter().any(|other| other == name) {
+                continue;
+            }
+            if *spent > self.config.announce.budget {
                 is_settled = false;
                 continue;
             }
-            let (began, name, id) = (Instant::now(), open.name, job.info.display_id());
-            let outcome = match open.channel.prepare(job) {
-                Err(postponed @ Miss::Postponed(_)) => Err(postponed),
-                // Noted first: a crash may cost a report, but never repeats one.
-                prepared if archive.use_channel(job, name)? => {
-                    prepared.and_then(|deliver| deliver().map_err(Miss::Declined))
-                }
-                _ => Err(Miss::NotApplicable),
-            };
-            open.spent += began.elapsed();
-            match outcome {
-                Ok(()) => delivered += 1,
-                Err(Miss::NotApplicable) => {}
-                Err(Miss::Declined(why)) => self.log.warn(format!("announce.{name} skips job {id}: {why}")),
-                Err(Miss::Postponed(why)) => {
+            let began = Instant::now();
+            match channel.prepare(job) {
+                Err(AnnounceError::Scheduler(error)) if error.is_temporary() => {
                     is_settled = false;
-                    self.log.warn(format!("announce.{name} will try again: {why}"));
+                    self.log.warn(format!("announce.{name} will try again: {error}"));
                 }
+                // The archive notes the use first, so a crash may cost a report but never repeats one.
+                prepared if archive.use_channel(job, name)? => {
+                    match prepared.and_then(|step| step.map(|deliver| deliver()).transpose()) {
+                        Ok(done) => delivered += usize::from(done.is_some()),
+                        Err(error) => self
+                            .log
+                            .warn(format!("announce.{name} skips job {}: {error}", job.info.display_id())),
+                    }
+                }
+                _ => {}
             }
+            *spent += began.elapsed();
         }
         if is_settled {
             archive.settle(job)?;

@@ -4,7 +4,7 @@ use config::Config;
 use model::Job;
 use scheduler::client::{Client, JobError};
 
-use super::{Channel, Delivery, Miss, append, shelf};
+use super::{Channel, FinalStep, Result, append, report_text};
 
 pub struct OutputFile<'a> {
     config: &'a Config,
@@ -18,12 +18,12 @@ impl<'a> OutputFile<'a> {
 }
 
 impl Channel for OutputFile<'_> {
-    fn prepare<'a>(&'a mut self, job: &'a Job) -> Result<Delivery<'a>, Miss> {
-        let candidates = self.scheduler.output_paths(job)?.ok_or(Miss::NotApplicable)?;
+    fn prepare<'a>(&'a mut self, job: &'a Job) -> Result<Option<FinalStep<'a>>> {
+        let Some(candidates) = self.scheduler.output_paths(job)? else {
+            return Ok(None);
+        };
         let uid = job.info.uid.ok_or(JobError::OtherOwner)?;
-        Ok(Box::new(move || {
-            let report = format!("\n{}", shelf::text(job));
-            append::as_user(self.config, uid, &candidates, &report).map_err(|error| error.to_string())
-        }))
+        let report = format!("\n{}", report_text(job));
+        Ok(Some(Box::new(move || append::as_user(self.config, uid, &candidates, &report))))
     }
 }

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Job;
-use crate::JobState;
 use crate::record::{Record, Status};
 use crate::run::NoteCode;
+use crate::{JobState, Mapper};
 
 /// Nodes' clocks differ, and a node that ran no step is heard from only at the job's end.
 const OVERLAP_SLACK: SignedDuration = SignedDuration::from_secs(120);
@@ -15,8 +15,8 @@ const OVERLAP_SLACK: SignedDuration = SignedDuration::from_secs(120);
 /// The attempts of one job, oldest first.
 pub type Lineage = Vec<Job>;
 
-/// Merges records into jobs. The input's order is of no account.
-pub fn merge(mut records: Vec<Record>) -> Vec<Lineage> {
+/// Merges records into jobs. The order of the records does not matter.
+pub fn merge(mut records: Vec<Record>, mapper: &impl Mapper) -> Vec<Lineage> {
     records.sort_by(|a, b| (&a.run_id, b.revision).cmp(&(&b.run_id, a.revision)));
     records.dedup_by(|later, kept| later.run_id == kept.run_id);
     records.sort_by(|a, b| (job_key(a), a.start).cmp(&(job_key(b), b.start)));
@@ -33,16 +33,10 @@ pub fn merge(mut records: Vec<Record>) -> Vec<Lineage> {
 
     let (hooked, mut jobs): (Vec<Job>, Vec<Job>) = attempts
         .into_iter()
-        .map(|attempt| Job::from_records(attempt.records))
+        .map(|attempt| Job::from_records_with(attempt.records, mapper))
         .partition(|job| job.info.step.is_none());
     // What hooks recorded holds all that a `run` inside the job saw.
-    jobs.retain(|step| {
-        !hooked.iter().any(|job| {
-            job.info.job_id == step.info.job_id
-                && job.start <= step.start
-                && (step.start <= job.end || job.status == Status::Running)
-        })
-    });
+    jobs.retain(|step| !hooked.iter().any(|attempt| contains(attempt, step)));
     let mut lineages: Vec<Lineage> = Vec::new();
     for job in hooked.into_iter().chain(jobs) {
         let earlier = lineages.last_mut();
@@ -74,7 +68,7 @@ struct Attempt {
     end: Timestamp,
 }
 
-/// An epilog may see a raised restart count, so without a prolog the attempt is a guess.
+/// The attempt's number, if a prolog gave it. An epilog may already see the next attempt's.
 fn known_number(record: &Record) -> Option<u32> {
     Some(record.job.attempt).filter(|_| !record.has_note(NoteCode::NoBaseline))
 }
@@ -97,12 +91,26 @@ impl Attempt {
 
     fn add(&mut self, record: Record) {
         self.nodes.insert(record.node.clone());
-        (self.number, self.uid) = (self.number.or(known_number(&record)), self.uid.or(record.job.uid));
+        self.number = self.number.or(known_number(&record));
+        self.uid = self.uid.or(record.job.uid);
         self.end = self.end.max(record.end);
         self.records.push(record);
     }
 }
 
+/// Whether `step` is a `gpuacct run` inside an attempt that the hooks recorded.
+fn contains(attempt: &Job, step: &Job) -> bool {
+    // Hooks that are called with `--job-id` may not know their cluster, and a job can unset its name.
+    let is_unnamed = attempt.info.cluster.is_empty() || step.info.cluster.is_empty();
+    let shares_node = || step.nodes.iter().any(|node| attempt.node(&node.name).is_some());
+    attempt.info.job_id == step.info.job_id
+        && (attempt.info.cluster == step.info.cluster || is_unnamed && shares_node())
+        && attempt.start <= step.start
+        && (step.start <= attempt.end || attempt.status == Status::Running)
+}
+
+/// Whether `later` belongs to the same job as `earlier`.
+///
 /// A reused ID starts counting attempts afresh. The steps that `run` recorded follow one another.
 fn continues(earlier: &Job, later: &Job) -> bool {
     let (earlier, later) = (&earlier.info, &later.info);
@@ -119,7 +127,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{JobInfo, Run, Summary};
+    use crate::{JobInfo, Run, Sequential, Summary};
 
     /// Runs under a few names and close in time, so that they meet in every way.
     fn records() -> impl Strategy<Value = Vec<Record>> {
@@ -141,6 +149,27 @@ mod tests {
         })
     }
 
+    #[test]
+    fn hooks_replace_only_a_run_of_their_own_cluster() {
+        let record = |cluster: &str, node: &str, step: Option<&str>| {
+            let job = JobInfo {
+                cluster: cluster.to_owned(),
+                job_id: "42".to_owned(),
+                step: step.map(str::to_owned),
+                ..JobInfo::default()
+            };
+            let run = Run { id: format!("{step:?}"), job, node: node.to_owned(), ..Run::default() };
+            Record::finished(&run, &Summary::new(0, 1000), 60_000)
+        };
+        for (cluster, node, jobs) in
+            [("a", "n1", 1), ("a", "n2", 1), ("b", "n1", 2), ("", "n1", 1), ("", "n2", 2)]
+        {
+            let merged = merge(vec![record("a", "n1", None), record(cluster, node, Some("0"))], &Sequential);
+            assert_eq!(merged.len(), jobs, "a run on {node} of cluster {cluster:?}");
+            assert_eq!(merged[0][0].info.step, None);
+        }
+    }
+
     proptest! {
         #![proptest_config(testkit::seeded_cases())]
 
@@ -150,14 +179,14 @@ mod tests {
                 (Just(records.clone()), Just([records.clone(), records].concat()).prop_shuffle())
             }),
         ) {
-            let jobs = merge(shuffled);
+            let jobs = merge(shuffled, &Sequential);
             prop_assert_eq!(jobs.iter().flatten().map(|job| job.nodes.len()).sum::<usize>(), records.len());
             for job in jobs.iter().flatten() {
                 prop_assert!(job.nodes.is_sorted_by(|a, b| a.name < b.name));
                 // Each run carries its owner in `cpus`, which the merge leaves alone.
                 prop_assert!(job.nodes.iter().all(|node| node.cpus.is_none() || node.cpus == job.info.uid));
             }
-            prop_assert_eq!(jobs, merge(records));
+            prop_assert_eq!(jobs, merge(records, &Sequential));
         }
     }
 }

@@ -24,7 +24,7 @@ use crate::instrumentation::{self, Instrumented, JobProfile};
 use crate::metrics::{self, Metric, Scope};
 use crate::record::{RECORD_VERSION, Record, Status};
 use crate::run::{JobInfo, Note, NoteCode};
-use crate::{Finding, JobFacts, JobState, Severity, parallel};
+use crate::{Finding, JobFacts, JobState, Mapper, Sequential, Severity};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -93,7 +93,11 @@ fn places(nodes: &[JobNode], gpus: &[JobGpu], ranks: &[JobRank]) -> HashMap<Stri
 
 impl Job {
     /// Joins the records, at least one, of an attempt's nodes.
-    pub fn from_records(mut records: Vec<Record>) -> Self {
+    pub fn from_records(records: Vec<Record>) -> Self {
+        Self::from_records_with(records, &Sequential)
+    }
+
+    pub fn from_records_with(mut records: Vec<Record>, mapper: &impl Mapper) -> Self {
         // The first record's facts stand. A node without a prolog knows least, and one that the job
         // gave back early never saw how the job ended.
         records.sort_by_key(|record| {
@@ -110,7 +114,7 @@ impl Job {
         for Record { node, profiles: own, .. } in &mut records {
             profiles.extend(own.drain(..).map(|profile| JobProfile { node: node.clone(), profile }));
         }
-        for (node, own_gpus, own_ranks) in parallel::map(records, split) {
+        for (node, own_gpus, own_ranks) in mapper.map(records.len(), records, split) {
             nodes.push(node);
             gpus.extend(own_gpus);
             ranks.extend(own_ranks);
@@ -134,7 +138,7 @@ impl Job {
             accounted_sizes: Vec::new(),
             cost: None,
             nodes_missing: missing_nodes(&info, &nodes),
-            metrics: job_figures(&nodes, &gpus, info.nodes_expected),
+            metrics: job_figures(&nodes, &gpus, info.nodes_expected, mapper),
             launches: reduce::launches(&ranks, &gpus),
             instrumented: instrumentation::reduce(&mut profiles),
             profiles,
@@ -256,7 +260,7 @@ impl Job {
     }
 }
 
-fn job_figures(nodes: &[JobNode], gpus: &[JobGpu], nodes_expected: u32) -> Figures {
+fn job_figures(nodes: &[JobNode], gpus: &[JobGpu], nodes_expected: u32, mapper: &impl Mapper) -> Figures {
     let parts = |keep: &dyn Fn(&JobNode) -> bool| -> Vec<Part> {
         let kept = nodes.iter().filter(|node| keep(node));
         kept.map(|node| Part { figures: &node.metrics, seconds: node.elapsed_seconds, size: 1.0 }).collect()
@@ -276,8 +280,7 @@ fn job_figures(nodes: &[JobNode], gpus: &[JobGpu], nodes_expected: u32) -> Figur
         Some((metric, joint))
     };
     let mut figures = Figures::default();
-    for (metric, joint) in
-        parallel::map_for(nodes.len(), Metric::reported().collect(), of_job).into_iter().flatten()
+    for (metric, joint) in mapper.map(nodes.len(), Metric::reported().collect(), of_job).into_iter().flatten()
     {
         figures.insert(metric, joint);
     }

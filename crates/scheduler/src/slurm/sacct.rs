@@ -1,16 +1,14 @@
-//! Asking sacct. Never from a hook or the sampler, and nothing depends on its answer.
+//! Running sacct, and Slurm's other commands. Hooks and the sampler never do.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::sync::mpsc;
+use std::process::Command;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use sys::subprocess::{self, SubprocessError};
 
 use super::sacct_row::AccountingRow;
 use crate::client::JobFilter;
@@ -65,40 +63,29 @@ pub enum SlurmError {
     Failed(String, String),
 }
 
-/// One of Slurm's commands, from `dir` or else from PATH.
+/// Prepares one of Slurm's commands, from `dir` or else from PATH.
 pub fn command(dir: Option<&Path>, name: &str) -> Command {
     Command::new(dir.map_or(name.into(), |dir| dir.join(name)))
 }
 
-/// The command's standard output. One that hangs, as all do without their daemon, is ended.
+/// Runs a command and returns its standard output. Slurm's commands hang while their daemon is
+/// down, hence the timeout.
 pub(super) fn output(command: &mut Command) -> Result<String, SlurmError> {
     output_within(command, TIMEOUT)
 }
 
 pub fn output_within(command: &mut Command, timeout: Duration) -> Result<String, SlurmError> {
     let name = command.get_program().to_string_lossy().into_owned();
-    let failed = |why: String| SlurmError::Failed(name.clone(), why);
-    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let child = child.map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => SlurmError::Absent(name.clone()),
-        _ => failed(error.to_string()),
-    })?;
-    let (pid, (sender, outcome)) = (Pid::from_raw(child.id() as i32), mpsc::channel());
-    std::thread::spawn(move || sender.send(child.wait_with_output()));
-    let output = outcome.recv_timeout(timeout).map_err(|_| {
-        let _ = kill(pid, Signal::SIGKILL);
-        failed("it did not answer".to_owned())
-    })?;
-    let output = output.map_err(|error| failed(error.to_string()))?;
-    if !output.status.success() {
-        return Err(failed(
-            String::from_utf8_lossy(&output.stderr).lines().next_back().unwrap_or_default().to_owned(),
-        ));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    subprocess::run(command, &[], timeout).map_err(|error| match error {
+        SubprocessError::Io(cause) if cause.kind() == io::ErrorKind::NotFound => SlurmError::Absent(name),
+        // Slurm's commands often say the same thing at several levels. The last line is the plainest.
+        error => {
+            SlurmError::Failed(name, error.to_string().lines().next_back().unwrap_or_default().to_owned())
+        }
+    })
 }
 
-/// Every attempt of every user's jobs that `selection` picks, without their steps.
+/// Fetches every attempt of every user's jobs that `selection` picks, without their steps.
 pub(crate) fn ask(
     dir: Option<&Path>,
     selection: &[String],
@@ -113,7 +100,7 @@ pub(crate) fn ask_within(
     selection: &[String],
     fields: &[&str],
 ) -> Result<Vec<AccountingRow>, SlurmError> {
-    // A job's name can hold any delimiter that its owner could know, and line breaks.
+    // The delimiter is random because a job's name can hold any fixed one, and line breaks too.
     let delimiter = format!("<{:016x}>", RandomState::new().hash_one(0));
     let mut sacct = command(dir, "sacct");
     sacct.args(["--allusers", "--allocations", "--duplicates", "--noheader", "--parsable"]);
@@ -124,7 +111,7 @@ pub(crate) fn ask_within(
     Ok(rows(&output_within(sacct.env("SLURM_TIME_FORMAT", "%s"), timeout)?, &delimiter, fields))
 }
 
-/// Every cell ends in the delimiter, and every row then in a line break.
+/// Parses sacct's output. Every cell ends in the delimiter, and every row then in a line break.
 fn rows(text: &str, delimiter: &str, fields: &[&str]) -> Vec<AccountingRow> {
     let mut cells: Vec<&str> = text.split(delimiter).collect();
     cells.pop();
@@ -138,13 +125,13 @@ fn rows(text: &str, delimiter: &str, fields: &[&str]) -> Vec<AccountingRow> {
     cells.chunks_exact(fields.len()).map(row).collect()
 }
 
-/// The selection of some jobs. An empty name stands for the local cluster.
+/// The options that select some jobs. An empty name stands for the local cluster.
 pub(crate) fn jobs(cluster: &str, ids: &[&str]) -> Vec<String> {
     let cluster = (!cluster.is_empty()).then(|| format!("--clusters={cluster}"));
     cluster.into_iter().chain([format!("--jobs={}", ids.join(","))]).collect()
 }
 
-/// The selection of the jobs that ran between two times, with a margin on both sides.
+/// The options that select the jobs that ran between two times, with a margin on both sides.
 pub(crate) fn window(filter: &JobFilter, from: Timestamp, to: Timestamp) -> Vec<String> {
     // sacct takes local times, which are ambiguous when clocks go back.
     const MARGIN: SignedDuration = SignedDuration::from_hours(1);

@@ -29,6 +29,7 @@ pub struct UnknownState;
 /// Reads a state by its short or its long name, in any case.
 pub fn parse(text: &str) -> Result<JobState, UnknownState> {
     let name = text.to_ascii_uppercase();
-    let (_, long) = STATES.into_iter().find(|(short, long)| name == *short || name == *long).ok_or(UnknownState)?;
+    let (_, long) =
+        STATES.into_iter().find(|(short, long)| name == *short || name == *long).ok_or(UnknownState)?;
     Ok(long.to_owned().into())
 }

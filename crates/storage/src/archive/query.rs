@@ -1,6 +1,6 @@
 //! Which jobs a command is about.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use model::{Job, JobSelector, Status};
@@ -158,16 +158,6 @@ impl Archive {
     fn longest_ms(&self) -> Result<i64, DatabaseError> {
         let sql = "SELECT end_time - queued_time FROM records ORDER BY end_time - queued_time DESC LIMIT 1";
         Ok(self.0.rows(sql, Vec::new(), |row| row.get(0))?.pop().unwrap_or(0))
-    }
-
-    /// The raw IDs of the matching jobs, for a query that has few. [`super::JobCursor`] takes any number.
-    pub fn job_ids(&self, query: &Query) -> Result<Vec<String>, DatabaseError> {
-        let mut ids = BTreeSet::new();
-        for Condition { sql, values } in self.conditions(query)? {
-            let sql = format!("SELECT job_id FROM records WHERE {sql}");
-            ids.extend(self.0.rows(&sql, values, |row| row.get::<String>(0))?);
-        }
-        Ok(Vec::from_iter(ids))
     }
 
     /// The start, in Unix milliseconds, and the ID of the matching job that started last.

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use jiff::Timestamp;
-use model::{RECORD_VERSION, Record, parallel};
+use model::{Mapper, RECORD_VERSION, Record};
 
 use super::Archive;
 use super::sql::{Statement, Value, key};
@@ -101,8 +101,13 @@ impl Archive {
     }
 
     /// Every record with this raw job ID. One that cannot be read spoils no other.
-    pub fn records_of(&self, job_id: &str) -> Result<Vec<Result<Record, UnreadableRecord>>, DatabaseError> {
-        Ok(parallel::map(self.stored("job_id = ?1", job_id.to_owned().into())?, Stored::unpack))
+    pub fn records_of(
+        &self,
+        job_id: &str,
+        mapper: &impl Mapper,
+    ) -> Result<Vec<Result<Record, UnreadableRecord>>, DatabaseError> {
+        let stored = self.stored("job_id = ?1", job_id.to_owned().into())?;
+        Ok(mapper.map(stored.len(), stored, Stored::unpack))
     }
 
     pub fn ended_since(&self, time: Timestamp) -> Result<Vec<Record>, DatabaseError> {

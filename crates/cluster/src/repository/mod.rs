@@ -1,0 +1,184 @@
+//! The one way to read jobs: it loads their records from the archives, merges them, adds the
+//! scheduler's facts and judges them. Every job that it returns has its findings and its cost.
+
+mod absence;
+mod lookup;
+mod threads;
+
+use std::time::Duration;
+
+use analysis::findings;
+use config::{Config, Place};
+use jiff::Timestamp;
+pub use lookup::LookupError;
+use model::{Job, Lineage, Origin, Record};
+use nix::unistd::Uid;
+use storage::archive::{self, Archive, JobCursor, Query};
+use storage::sqlite::DatabaseError;
+use sys::log::Log;
+use threads::Threads;
+
+use crate::collect::CollectError;
+use crate::{central_place, open_archive, personal};
+
+/// Allows for the time between two saves of a `run`, and for clocks that differ.
+const SILENCE_MARGIN: Duration = Duration::from_mins(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Archive(#[from] DatabaseError),
+    #[error(transparent)]
+    PersonalSpool(#[from] CollectError),
+}
+
+pub struct JobRepository<'a> {
+    config: &'a Config,
+    archives: Vec<Archive>,
+    /// Where the site's archives were looked for, for messages.
+    places: Vec<Place>,
+}
+
+/// Merges and judges the records, at least one, of an attempt that comes from no archive.
+pub fn job_from_records(records: Vec<Record>, config: &Config) -> Job {
+    judged(Job::from_records_with(records, &Threads), config)
+}
+
+fn judged(mut job: Job, config: &Config) -> Job {
+    findings::judge(&mut job, &config.advice, &config.energy);
+    job
+}
+
+impl<'a> JobRepository<'a> {
+    /// Opens this node's archive, the cluster's and the caller's own. An archive that cannot be
+    /// read is only a warning as long as another can.
+    pub fn open(config: &'a Config) -> Result<Self, OpenError> {
+        let mut places = vec![Place::Path(archive::path(&config.state_dir))];
+        // A node's database role may deliver but not read, so only a host without an archive of its
+        // own tries to read from `deliver_to`.
+        let is_central_wanted =
+            config.cluster.archive.is_some() || !archive::path(&config.state_dir).exists();
+        places.extend(Some(central_place(config)).filter(|place| is_central_wanted && *place != places[0]));
+        let shared = places.iter().map(|place| Ok(open_archive(place, &config.cluster)?));
+        let mut archives = Vec::new();
+        let mut failures = Vec::new();
+        for archive in shared.chain([personal::archive(config)]) {
+            match archive {
+                Ok(archive) => archives.extend(archive),
+                Err(error) => failures.push(error),
+            }
+        }
+        if archives.is_empty() && !failures.is_empty() {
+            return Err(failures.remove(0));
+        }
+        failures.iter().for_each(|error| Log::default().warn(error));
+        Ok(Self { config, archives, places })
+    }
+
+    /// Reads only the archive that a collector has open.
+    pub(crate) fn of_central(archive: Archive, config: &'a Config) -> Self {
+        Self { config, archives: vec![archive], places: vec![central_place(config)] }
+    }
+
+    pub fn archives(&self) -> &[Archive] {
+        &self.archives
+    }
+
+    /// Loads the jobs that have had this raw ID, oldest first.
+    pub fn lineages(&self, id: &str) -> Result<Vec<Lineage>, DatabaseError> {
+        Ok(self.load(id)?.into_iter().map(|attempts| self.judge_all(attempts)).collect())
+    }
+
+    /// Loads the wanted attempts of all jobs that have had this raw ID, oldest job first.
+    /// `is_wanted` sees an attempt before it has findings, which saves judging the others.
+    pub fn attempts(&self, id: &str, is_wanted: impl Fn(&Job) -> bool) -> Result<Vec<Job>, DatabaseError> {
+        Ok(self.judge_all(self.load(id)?.into_iter().flatten().filter(is_wanted)))
+    }
+
+    /// Visits the matching attempts in order of raw ID, with only one ID's in memory at a time.
+    /// The second argument is false for an attempt that a requeue has replaced.
+    pub fn each_attempt(&self, query: &Query, mut visit: impl FnMut(Job, bool)) -> Result<(), DatabaseError> {
+        self.each_id(query, |id| {
+            for attempts in self.load(id)? {
+                let last = attempts.len() - 1;
+                for (position, job) in attempts.into_iter().enumerate().filter(|(_, job)| query.admits(job)) {
+                    let is_last = position == last || job.info.step.is_some();
+                    visit(judged(job, self.config), is_last);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes the nodes that have not reported the attempt's end for lost, and judges it anew.
+    pub(crate) fn conclude(&self, mut job: Job) -> Job {
+        job.give_up_waiting();
+        judged(job, self.config)
+    }
+
+    fn judge_all(&self, attempts: impl IntoIterator<Item = Job>) -> Vec<Job> {
+        attempts.into_iter().map(|job| judged(job, self.config)).collect()
+    }
+
+    /// Visits the matching raw IDs: numbers in ascending order, then the others.
+    fn each_id(
+        &self,
+        query: &Query,
+        mut visit: impl FnMut(&str) -> Result<(), DatabaseError>,
+    ) -> Result<(), DatabaseError> {
+        let cursor = JobCursor::by_id(&self.archives, query)?;
+        let mut last = None;
+        while let Some(position) = cursor.after(last.as_ref())? {
+            visit(&position.job_id)?;
+            last = Some(position);
+        }
+        Ok(())
+    }
+
+    /// Loads the jobs that have had this raw ID, oldest first, without judging them.
+    fn load(&self, id: &str) -> Result<Vec<Lineage>, DatabaseError> {
+        let mut records = Vec::new();
+        let mut accounting = Vec::new();
+        for archive in &self.archives {
+            for record in archive.records_of(id, &Threads)? {
+                records.extend(record.inspect_err(|error| Log::default().warn(error)).ok());
+            }
+            accounting.extend(archive.accounting_of(id)?);
+        }
+        let now = Timestamp::now();
+        let silence = 2 * (self.config.cluster.provisional_every + self.config.interval) + SILENCE_MARGIN;
+        let mut lineages = model::merge(records, &Threads);
+        for job in lineages.iter_mut().flatten() {
+            if job.info.origin == Origin::Hooks {
+                let cluster = job.info.cluster.clone();
+                job.account(accounting.iter().filter(|(name, _)| *name == cluster).map(|(_, row)| row), now);
+                self.verify_array(job)?;
+            } else if job.end + silence < now {
+                // No hook closes the record of a `run` that was killed.
+                job.give_up_waiting();
+            }
+        }
+        lineages.sort_by_key(|lineage| lineage[0].start);
+        Ok(lineages)
+    }
+
+    /// Removes an array ID that the scheduler has not confirmed and that may be forged.
+    ///
+    /// Such an ID comes from the job's environment, which its user controls. It is kept if the job
+    /// whose raw ID is the array's has the same owner. That task starts last, so until it has, the
+    /// ID is kept only when the owner is the one who asks.
+    fn verify_array(&self, job: &mut Job) -> Result<(), DatabaseError> {
+        if !job.info.array_claimed {
+            return Ok(());
+        }
+        let owners =
+            self.archives.iter().map(|archive| archive.array_owner(job)).collect::<Result<Vec<_>, _>>()?;
+        let owner = owners.into_iter().flatten().next().unwrap_or(Uid::current().as_raw());
+        if job.info.uid != Some(owner) {
+            job.info.array_job_id = None;
+            job.info.array_task_id = None;
+        }
+        job.info.array_claimed = false;
+        Ok(())
+    }
+}

@@ -1,0 +1,34 @@
+//! What several commands need to know of this host.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::time::Instant;
+
+use cluster::personal;
+use config::Config;
+use nix::unistd::Uid;
+use node::{ControlRequest, RuntimeDir};
+use storage::StorageLocation;
+
+/// Where the caller's `run` and `import` keep their data.
+pub fn own_location(config: &Config) -> Option<StorageLocation> {
+    if Uid::effective().is_root() {
+        return Some(StorageLocation::of_site(config));
+    }
+    let home = personal::location()?;
+    // A failure here is reported by the first write.
+    let _ = DirBuilder::new().recursive(true).mode(0o700).create(home.destination.as_ref()?.spool()?.root());
+    Some(home)
+}
+
+/// Makes an ID for a job that no scheduler numbered, short enough for `list` to show whole.
+pub fn short_id(prefix: &str, hash: u64) -> String {
+    let digits = (0..6).filter_map(|place| char::from_digit((hash / 36u64.pow(place) % 36) as u32, 36));
+    prefix.chars().chain(digits).collect()
+}
+
+/// Asks the node's sampler for its newest figures. Only root can; others get the last published.
+pub fn refresh(config: &Config) {
+    let until = Instant::now() + config.hook_deadline;
+    let _ = node::ring(&RuntimeDir::new(&config.runtime_dir), ControlRequest::Refresh, until);
+}
