@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod detach;
+pub mod dirs;
 pub mod files;
 pub mod log;
 pub mod privileges;

@@ -1,4 +1,4 @@
-//! The command under `gpuacct run`: it gets our signals, and we get its orphans.
+//! Starting the command under `gpuacct run`, forwarding signals to it, and reaping it and its orphans.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsString, c_int};
@@ -18,11 +18,12 @@ use signal_hook::iterator::Signals;
 
 use super::group_signal::GroupSignalDetector;
 
-const PASSED_ON: [c_int; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
+const FORWARDED: [c_int; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 /// Once the command has ended, these are meant for us.
 const STOPPING: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
-/// Slurm and `timeout` signal one process after another.
-const SAME_VOLLEY: Duration = Duration::from_millis(50);
+/// Signals that arrive within this time are handled together, because Slurm and `timeout` signal the
+/// processes of a group one after another.
+const SIGNAL_WINDOW: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Exit {
@@ -31,6 +32,7 @@ pub struct Exit {
 }
 
 impl Exit {
+    /// Returns the exit status that a shell would report.
     pub fn shell_status(self) -> u8 {
         (if self.signal > 0 { 128 + self.signal } else { self.status }) as u8
     }
@@ -46,41 +48,42 @@ pub struct Child {
 
 impl Child {
     pub fn spawn(words: &[OsString], variables: &[(String, String)]) -> io::Result<Self> {
-        // A handler would undo nohup for the command, which inherits only what is ignored.
+        // Ignored signals get no handler, so that the command still ignores them, as under nohup.
         let ignored =
             procfs::process::Process::myself().and_then(|me| me.status()).map_or(0, |status| status.sigign);
         let handled: Vec<_> =
-            PASSED_ON.into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0).collect();
-        // Without it, a signal may reach the command twice.
-        let mut detector = GroupSignalDetector::call(&handled).ok();
+            FORWARDED.into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0).collect();
+        // If this cannot start, a signal may reach the command twice.
+        let mut detector = GroupSignalDetector::start(&handled).ok();
         // Orphans stay our descendants, and so stay counted.
         nix::sys::prctl::set_child_subreaper(true)?;
         let mut signals = Signals::new(handled.into_iter().chain([SIGCHLD]))?;
-        // Naming our own group makes this a real fork. After a vfork the kernel would count all
+        // Setting the gid makes the standard library use fork. After a vfork, the kernel would count all
         // of our resident memory towards the command's peak.
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).envs(variables.iter().cloned()).gid(nix::unistd::getgid().as_raw());
         let pid = Pid::from_raw(command.spawn()?.id() as i32);
         let (sender, endings) = mpsc::channel();
         let child = Self { pid, endings, has_ended: Arc::default(), must_stop: Arc::default() };
-        let (has_ended, must_stop) = (child.has_ended.clone(), child.must_stop.clone());
+        let has_ended = child.has_ended.clone();
+        let must_stop = child.must_stop.clone();
         std::thread::Builder::new().name("signals".into()).spawn(move || {
             loop {
-                let mut volley: BTreeSet<c_int> = signals.wait().collect();
-                if volley.iter().any(|signal| *signal != SIGCHLD) {
+                let mut received: BTreeSet<c_int> = signals.wait().collect();
+                if received.iter().any(|signal| *signal != SIGCHLD) {
                     let is_for_us = has_ended.load(Ordering::SeqCst);
-                    std::thread::sleep(SAME_VOLLEY);
-                    let witnessed = detector
+                    std::thread::sleep(SIGNAL_WINDOW);
+                    let sent_to_group = detector
                         .iter_mut()
-                        .flat_map(GroupSignalDetector::testify)
+                        .flat_map(GroupSignalDetector::take_signals)
                         .flatten()
                         .collect::<Vec<_>>();
-                    volley.extend(signals.pending());
+                    received.extend(signals.pending());
                     let is_in_our_group = getpgid(Some(pid)) == Ok(getpgrp());
-                    for signal in volley.iter().copied().filter(|signal| *signal != SIGCHLD) {
+                    for signal in received.iter().copied().filter(|signal| *signal != SIGCHLD) {
                         if has_ended.load(Ordering::SeqCst) {
                             must_stop.fetch_or(is_for_us && STOPPING.contains(&signal), Ordering::SeqCst);
-                        } else if !(is_in_our_group && witnessed.contains(&signal)) {
+                        } else if !(is_in_our_group && sent_to_group.contains(&signal)) {
                             let _ = kill(pid, Signal::try_from(signal).ok());
                         }
                     }
@@ -91,7 +94,7 @@ impl Child {
         Ok(child)
     }
 
-    /// Whether a signal has told us to stop, with no command left to pass it on to.
+    /// Whether a signal has told us to stop, after the command had ended.
     pub fn is_told_to_stop(&self) -> bool {
         self.must_stop.load(Ordering::SeqCst)
     }

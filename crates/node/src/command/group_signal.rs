@@ -1,8 +1,8 @@
-//! Telling a signal that was sent to us alone from one that the command has had too.
+//! Detecting signals that were sent to our whole process group, which the command has received already.
 //!
 //! The kernel does not say whether a signal went to a process, its group or its whole cgroup.
-//! So a shell stands by in our group, and says which signals it has had. It is no descendant of
-//! ours, so it counts towards no figure, and it has another name, so `killall gpuacct` misses it.
+//! So an idle shell runs in our group and reports which signals it receives. It is not our descendant,
+//! so it counts towards no figure. It has another name, so `killall gpuacct` does not reach it.
 
 use std::ffi::c_int;
 use std::io::{self, BufRead, BufReader, Write};
@@ -11,7 +11,8 @@ use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 
 use nix::unistd::fork;
 
-/// `read` fails both at the end of its input and for a signal.
+/// Answers each line of input with the signals since the last one. `read` fails both at the end of its
+/// input and for a signal, and `woken` tells the two apart.
 const LISTEN: &str = r#"while read -r _ && { echo "$had"; had=; } || [ "$woken" ]; do woken=; done"#;
 
 pub struct GroupSignalDetector {
@@ -20,8 +21,8 @@ pub struct GroupSignalDetector {
 }
 
 impl GroupSignalDetector {
-    /// Must be called before this process adopts orphans.
-    pub fn call(signals: &[c_int]) -> io::Result<Self> {
+    /// Starts the shell. Call this before the process becomes a subreaper, or it would adopt the shell.
+    pub fn start(signals: &[c_int]) -> io::Result<Self> {
         let traps: String =
             signals.iter().map(|n| format!("trap 'had=\"$had {n}\" woken=1' {n}; ")).collect();
         let mut command = Command::new("/bin/sh");
@@ -35,11 +36,11 @@ impl GroupSignalDetector {
         let (questions, answers) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
         let mut detector = Self { questions, answers: BufReader::new(answers) };
         // Once it answers, its traps are set.
-        detector.testify().map(|_| detector)
+        detector.take_signals().map(|_| detector)
     }
 
-    /// The signals that it has had since it was last asked.
-    pub fn testify(&mut self) -> io::Result<Vec<c_int>> {
+    /// Returns the signals that the shell has received since the previous call.
+    pub fn take_signals(&mut self) -> io::Result<Vec<c_int>> {
         let mut line = String::new();
         self.questions.write_all(b"\n")?;
         self.answers.read_line(&mut line)?;

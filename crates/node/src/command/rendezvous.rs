@@ -1,8 +1,8 @@
-//! The nodes of one step under `gpuacct run`, brought together for one report.
+//! Collecting the records of a step's nodes under `gpuacct run`, so that one node prints one report.
 //!
 //! Each node's recorder puts a file in a directory below the user's home when it starts, and its
 //! record into that file when it ends. The last to end takes all the records. So no node waits for
-//! another's command, and one that is killed holds nobody up.
+//! another's command, and one that is killed delays no other.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use model::Record;
+use sys::dirs::entries;
 
 /// A step's tasks start together. A node that has not appeared by then cannot see the directory.
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,7 +29,7 @@ pub struct Rendezvous {
 }
 
 impl Rendezvous {
-    /// `step` is a name that all of the step's `nodes` agree on, and `node` is this one's.
+    /// Announces this node. `step` is a name that all of the step's `nodes` agree on, and `node` is this one's.
     pub fn join(parent: &Path, step: &str, node: &str, nodes: usize) -> io::Result<Self> {
         remove_abandoned(parent);
         let dir = parent.join(step.replace('/', "_"));
@@ -44,49 +45,46 @@ impl Rendezvous {
         while self.files().len() < self.nodes && self.joined_at.elapsed() < ARRIVAL_TIMEOUT {
             std::thread::sleep(POLL_EVERY);
         }
-        if self.files().len() < self.nodes || self.hand_in(&record).is_err() {
+        if self.files().len() < self.nodes || self.submit(&record).is_err() {
             return vec![record];
         }
         self.take_all().unwrap_or_default()
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        files_in(&self.dir)
+        entries(&self.dir).collect()
     }
 
-    fn hand_in(&self, record: &Record) -> io::Result<()> {
+    fn submit(&self, record: &Record) -> io::Result<()> {
         fs::write(&self.own_file, serde_json::to_vec(record)?)?;
         fs::rename(&self.own_file, self.own_file.with_extension(FINISHED))
     }
 
-    /// `None` unless all nodes have finished. Of two that find so at once, only one can rename the directory.
+    /// Takes all records if all nodes have finished. If two nodes try at once, only one can rename the
+    /// directory.
     fn take_all(&self) -> Option<Vec<Record>> {
         if self.files().iter().any(|file| file.extension().is_some_and(|end| end == RUNNING)) {
             return None;
         }
         let taken = self.dir.with_added_extension("taken");
         fs::rename(&self.dir, &taken).ok()?;
-        let read = |file: &PathBuf| serde_json::from_slice(&fs::read(file).ok()?).ok();
-        let records = files_in(&taken).iter().filter_map(read).collect();
+        let read = |file: PathBuf| serde_json::from_slice(&fs::read(file).ok()?).ok();
+        let records = entries(&taken).filter_map(read).collect();
         let _ = fs::remove_dir_all(taken);
         Some(records)
     }
 }
 
-/// A node that hands in no record withdraws, so that the others report for themselves.
+/// A node that submits no record removes its file, so that the others report for themselves.
 impl Drop for Rendezvous {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.own_file).and_then(|()| fs::remove_dir(&self.dir));
     }
 }
 
-fn files_in(dir: &Path) -> Vec<PathBuf> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
-}
-
 fn remove_abandoned(parent: &Path) {
     let age = |dir: &PathBuf| dir.metadata().ok()?.modified().ok()?.elapsed().ok();
-    for dir in files_in(parent).into_iter().filter(|dir| age(dir) > Some(ABANDONED_AFTER)) {
+    for dir in entries(parent).filter(|dir| age(dir) > Some(ABANDONED_AFTER)) {
         let _ = fs::remove_dir_all(dir);
     }
 }

@@ -1,8 +1,8 @@
 //! Several tasks of one step on one node, each under `gpuacct run`, with one recorder.
 //!
-//! The first to bind the step's socket leads. The others name their GPUs, wait for the
-//! start snapshot, run their commands, and say what those used. The socket is in the
-//! abstract namespace, so it needs no directory and is gone with its process.
+//! The first task to bind the step's socket is the leader, which records. The others, its followers, name
+//! their GPUs, wait for the start snapshot, run their commands, and report what those used. The socket is
+//! in the abstract namespace, so it needs no directory and disappears with its process.
 
 use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::io::{self, Read};
@@ -19,28 +19,30 @@ use probes::gpu::remote::{self, Line};
 use probes::host::{Companions, Environ, Reaped};
 use serde::{Deserialize, Serialize};
 
-/// Tasks start together, so one that has not knocked by then does not run gpuacct.
-const KNOCKING: Duration = Duration::from_secs(5);
-/// After its knock, a task waits for its driver.
-const GATHERING: Duration = Duration::from_secs(30);
-/// While a task whose command has ended waits for the others.
+/// Tasks start together, so one that has not announced itself by then does not run gpuacct.
+const ANNOUNCE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a task that has announced itself may take to open its driver.
+const READY_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often a task whose command has ended checks on the others.
 pub const GROUP_POLL: Duration = Duration::from_millis(50);
 const POLL_EVERY: Duration = Duration::from_millis(5);
 /// The kernel gives this for a peer in another PID namespace, as when each task has its own container.
 const HIDDEN_PID: u32 = 0;
 
+/// The first message on each connection from a follower to the leader.
 #[derive(Serialize, Deserialize)]
-enum Greeting {
-    /// The task is on its way.
-    Knock,
-    /// This connection will answer for the board with this UUID.
+enum Hello {
+    /// The task has started, and is opening its driver.
+    Starting,
+    /// This connection will serve the board with this UUID.
     Board(String),
-    /// Sent last: the UUIDs of the task's GPUs, and its environment. This connection stays for its farewell.
-    Task(Vec<String>, Box<Environ>),
+    /// Sent last: the UUIDs of the task's GPUs, and its environment. The connection stays open for the result.
+    Ready { gpus: Vec<String>, environ: Environ },
 }
 
+/// What a follower sends when its command has ended.
 #[derive(Serialize, Deserialize)]
-struct Farewell {
+struct TaskResult {
     reaped: Reaped,
     exit_code: (i32, i32),
 }
@@ -51,14 +53,15 @@ pub enum Role {
 }
 
 impl Role {
-    /// `step` names the step and the node. `None` where no socket is to be had.
+    /// Becomes the leader unless another task is. `step` names the step and the node. `None` if no socket
+    /// can be made.
     pub fn elect(step: &str) -> Option<Self> {
         let name = format!("gpuacct/{}/{step}", nix::unistd::getuid());
         let address = SocketAddr::from_abstract_name(&name.as_bytes()[..name.len().min(100)]).ok()?;
         match UnixListener::bind_addr(&address) {
             Ok(listener) => Some(Self::Leader(listener)),
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-                let _ = greet(&address, &Greeting::Knock);
+                let _ = connect(&address, &Hello::Starting);
                 Some(Self::Follower(address))
             }
             Err(_) => None,
@@ -66,17 +69,23 @@ impl Role {
     }
 }
 
-/// The other end's pid, if it is a process of our own user. Anyone can reach an abstract socket.
-fn own_peer(stream: &UnixStream) -> Option<u32> {
+/// Returns the other end's pid, if it is a process of our own user. Anyone can reach an abstract socket.
+fn peer_pid(stream: &UnixStream) -> Option<u32> {
     let peer = getsockopt(stream, sockopt::PeerCredentials).ok()?;
     (peer.uid() == nix::unistd::geteuid().as_raw()).then_some(peer.pid() as u32)
 }
 
-fn greet(leader: &SocketAddr, greeting: &Greeting) -> io::Result<Line> {
+fn connect(leader: &SocketAddr, hello: &Hello) -> io::Result<Line> {
     let stream = UnixStream::connect_addr(leader)?;
-    own_peer(&stream).ok_or(io::ErrorKind::PermissionDenied)?;
+    peer_pid(&stream).ok_or(io::ErrorKind::PermissionDenied)?;
     let line = Line::new(stream);
-    line.send(greeting).map(|()| line)
+    line.send(hello).map(|()| line)
+}
+
+/// A follower that has yet to start its command.
+struct WaitingTask {
+    pid: u32,
+    line: Line,
 }
 
 /// The leader's view of the other tasks.
@@ -84,43 +93,46 @@ fn greet(leader: &SocketAddr, greeting: &Greeting) -> io::Result<Line> {
 pub struct TaskGroup {
     /// The UUIDs of their GPUs.
     pub gpus: Vec<String>,
-    /// A way to each of their boards, by its UUID.
+    /// A connection for each of their boards, with the board's UUID.
     pub boards: Vec<(String, Line)>,
     pub companions: Arc<Mutex<Companions>>,
     /// The worst exit among them.
     exit_code: Arc<Mutex<(i32, i32)>>,
-    waiting: Vec<(u32, Line)>,
-    /// Each follower stays until its line here is dropped.
+    waiting: Vec<WaitingTask>,
+    /// A follower that has succeeded keeps running until its connection here is dropped.
     started: Vec<UnixStream>,
 }
 
 impl TaskGroup {
     /// Waits for this many followers. One that comes later finds no leader, and records itself.
     pub fn gather(listener: &UnixListener, followers: usize) -> io::Result<Self> {
-        let (mut group, mut knocks, began) = (Self::default(), 0, Instant::now());
+        let mut group = Self::default();
+        let mut announced = 0;
+        let began = Instant::now();
         listener.set_nonblocking(true)?;
         while group.waiting.len() < followers
-            && began.elapsed() < if knocks > group.waiting.len() { GATHERING } else { KNOCKING }
+            && began.elapsed()
+                < if announced > group.waiting.len() { READY_TIMEOUT } else { ANNOUNCE_TIMEOUT }
         {
             let Ok((stream, _)) = listener.accept() else {
                 thread::sleep(POLL_EVERY);
                 continue;
             };
-            let Some(pid) = own_peer(&stream) else {
+            let Some(pid) = peer_pid(&stream) else {
                 continue;
             };
             let mut line = Line::new(stream);
             match line.receive() {
-                Ok(Greeting::Board(uuid)) if group.boards.iter().all(|(known, _)| *known != uuid) => {
+                Ok(Hello::Board(uuid)) if group.boards.iter().all(|(known, _)| *known != uuid) => {
                     group.boards.push((uuid, line))
                 }
-                Ok(Greeting::Knock) => knocks += 1,
-                Ok(Greeting::Task(gpus, environ)) => {
+                Ok(Hello::Starting) => announced += 1,
+                Ok(Hello::Ready { gpus, environ }) => {
                     group.gpus.extend(gpus);
                     let mut companions = group.companions.lock().unwrap_or_else(PoisonError::into_inner);
                     companions.has_hidden |= pid == HIDDEN_PID;
-                    Arc::make_mut(&mut companions.environs).insert(pid, *environ);
-                    group.waiting.push((pid, line));
+                    Arc::make_mut(&mut companions.environs).insert(pid, environ);
+                    group.waiting.push(WaitingTask { pid, line });
                 }
                 _ => {}
             }
@@ -130,18 +142,19 @@ impl TaskGroup {
 
     /// Lets the followers start their commands, with these variables added to their environment.
     pub fn start(&mut self, variables: &[(String, String)]) {
-        for (pid, mut line) in self.waiting.drain(..) {
+        for WaitingTask { pid, mut line } in self.waiting.drain(..) {
             self.started.extend(line.stream().try_clone());
             self.companions.lock().unwrap_or_else(PoisonError::into_inner).pids.push(pid);
-            let (companions, exit_code) = (self.companions.clone(), self.exit_code.clone());
+            let companions = self.companions.clone();
+            let exit_code = self.exit_code.clone();
             let variables = variables.to_vec();
             thread::spawn(move || {
-                let farewell = line.send(&variables).and_then(|()| line.receive::<Farewell>()).ok();
+                let result = line.send(&variables).and_then(|()| line.receive::<TaskResult>()).ok();
                 let mut companions = companions.lock().unwrap_or_else(PoisonError::into_inner);
-                if let Some(farewell) = farewell {
-                    companions.reaped.push(farewell.reaped);
+                if let Some(result) = result {
+                    companions.reaped.push(result.reaped);
                     let mut worst = exit_code.lock().unwrap_or_else(PoisonError::into_inner);
-                    *worst = farewell.exit_code.max(*worst);
+                    *worst = result.exit_code.max(*worst);
                 }
                 // Hidden tasks all have the same pid.
                 if let Some(position) = companions.pids.iter().position(|other| *other == pid) {
@@ -170,30 +183,31 @@ impl TaskGroup {
 
 pub struct Follower {
     line: Line,
-    /// For the command's environment.
+    /// The variables to add to the command's environment.
     pub variables: Vec<(String, String)>,
 }
 
 impl Follower {
-    /// Returns once the leader has its start snapshot. An error means that nobody will record us.
+    /// Joins the leader, and returns once that has its start snapshot. An error means that nobody will record us.
     pub fn join(address: &SocketAddr, opener: &Opener, gpus: &[GpuIdentity]) -> io::Result<Self> {
-        let greet = |greeting| greet(address, &greeting);
+        let connect = |hello| connect(address, &hello);
         for gpu in gpus {
             if let (Some(board), Some(index)) = (gpu.board_uuid(), gpu.index) {
-                let (line, opener) = (greet(Greeting::Board(board.clone()))?, opener.clone());
-                let shares_pids = own_peer(line.stream()) != Some(HIDDEN_PID);
+                let line = connect(Hello::Board(board.clone()))?;
+                let opener = opener.clone();
+                let shares_pids = peer_pid(line.stream()) != Some(HIDDEN_PID);
                 thread::spawn(move || remote::lend(&opener, index, shares_pids, line));
             }
         }
-        let uuids = gpus.iter().filter_map(|gpu| gpu.uuid.clone()).collect();
-        let mut line = greet(Greeting::Task(uuids, Box::new(Environ::of_this_process())))?;
+        let gpus = gpus.iter().filter_map(|gpu| gpu.uuid.clone()).collect();
+        let mut line = connect(Hello::Ready { gpus, environ: Environ::of_this_process() })?;
         Ok(Self { variables: line.receive()?, line })
     }
 
-    /// After a success, stays to lend its GPUs until the leader has finished. A failure
-    /// leaves at once, because Slurm or MPI may have to end the other tasks.
+    /// Reports the command's result. After a success it goes on serving its GPUs until the leader has
+    /// finished. After a failure it returns at once, because Slurm or MPI may have to end the others.
     pub fn leave(self, exit_code: (i32, i32), must_stop: impl Fn() -> bool) {
-        let _ = self.line.send(&Farewell { reaped: Reaped::by_this_process(), exit_code });
+        let _ = self.line.send(&TaskResult { reaped: Reaped::by_this_process(), exit_code });
         let mut stream = self.line.stream();
         if exit_code == (0, 0) && stream.set_read_timeout(Some(GROUP_POLL)).is_ok() {
             let is_waiting = |error: io::Error| matches!(error.kind(), WouldBlock | Interrupted);

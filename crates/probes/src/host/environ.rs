@@ -1,24 +1,26 @@
 //! What a process's environment says of its rank and its job.
 //!
-//! The user controls all of it. It never decides which job a process belongs to where a
-//! cgroup can, and only these few values, cut to length, are kept.
+//! The user controls the environment, so it decides a process's job only where there are no cgroups.
+//! Only a few variables are kept, and their values are cut to length.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use gpuacct_format::launcher;
 pub use gpuacct_format::launcher::Launcher;
+use scheduler::processes::{self, ARRAY_JOB_ID, ARRAY_TASK_ID, JOB_ID, JOB_NAME};
 use serde::{Deserialize, Serialize};
 
 /// As much as Linux lets a program have by default.
 const MAX_ENVIRONMENT_BYTES: u64 = 2 << 20;
-const BYTES_A_READING: u64 = 16 << 20;
-/// What a small environment counts as, for the work of placing its process.
-const LEAST_BYTES: u64 = 32 << 10;
+const MAX_BYTES_PER_READING: u64 = 16 << 20;
+/// A small environment counts as this much, to cover the work of finding its process's rank.
+const MIN_COST_BYTES: u64 = 32 << 10;
 const MAX_VALUE_CHARS: usize = 256;
-/// All that is looked at, besides whether any name starts with [`TORCHRUN_PREFIX`].
-const NAMES: [&str; 22] = [
+/// The variables that are kept besides the scheduler's.
+const NAMES: &[&str] = &[
     "GPUACCT_DCGM",
     "LOCAL_RANK",
     "OMPI_COMM_WORLD_RANK",
@@ -29,31 +31,26 @@ const NAMES: [&str; 22] = [
     "PMI_RANK",
     "PMI_SIZE",
     "RANK",
-    "SLURM_ARRAY_JOB_ID",
-    "SLURM_ARRAY_TASK_ID",
-    "SLURM_JOB_ID",
-    "SLURM_JOB_NAME",
-    "SLURM_NTASKS",
-    "SLURM_PROCID",
     "SLURM_SHARDS_ON_NODE",
-    "SLURM_STEPID",
-    "SLURM_STEP_ID",
-    "SLURM_STEP_NUM_TASKS",
     "SSH_CONNECTION",
     "WORLD_SIZE",
 ];
 const TORCHRUN_PREFIX: &str = "TORCHELASTIC_";
 
-/// One launcher's numbering of a process.
+fn kept_names() -> impl Iterator<Item = &'static str> {
+    NAMES.iter().chain(processes::VARIABLES).copied()
+}
+
+/// The rank that one launcher gave a process.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Mark {
+pub struct RankLabel {
     pub launcher: Launcher,
     pub rank: u32,
     /// Tells this launch from others, where the launcher gives it a name.
     pub launch_id: Option<String>,
 }
 
-/// What only tasks are told, and hooks are not.
+/// Facts about a job that its tasks' environment has and the hooks' lacks.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TaskFacts {
     pub name: Option<String>,
@@ -62,20 +59,20 @@ pub struct TaskFacts {
     pub refuses_dcgm: bool,
 }
 
-/// Bounds the time that one reading spends on environments.
+/// Reads environments within a budget of bytes, which bounds the time of one reading.
 #[derive(Default)]
-pub struct Allowance {
+pub struct EnvironReader {
     spent_bytes: u64,
 }
 
-impl Allowance {
-    /// `None` once the allowance is spent. An environment that cannot be read is empty.
-    pub fn read(&mut self, process_dir: &Path) -> Option<Environ> {
-        (self.spent_bytes < BYTES_A_READING).then(|| {
+impl EnvironReader {
+    /// Reads a process's environment, which is empty if it is unreadable. `None` once the budget is spent.
+    pub fn read(&mut self, proc_root: &Path, pid: impl std::fmt::Display) -> Option<Environ> {
+        (self.spent_bytes < MAX_BYTES_PER_READING).then(|| {
             let mut bytes = Vec::with_capacity(8 << 10);
-            let file = File::open(process_dir.join("environ"));
+            let file = File::open(proc_root.join(format!("{pid}/environ")));
             let _ = file.and_then(|file| file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut bytes));
-            self.spent_bytes += LEAST_BYTES.max(bytes.len() as u64);
+            self.spent_bytes += MIN_COST_BYTES.max(bytes.len() as u64);
             Environ::parse(&bytes)
         })
     }
@@ -83,48 +80,44 @@ impl Allowance {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Environ {
-    /// In the order of [`NAMES`].
-    values: [Option<String>; NAMES.len()],
+    values: BTreeMap<String, String>,
     is_torchrun: bool,
     has_variables: bool,
 }
 
 impl Environ {
-    /// Of two entries with one name the first counts, as in getenv. One that was cut short does not.
+    /// Parses `/proc/PID/environ`. As in getenv, the first entry of a name counts. A truncated one is dropped.
     fn parse(bytes: &[u8]) -> Self {
         let mut environ = Self::default();
         for entry in bytes.split_inclusive(|byte| *byte == 0).filter_map(|entry| entry.strip_suffix(b"\0")) {
             environ.is_torchrun |= entry.starts_with(TORCHRUN_PREFIX.as_bytes());
             environ.has_variables |= entry.contains(&b'=');
             let mut parts = entry.splitn(2, |byte| *byte == b'=');
-            let position =
-                parts.next().and_then(|name| NAMES.iter().position(|known| known.as_bytes() == name));
-            if let Some((position, value)) = position.zip(parts.next()) {
+            let name = parts.next().and_then(|name| kept_names().find(|kept| kept.as_bytes() == name));
+            if let Some((name, value)) = name.zip(parts.next()) {
                 let text = || String::from_utf8_lossy(value).chars().take(MAX_VALUE_CHARS).collect();
-                environ.values[position].get_or_insert_with(text);
+                environ.values.entry(name.to_owned()).or_insert_with(text);
             }
         }
         environ
     }
 
     pub fn of_this_process() -> Self {
-        Allowance::default().read(Path::new("/proc/self")).unwrap_or_default()
+        EnvironReader::default().read(Path::new("/proc"), "self").unwrap_or_default()
     }
 
     /// Takes each variable that this lacks from another environment.
     pub fn fill_from(&mut self, other: Self) {
-        for (own, other) in self.values.iter_mut().zip(other.values) {
-            *own = own.take().or(other);
-        }
+        self.values = other.values.into_iter().chain(std::mem::take(&mut self.values)).collect();
     }
 
     fn get(&self, name: &str) -> Option<&str> {
-        let position = NAMES.iter().position(|known| *known == name).expect("the name is among NAMES");
-        self.values[position].as_deref().filter(|value| !value.is_empty())
+        debug_assert!(kept_names().any(|kept| kept == name), "{name} is not kept");
+        self.values.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
     pub fn job_id(&self) -> Option<&str> {
-        self.get("SLURM_JOB_ID")
+        self.get(JOB_ID)
     }
 
     /// Whether it has no variable at all, as after setproctitle.
@@ -140,37 +133,35 @@ impl Environ {
         self.get(name)?.parse().ok()
     }
 
-    /// The step, for a process whose cgroup does not name it.
+    /// Returns the step, for a process whose cgroup does not name it.
     pub fn step(&self) -> Option<String> {
         launcher::step(|name| self.number(name)).map(|step| step.to_string())
     }
 
-    /// Innermost first.
-    pub fn marks(&self, step: Option<&str>) -> Vec<Mark> {
+    /// Returns the rank that each launcher gave the process, innermost launcher first.
+    pub fn labels(&self, step: Option<&str>) -> Vec<RankLabel> {
         let numbered_step = step.filter(|step| step.parse::<u32>().is_ok());
         let safe = |id: &str| {
             id.chars().filter(|c| c.is_ascii_alphanumeric() || "-_.@".contains(*c)).take(48).collect()
         };
         let places = launcher::places(|name| self.number(name), self.is_torchrun, numbered_step.is_some());
-        let marks = places.map(|(launcher, place)| {
+        let labels = places.map(|(launcher, place)| {
             let launch_id = match launcher {
                 Launcher::OpenMpi => self.get("PMIX_NAMESPACE").or(self.get("OMPI_MCA_ess_base_jobid")),
                 Launcher::Srun => numbered_step,
                 _ => None,
             };
-            Mark { launcher, rank: place.rank, launch_id: launch_id.map(safe) }
+            RankLabel { launcher, rank: place.rank, launch_id: launch_id.map(safe) }
         });
-        marks.collect()
+        labels.collect()
     }
 
-    /// Adds what is not known yet. The oldest process speaks first, and that is Slurm's own.
+    /// Fills in the facts that are still unknown. Processes come oldest first, so the values are those
+    /// that the scheduler set, and not a child's changes.
     pub fn add_facts(&self, facts: &mut TaskFacts) {
         if facts.name.is_none() {
-            facts.name = self.get("SLURM_JOB_NAME").map(str::to_owned);
-            facts.array_task = self
-                .number("SLURM_ARRAY_JOB_ID")
-                .zip(self.number("SLURM_ARRAY_TASK_ID"))
-                .or(facts.array_task);
+            facts.name = self.get(JOB_NAME).map(str::to_owned);
+            facts.array_task = self.number(ARRAY_JOB_ID).zip(self.number(ARRAY_TASK_ID)).or(facts.array_task);
         }
         facts.has_shards |= self.number("SLURM_SHARDS_ON_NODE").is_some_and(|shards| shards > 0);
         facts.refuses_dcgm |= self.get("GPUACCT_DCGM") == Some("off");
@@ -191,14 +182,14 @@ mod tests {
     }
 
     fn known_entries() -> impl Strategy<Value = Vec<Vec<u8>>> {
-        vec(entry(select(&NAMES[..]).prop_map(str::to_owned)), 0..30)
+        vec(entry(select(Vec::from_iter(kept_names())).prop_map(str::to_owned)), 0..30)
     }
 
     proptest! {
         #![proptest_config(testkit::seeded_cases())]
 
         #[test]
-        fn other_variables_change_nothing(known in known_entries(), others in vec(entry("(SLURM_|x)?RANK[a-z_ ]{1,3}"), 30)) {
+        fn other_variables_change_nothing(known in known_entries(), others in vec(entry("(PMI_|x)?RANK[a-z_ ]{1,3}"), 30)) {
             let mixed: Vec<u8> = known.iter().zip(&others).flat_map(|(known, other)| [&other[..], known].concat()).collect();
             prop_assert_eq!(Environ::parse(&mixed), Environ::parse(&known.concat()));
         }
@@ -207,7 +198,7 @@ mod tests {
         fn a_cut_environment_gives_only_whole_values(entries in known_entries(), cut: prop::sample::Index) {
             let bytes = entries.concat();
             let (whole, part) = (Environ::parse(&bytes), Environ::parse(&bytes[..cut.index(bytes.len() + 1)]));
-            prop_assert!(part.values.iter().zip(&whole.values).all(|(part, whole)| part.is_none() || part == whole));
+            prop_assert!(part.values.iter().all(|(name, value)| whole.values.get(name) == Some(value)));
         }
 
         #[test]
@@ -215,7 +206,7 @@ mod tests {
             let (environ, mut facts) = (Environ::parse(&entries.concat()), TaskFacts::default());
             environ.add_facts(&mut facts);
             prop_assert!(facts.name.is_none_or(|name| name.chars().count() <= 256));
-            for id in environ.marks(environ.step().as_deref()).into_iter().filter_map(|mark| mark.launch_id) {
+            for id in environ.labels(environ.step().as_deref()).into_iter().filter_map(|label| label.launch_id) {
                 prop_assert!(id.len() <= 48 && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@".contains(c)), "{id}");
             }
         }

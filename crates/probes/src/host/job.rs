@@ -1,4 +1,4 @@
-//! One run's share of the host: its processes, ranks, CPU time, memory and I/O.
+//! The probe of one run: its processes, ranks, CPU time, memory and I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -10,28 +10,28 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use serde::{Deserialize, Serialize};
 
-use super::accrual::Accrual;
 use super::cgroup::Presence;
+use super::cgroup_usage::{CgroupReader, CgroupUsage};
+use super::counters::MonotonicTotal;
 use super::environ::{Environ, TaskFacts};
-use super::foreign::Strangers;
+use super::foreign::ForeignProcesses;
 use super::membership::{Members, Membership};
 use super::memory::SharedPages;
 use super::processes::Processes;
 use super::ranks::Ranks;
-use super::usage::{CgroupUsage, Usage};
 use crate::gpu::GpuProcess;
 
 const COUNTERS: [&Metric; 4] = [metrics::CPU_TIME, metrics::IO_READ, metrics::IO_WRITE, metrics::OOM_KILLS];
 
-/// One change tends to bring others, so this many readings after it search for new processes too.
+/// One change tends to bring others, so this many further readings also search for new processes.
 const SEARCHES_AFTER_CHANGE: u32 = 2;
 
-/// What the children that a process has reaped had used.
+/// The resources that a process's reaped children used.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Reaped {
     /// CPU milliseconds, bytes read and bytes written.
     counts: [u64; 3],
-    /// Of the largest child.
+    /// The peak resident memory of the largest child.
     peak_bytes: i64,
 }
 
@@ -46,14 +46,14 @@ impl Reaped {
     }
 }
 
-/// Other `gpuacct run` processes, whose descendants count with our own.
+/// The step's other `gpuacct run` processes on this node. Their descendants count with our own.
 #[derive(Clone, Default)]
 pub struct Companions {
     /// Those whose commands are still running.
     pub pids: Vec<u32>,
-    /// By pid, as each has told it: /proc hides it from a process in another user namespace.
+    /// Their environments, by pid. Each sends its own, because `/proc` hides it across user namespaces.
     pub environs: Arc<BTreeMap<u32, Environ>>,
-    /// One for each whose command has ended.
+    /// What each of the ended commands used.
     pub reaped: Vec<Reaped>,
     /// Whether any is in another PID namespace, where its processes cannot be seen.
     pub has_hidden: bool,
@@ -63,15 +63,17 @@ pub struct Companions {
 #[derive(Default)]
 pub struct Earlier {
     pub counts: Values,
-    /// Each with its CPU milliseconds.
+    /// Each rank with its CPU milliseconds.
     pub ranks: Vec<(RunRank, u64)>,
 }
 
+/// What the probe must know of the GPUs to take one reading.
 pub struct Request {
+    /// Milliseconds since the run's start.
     pub at_ms: i64,
     /// Whether to search for new processes even if nothing hints at any.
     pub is_full: bool,
-    /// On all of the node's GPUs.
+    /// The processes on all of the node's GPUs.
     pub gpu_processes: Vec<GpuProcess>,
     /// The UUIDs of the run's GPUs.
     pub gpus: Vec<String>,
@@ -83,13 +85,13 @@ pub struct Request {
 
 pub struct HostReading {
     pub values: Values,
-    /// By position in the list of ranks.
+    /// Each living rank's values, with its position in the list of ranks.
     pub rank_values: Vec<(u32, Values)>,
     /// All ranks so far, when that list has changed.
     pub ranks: Option<Vec<RunRank>>,
-    /// Those of the request's that are the run's own.
+    /// The run's own processes among those of the request.
     pub gpu_processes: Vec<GpuProcess>,
-    /// Those on the run's GPUs that are certainly somebody else's.
+    /// The processes on the run's GPUs that are certainly somebody else's.
     pub strangers: Vec<GpuProcess>,
     pub census: Option<Census>,
 }
@@ -101,24 +103,30 @@ pub struct Census {
     pub facts: TaskFacts,
     pub has_too_many_ranks: bool,
     pub has_too_many_processes: bool,
-    /// Whether `srun` has been among the processes.
+    /// Whether the scheduler's task launcher has been among the processes.
     pub has_srun: bool,
-    /// Whether its GPUs have a process that is neither the run's nor certainly a stranger.
+    /// Whether its GPUs have a process that is neither the run's nor certainly foreign.
     pub has_unknown_on_gpus: bool,
+}
+
+struct Counter {
+    total: MonotonicTotal,
+    /// Once the cgroup has given a value, the sum over processes is no longer used.
+    is_from_cgroup: bool,
 }
 
 pub struct HostProbe {
     membership: Membership,
-    usage: CgroupUsage,
+    cgroup: CgroupReader,
     processes: Processes,
     ranks: Ranks,
     shared_pages: SharedPages,
-    strangers: Strangers,
+    foreign: ForeignProcesses,
     /// The pids on all of the node's GPUs at the last reading.
     on_gpus: BTreeSet<u32>,
-    searches_owed: u32,
-    /// For each of [`COUNTERS`], and whether the cgroup has been its source.
-    accruals: [(Accrual, bool); 4],
+    extra_searches: u32,
+    /// One for each of [`COUNTERS`].
+    counters: [Counter; 4],
     /// Under `run`, the job's out-of-memory kills before the command began.
     earlier_kills: Option<i64>,
     companions: Arc<Mutex<Companions>>,
@@ -136,15 +144,17 @@ impl HostProbe {
         Self {
             companions,
             membership: Membership::new(config, members),
-            usage: CgroupUsage::default(),
+            cgroup: CgroupReader::default(),
             processes: Processes::new(config.proc_root.clone()),
             shared_pages: SharedPages::new(),
-            strangers: Strangers::default(),
+            foreign: ForeignProcesses::default(),
             on_gpus: BTreeSet::new(),
-            searches_owed: 0,
+            extra_searches: 0,
             earlier_kills: None,
-            accruals: COUNTERS
-                .map(|metric| (Accrual::resuming(earlier.counts.get(metric).unwrap_or(0) as u64), false)),
+            counters: COUNTERS.map(|metric| Counter {
+                total: MonotonicTotal::resuming(earlier.counts.get(metric).unwrap_or(0) as u64),
+                is_from_cgroup: false,
+            }),
             ranks: Ranks::new(start_ms, earlier.ranks),
         }
     }
@@ -158,12 +168,11 @@ impl HostProbe {
             self.processes.read_io();
         }
         if !self.ranks.update(&mut self.processes, &self.membership, &companions.environs, &self.on_gpus) {
-            self.searches_owed = SEARCHES_AFTER_CHANGE;
+            self.extra_searches = SEARCHES_AFTER_CHANGE;
         }
         let sums_memory = usage.values.get(metrics::MEMORY).is_none() && !self.processes.is_partial;
         self.shared_pages.update(&mut self.processes, sums_memory, presence.is_some());
-        let strangers =
-            self.strangers.update(&request, &self.membership, &self.processes, presence.is_some());
+        let strangers = self.foreign.update(&request, &self.membership, &self.processes, presence.is_some());
         let mut gpu_processes = request.gpu_processes;
         gpu_processes.retain(|process| self.processes.get(process.pid).is_some());
         let rank_values =
@@ -187,14 +196,14 @@ impl HostProbe {
                 facts: self.ranks.facts.clone(),
                 has_too_many_ranks: launches.overflowed,
                 has_too_many_processes: self.processes.is_partial,
-                has_srun: self.processes.clients.srun,
-                has_unknown_on_gpus: self.strangers.has_unknown(request.at_ms),
+                has_srun: self.processes.clients.task_launcher,
+                has_unknown_on_gpus: self.foreign.has_unknown(request.at_ms),
             }),
         }
     }
 
-    /// Reads the known processes. A search for others costs far more, so it needs a reason; if
-    /// there was one, this returns how much of the job's cgroup it found.
+    /// Reads the known processes, and searches for new ones if something has changed, since a search
+    /// costs far more. Returns how much of the job's cgroup the search found, or `None` without a search.
     fn follow_processes(&mut self, request: &Request, companions: &[u32]) -> Option<Presence> {
         let pids = || request.gpu_processes.iter().map(|process| process.pid);
         let has_new_on_gpus = pids().any(|pid| !self.on_gpus.contains(&pid));
@@ -202,20 +211,20 @@ impl HostProbe {
             self.on_gpus = pids().collect();
         }
         let has_changed = self.processes.refresh(&self.on_gpus) || has_new_on_gpus;
-        if !(has_changed || request.is_full || self.searches_owed > 0 || self.processes.list.is_empty()) {
+        if !(has_changed || request.is_full || self.extra_searches > 0 || self.processes.list.is_empty()) {
             return None;
         }
         let (listing, presence) = self.membership.search(request, &self.processes, companions);
-        let has_changed = self.processes.admit(&listing, &self.on_gpus) || has_changed;
-        self.searches_owed =
-            if has_changed { SEARCHES_AFTER_CHANGE } else { self.searches_owed.saturating_sub(1) };
+        let has_changed = self.processes.follow(&listing, &self.on_gpus) || has_changed;
+        self.extra_searches =
+            if has_changed { SEARCHES_AFTER_CHANGE } else { self.extra_searches.saturating_sub(1) };
         Some(presence)
     }
 
-    /// Under `run`, the job's cgroup holds more than the command, so only its memory limit and the
-    /// kills at that limit are taken.
-    fn read_cgroup(&mut self, afresh: bool) -> Usage {
-        let mut usage = self.usage.read(&self.membership.cgroup, afresh);
+    /// Reads the cgroup's counters. Under `run`, the job's cgroup holds more than the command, so only
+    /// its memory limit and the kills at that limit are taken.
+    fn read_cgroup(&mut self, reopen: bool) -> CgroupUsage {
+        let mut usage = self.cgroup.read(&self.membership.cgroup, reopen);
         if self.membership.members == Members::OwnDescendants {
             let kills = std::mem::take(&mut usage.values).get(metrics::OOM_KILLS);
             let since_start = kills.map(|kills| kills - *self.earlier_kills.get_or_insert(kills));
@@ -224,39 +233,40 @@ impl HostProbe {
         usage
     }
 
-    /// The cgroup's own figures where it has them, else the sums over its processes.
-    fn node_values(&mut self, usage: &Usage, by_companions: &[Reaped]) -> Values {
+    /// Returns the run's figures: the cgroup's where it has them, and otherwise sums over the processes.
+    fn node_values(&mut self, usage: &CgroupUsage, by_companions: &[Reaped]) -> Values {
         let mut values = self.processes.totals(usage.values.get(metrics::MEMORY).is_none());
         values.extend(usage.values.iter());
         if self.membership.members == Members::OwnDescendants {
             self.add_reaped(&mut values, &[&[Reaped::by_this_process()], by_companions].concat());
             return values;
         }
-        for (metric, (accrual, is_from_cgroup)) in COUNTERS.into_iter().zip(&mut self.accruals) {
+        for (metric, Counter { total, is_from_cgroup }) in COUNTERS.into_iter().zip(&mut self.counters) {
             let counted = usage.values.get(metric);
             if counted.is_some() && !std::mem::replace(is_from_cgroup, true) {
-                accrual.change_source();
+                total.change_source();
             }
             if usage.is_new_cgroup && metric == metrics::CPU_TIME {
-                accrual.restart();
+                total.restart();
             }
             let count = if *is_from_cgroup { counted } else { values.get(metric) };
-            values.put(metric, count.map(|count| accrual.feed(count as u64)));
+            values.put(metric, count.map(|count| total.update(count as u64)));
         }
         values
     }
 
-    /// Every descendant is either alive or has been reaped by us, so the sums are exact.
+    /// Sets the counters under `run`. Every descendant is alive or has been reaped by a `gpuacct run`,
+    /// so the sums are exact.
     fn add_reaped(&mut self, values: &mut Values, reaped: &[Reaped]) {
         let reaped_counts =
             [0, 1, 2].map(|kind| reaped.iter().map(|reaped| reaped.counts[kind]).sum::<u64>());
         let counts = self.processes.living_totals().into_iter().zip(reaped_counts);
-        for ((metric, (accrual, _)), (living, reaped)) in
-            COUNTERS.into_iter().zip(&mut self.accruals).zip(counts)
+        for ((metric, Counter { total, .. }), (living, reaped)) in
+            COUNTERS.into_iter().zip(&mut self.counters).zip(counts)
         {
             // A process that ends while we look is missed for one reading; that is no reset.
-            accrual.change_source();
-            values.set(metric, accrual.feed(living + reaped));
+            total.change_source();
+            values.set(metric, total.update(living + reaped));
         }
         values.put(
             metrics::MEMORY_PEAK,

@@ -1,6 +1,6 @@
 //! The resident memory of several processes together, with shared pages counted once.
 //!
-//! `smaps_rollup` gives a process's proportional share of its pages (PSS). To tell it, the kernel
+//! `smaps_rollup` gives a process's proportional share of its pages (PSS). To compute it, the kernel
 //! visits every page, so it is read rarely, and only where sharing could matter. Until the next
 //! time, a process's share follows its anonymous memory, because new anonymous pages are private.
 //! This errs low on purpose, because one estimate that is too high would stay as the peak.
@@ -18,7 +18,7 @@ use super::stat::Stat;
 /// Reading `smaps_rollup` may take one part in this many of a core.
 const CPU_SHARE_DIVISOR: u32 = 500;
 /// The CPU time after which one reading leaves the remaining processes to later ones.
-const MAX_CPU_A_READING: Duration = Duration::from_millis(40);
+const MAX_CPU_PER_READING: Duration = Duration::from_millis(40);
 /// For a larger process, one read could outlast the wait for a reading.
 const MAX_MEASURED_BYTES: u64 = 32 << 30;
 /// Sharing is ignored where it could be no more than one part in this many.
@@ -26,7 +26,7 @@ const NEGLIGIBLE_DIVISOR: u64 = 20;
 
 /// What is known of one process's memory besides its resident size. All sizes are in pages.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Footprint {
+pub struct MemoryShare {
     /// Its proportional share when that was last read; zero before.
     share: u64,
     /// Its anonymous memory at that time. For a fork that has not been read, what it inherited.
@@ -36,24 +36,26 @@ pub struct Footprint {
     resident: Option<u64>,
 }
 
-impl Footprint {
+impl MemoryShare {
     fn estimated_share(&self, resident: u64) -> u64 {
         (self.share + self.anonymous).saturating_sub(self.anonymous_then).min(resident)
     }
 }
 
+/// Returns the sum and the largest of the resident sizes.
 fn resident_sizes(group: &[&Process]) -> (u64, u64) {
     let sizes = || group.iter().map(|process| process.stat.resident_pages);
     (sizes().sum(), sizes().max().unwrap_or(0))
 }
 
-/// False for one process, and for one with a few small shells around it.
+/// Whether sharing could change the group's sum much. It cannot for one process, even with a few small
+/// shells around it.
 fn may_share(group: &[&Process]) -> bool {
     let (sum, largest) = resident_sizes(group);
     sum - largest > largest / NEGLIGIBLE_DIVISOR
 }
 
-/// The resident bytes of a group that [`SharedPages::update`] has seen.
+/// Returns a group's resident bytes. [`SharedPages::update`] must have seen the group.
 pub fn resident_bytes(group: &[&Process]) -> i64 {
     let (sum, largest) = resident_sizes(group);
     if !may_share(group) {
@@ -62,33 +64,39 @@ pub fn resident_bytes(group: &[&Process]) -> i64 {
     // When forks end, the others' shares are too low until they are read again. So a program with
     // its forks counts no less than the anonymous memory of any one of them.
     let mut programs: HashMap<_, (u64, u64)> = HashMap::new();
-    for Process { stat, footprint, .. } in group {
+    for Process { stat, memory, .. } in group {
         let (shares, least) = programs.entry(stat.image.layout()).or_default();
-        *shares += footprint.estimated_share(stat.resident_pages);
-        *least = footprint.anonymous.max(*least);
+        *shares += memory.estimated_share(stat.resident_pages);
+        *least = memory.anonymous.max(*least);
     }
     let pages: u64 = programs.into_values().map(|(shares, least)| shares.max(least)).sum();
     (pages.clamp(largest, sum) * procfs::page_size()) as i64
 }
 
-/// Keeps the processes' footprints up to date, within a budget of CPU time.
+/// A process in a pass, as it was when the pass began.
+struct Sharer {
+    stat: Stat,
+    memory: MemoryShare,
+}
+
+/// Keeps the processes' memory shares up to date, within a budget of CPU time.
 ///
 /// Shares add up only if they are of one moment. A pass may take many readings, so each share is
-/// reckoned back to the start of the pass, and all take effect together at its end.
+/// corrected to the start of the pass, and all take effect together at its end.
 pub struct SharedPages {
-    /// The processes that the present pass has yet to read, as they were at its start.
-    unread: Vec<(Stat, Footprint)>,
-    /// The same, for those that it has read, with their new shares.
-    read: Vec<(Stat, Footprint)>,
-    rest_until: Instant,
+    /// The processes that the present pass has yet to read.
+    unread: Vec<Sharer>,
+    /// Those that it has read, with their new shares.
+    read: Vec<Sharer>,
+    paused_until: Instant,
 }
 
 impl SharedPages {
     pub fn new() -> Self {
-        Self { unread: Vec::new(), read: Vec::new(), rest_until: Instant::now() }
+        Self { unread: Vec::new(), read: Vec::new(), paused_until: Instant::now() }
     }
 
-    /// `sums_all` says that the sum over all processes is wanted, besides each rank's.
+    /// Updates the shares. `sums_all` says that the sum over all processes is wanted, besides each rank's.
     /// A new pass over `smaps_rollup` starts only with `may_start_pass`.
     pub fn update(&mut self, processes: &mut Processes, sums_all: bool, may_start_pass: bool) {
         let mut groups = processes.by_rank();
@@ -102,12 +110,12 @@ impl SharedPages {
         sharers.dedup();
         let pids = sharers.into_iter().map(|(_, pid)| pid);
         follow_anonymous(processes, pids.clone());
-        if Instant::now() < self.rest_until {
+        if Instant::now() < self.paused_until {
             return;
         }
         if self.unread.is_empty() && may_start_pass {
             let sharers = pids.filter_map(|pid| processes.get(pid));
-            self.unread.extend(sharers.map(|process| (process.stat, process.footprint)));
+            self.unread.extend(sharers.map(|process| Sharer { stat: process.stat, memory: process.memory }));
         }
         if !self.unread.is_empty() {
             self.read_shares(&processes.proc_root);
@@ -121,22 +129,22 @@ impl SharedPages {
         let cpu_time = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from);
         let began = cpu_time();
         let spent = || cpu_time().saturating_sub(began);
-        while spent() < MAX_CPU_A_READING
-            && let Some((stat, footprint)) = self.unread.pop()
+        while spent() < MAX_CPU_PER_READING
+            && let Some(Sharer { stat, memory }) = self.unread.pop()
         {
             let share = read_share(proc_root, &stat);
-            self.read.extend(share.map(|share| (stat, Footprint { share, ..footprint })));
+            self.read.extend(share.map(|share| Sharer { stat, memory: MemoryShare { share, ..memory } }));
         }
-        self.rest_until = Instant::now() + spent() * CPU_SHARE_DIVISOR;
+        self.paused_until = Instant::now() + spent() * CPU_SHARE_DIVISOR;
     }
 
     fn end_pass(&mut self, processes: &mut Processes) {
-        for (stat, at_start) in self.read.drain(..) {
+        for Sharer { stat, memory: at_start } in self.read.drain(..) {
             if let Some(process) = processes.get_mut(stat.pid)
                 && process.stat.image.layout() == stat.image.layout()
             {
-                process.footprint.share = at_start.share;
-                process.footprint.anonymous_then = at_start.anonymous;
+                process.memory.share = at_start.share;
+                process.memory.anonymous_then = at_start.anonymous;
             }
         }
     }
@@ -148,29 +156,29 @@ fn follow_anonymous(processes: &mut Processes, pids: impl Iterator<Item = u32>) 
     // The most anonymous memory that an older process of each program has.
     let mut inheritable: HashMap<_, u64> = HashMap::new();
     for pid in pids {
-        let Some(Process { stat, footprint, .. }) = processes.get_mut(pid) else {
+        let Some(Process { stat, memory, .. }) = processes.get_mut(pid) else {
             continue;
         };
         let inheritable = inheritable.entry(stat.image.layout()).or_default();
-        let earlier = footprint.resident.replace(stat.resident_pages);
-        if earlier != footprint.resident {
-            footprint.anonymous = read_anonymous(&proc_root, pid).unwrap_or(0);
+        let earlier = memory.resident.replace(stat.resident_pages);
+        if earlier != memory.resident {
+            memory.anonymous = read_anonymous(&proc_root, pid).unwrap_or(0);
         }
         if earlier.is_none() {
-            footprint.anonymous_then = footprint.anonymous.min(*inheritable);
+            memory.anonymous_then = memory.anonymous.min(*inheritable);
         }
-        *inheritable = footprint.anonymous.max(*inheritable);
+        *inheritable = memory.anonymous.max(*inheritable);
     }
 }
 
-/// The second and third numbers of `statm` are all resident pages, and those that are not anonymous.
+/// Reads a process's anonymous pages from `statm`: the second number (resident) less the third (shared).
 fn read_anonymous(proc_root: &Path, pid: u32) -> Option<u64> {
     let statm = fs::read_to_string(proc_root.join(format!("{pid}/statm"))).ok()?;
     let mut numbers = statm.split_ascii_whitespace().skip(1).map(|number| number.parse::<u64>().ok());
     numbers.next()??.checked_sub(numbers.next()??)
 }
 
-/// The process's proportional share, less any pages that it has gained since `earlier`.
+/// Reads the process's proportional share, less any pages that it has gained since `earlier`.
 fn read_share(proc_root: &Path, earlier: &Stat) -> Option<u64> {
     if earlier.resident_pages * procfs::page_size() > MAX_MEASURED_BYTES {
         return None;

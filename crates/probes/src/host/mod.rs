@@ -1,7 +1,11 @@
-//! What the kernel knows of a job and its node: cgroups, `/proc` and sysfs.
+//! Reading what the kernel knows of a job and its node, from cgroups, `/proc` and sysfs.
+//!
+//! [`HostProbe`] reads one run, and [`NodeProbe`] the counters of the whole node.
 
-mod accrual;
 mod cgroup;
+mod cgroup_usage;
+mod counters;
+mod descendants;
 mod environ;
 mod foreign;
 mod job;
@@ -13,8 +17,6 @@ mod processes;
 mod ranks;
 mod stat;
 mod step_daemons;
-mod tree;
-mod usage;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -22,72 +24,53 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::rc::Rc;
 
-pub use cgroup::{JobLocator, Presence, cgroups_of, jobs_in};
+pub use cgroup::{Presence, cgroups_of};
 pub use environ::Environ;
 pub use job::{Census, Companions, Earlier, HostProbe, HostReading, Reaped, Request};
 pub use launches::MAX_RANKS;
 pub use membership::Members;
 pub use node::NodeProbe;
 pub use processes::MAX_PROCESSES;
+pub use scheduler::processes::{JobLocator, jobs_in};
 
-/// The processes that a search has found to be a run's.
+/// The processes of a run that one search has found.
 #[derive(Default)]
 struct Listing {
-    /// By pid, with the step where the cgroup names one.
+    /// Each pid, with its step if its cgroup names one.
     steps: BTreeMap<u32, Option<Rc<str>>>,
-    /// Whether the search gave up before it had seen all.
-    is_cut: bool,
+    /// Whether the search stopped at a limit.
+    is_truncated: bool,
 }
 
 impl Listing {
     const MAX_PIDS: usize = 2 * MAX_PROCESSES;
 
-    /// Returns whether the pid is new, and there was room for it.
+    /// Adds a pid. Returns false if it was listed already, or the listing is full.
     fn add(&mut self, pid: u32, step: &Option<Rc<str>>) -> bool {
         let has_room = self.steps.len() < Self::MAX_PIDS;
-        self.is_cut |= !has_room;
+        self.is_truncated |= !has_room;
         has_room && self.steps.insert(pid, step.clone()).is_none()
     }
 }
 
-/// Whether a user is root, or whoever runs us and so could make us believe anything.
-fn is_trusted(uid: u32) -> bool {
-    uid == 0 || uid == nix::unistd::geteuid().as_raw()
-}
-
-/// The present contents of a file that the kernel writes in one piece, as far as they fit.
+/// Reads an open kernel file from its start, in one call, as far as it fits the buffer.
 fn reread<'a>(file: &File, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     let length = file.read_at(buffer, 0).ok()?;
     Some(&buffer[..length])
 }
 
-/// The value in a file of `key value` lines.
+/// Looks up a value in a file of `key value` lines.
 fn table_entry<T: std::str::FromStr>(table: &str, key: &str) -> Option<T> {
     table.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
 }
 
-/// The number in a file of sysfs or a cgroup. Slingshot adds `@timestamp` to its own.
+/// Reads the number in a file of sysfs or a cgroup. Slingshot's files add `@timestamp` to it.
 fn number_in(file: &File) -> Option<u64> {
     str::from_utf8(reread(file, &mut [0; 64])?).ok()?.split('@').next()?.trim().parse().ok()
 }
 
 fn read_number(path: &Path) -> Option<u64> {
     number_in(&File::open(path).ok()?)
-}
-
-/// The subdirectories of a directory, with their names. Links to directories count only in sysfs,
-/// which has many.
-fn subdirectories(
-    dir: &Path,
-    with_links: bool,
-) -> impl Iterator<Item = (String, std::path::PathBuf)> + use<> {
-    let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
-    let is_dir = move |entry: &std::fs::DirEntry| {
-        entry
-            .file_type()
-            .is_ok_and(|kind| kind.is_dir() || (with_links && kind.is_symlink() && entry.path().is_dir()))
-    };
-    entries.filter(is_dir).map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
 }
 
 #[cfg(test)]

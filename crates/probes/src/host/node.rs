@@ -5,8 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use model::metrics::{self, Metric, Values};
+use sys::dirs::{entries, name_of};
 
-use super::{read_number, subdirectories};
+use super::read_number;
 
 /// InfiniBand and Omni-Path count data in words of four bytes, however many lanes a port has.
 const WORD_BYTES: f64 = 4.0;
@@ -25,48 +26,53 @@ const SLINGSHOT: [(&str, &Metric); 3] = [
     ("hni_pcs_uncorrected_cw", metrics::FABRIC_ERRORS),
 ];
 
-struct Meter {
+struct CounterFile {
     path: PathBuf,
     metric: &'static Metric,
-    /// Stored units for each of its own.
+    /// Converts the file's unit to the metric's.
     scale: f64,
     wraps_at: Option<u64>,
-    /// An old 32-bit counter stops here, and then says nothing more.
+    /// An old 32-bit counter stops here, and is then unusable.
     sticks_at: Option<u64>,
     last: Option<u64>,
 }
 
 pub struct NodeProbe {
-    meters: Vec<Meter>,
+    files: Vec<CounterFile>,
 }
 
 impl NodeProbe {
     pub fn new(sys_root: &Path) -> Self {
-        let mut meters = Vec::new();
-        let meter =
-            |path, metric, scale| Meter { path, metric, scale, wraps_at: None, sticks_at: None, last: None };
-        let ports = subdirectories(&sys_root.join("class/infiniband"), true)
-            .flat_map(|(_, card)| subdirectories(&card.join("ports"), true));
-        for (_, port) in ports {
-            let file = |name| port.join("counters").join(name);
+        let mut files = Vec::new();
+        let file = |path, metric, scale| CounterFile {
+            path,
+            metric,
+            scale,
+            wraps_at: None,
+            sticks_at: None,
+            last: None,
+        };
+        let ports = entries(&sys_root.join("class/infiniband")).flat_map(|card| entries(&card.join("ports")));
+        for port in ports {
+            let path = |name| port.join("counters").join(name);
             for (name, metric) in
                 [("port_xmit_data", metrics::FABRIC_TRANSMIT), ("port_rcv_data", metrics::FABRIC_RECEIVE)]
             {
-                meters.push(Meter {
+                files.push(CounterFile {
                     sticks_at: Some(u32::MAX.into()),
-                    ..meter(file(name), metric, WORD_BYTES)
+                    ..file(path(name), metric, WORD_BYTES)
                 });
             }
-            meters.extend(PORT_ERRORS.map(|name| meter(file(name), metrics::FABRIC_ERRORS, 1.0)));
+            files.extend(PORT_ERRORS.map(|name| file(path(name), metrics::FABRIC_ERRORS, 1.0)));
         }
-        for (_, card) in subdirectories(&sys_root.join("class/cxi"), true) {
-            meters.extend(
-                SLINGSHOT.map(|(name, metric)| meter(card.join("device/telemetry").join(name), metric, 1.0)),
+        for card in entries(&sys_root.join("class/cxi")) {
+            files.extend(
+                SLINGSHOT.map(|(name, metric)| file(card.join("device/telemetry").join(name), metric, 1.0)),
             );
         }
         // `core` and `uncore` lie inside a package, `psys` around it, and the MMIO zones repeat it.
-        for (_, zone) in subdirectories(&sys_root.join("class/powercap"), true)
-            .filter(|(name, _)| name.starts_with("intel-rapl:"))
+        for zone in
+            entries(&sys_root.join("class/powercap")).filter(|zone| name_of(zone).starts_with("intel-rapl:"))
         {
             let metric = match fs::read_to_string(zone.join("name")).unwrap_or_default().trim() {
                 "dram" => metrics::DRAM_ENERGY,
@@ -74,30 +80,32 @@ impl NodeProbe {
                 _ => continue,
             };
             let wraps_at = read_number(&zone.join("max_energy_range_uj"));
-            meters.push(Meter { wraps_at, ..meter(zone.join("energy_uj"), metric, 1e-3) });
+            files.push(CounterFile { wraps_at, ..file(zone.join("energy_uj"), metric, 1e-3) });
         }
-        // Some ports have no counters, and RAPL is root's alone.
-        meters.retain(|meter| read_number(&meter.path).is_some());
-        Self { meters }
+        // Some ports have no counters, and only root can read RAPL.
+        files.retain(|file| read_number(&file.path).is_some());
+        Self { files }
     }
 
-    /// The increases since the previous reading. A metric is absent unless all of its files
+    /// Returns the increases since the previous reading. A metric is absent unless all of its files
     /// could be read both times, because part of a sum would pass for the whole.
     pub fn read(&mut self) -> Values {
         let mut sums: BTreeMap<_, Option<f64>> = BTreeMap::new();
-        for meter in &mut self.meters {
-            let increase = meter.advance().map(|increase| increase as f64 * meter.scale);
-            let sum = sums.entry(meter.metric.id).or_insert(Some(0.0));
+        for file in &mut self.files {
+            let increase = file.advance().map(|increase| increase as f64 * file.scale);
+            let sum = sums.entry(file.metric.id).or_insert(Some(0.0));
             *sum = sum.zip(increase).map(|(sum, increase)| sum + increase);
         }
         sums.into_iter().filter_map(|(metric, sum)| Some((metric, sum?.round() as i64))).collect()
     }
 }
 
-impl Meter {
+impl CounterFile {
+    /// Reads the file, and returns the increase since the previous reading.
     fn advance(&mut self) -> Option<u64> {
         let count = read_number(&self.path).filter(|count| Some(*count) != self.sticks_at);
-        let (last, count) = (std::mem::replace(&mut self.last, count)?, count?);
+        let last = std::mem::replace(&mut self.last, count)?;
+        let count = count?;
         // Without a range to wrap in, a decrease is a reset to zero.
         let before_zero = self.wraps_at.map_or(0, |range| range.saturating_sub(last));
         Some(count.checked_sub(last).unwrap_or(before_zero.saturating_add(count)))

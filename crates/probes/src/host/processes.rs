@@ -5,35 +5,43 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use model::metrics::{self, Values};
+use scheduler::processes::{STEP_DAEMON, TASK_LAUNCHER};
+use sys::dirs::is_trusted;
 
-use super::accrual::Ledger;
-use super::environ::Mark;
-use super::memory::{Footprint, resident_bytes};
+use super::counters::ProcessSum;
+use super::environ::RankLabel;
+use super::memory::{MemoryShare, resident_bytes};
 use super::stat::{Image, Stat, Ticks, ticks_to_ms};
-use super::{Listing, is_trusted, reread, table_entry};
+use super::{Listing, reread, table_entry};
 
-/// Of one run at one time. Those on a GPU are followed even beyond this.
+/// The most processes of one run that are followed at a time. Those on a GPU are followed even beyond it.
 pub const MAX_PROCESSES: usize = 4096;
-/// This many keep their files open, which saves most of a read's cost.
+/// This many processes keep their files open, which saves most of a read's cost.
 const MAX_HELD_OPEN: usize = 64;
-pub const STEP_DAEMON: &str = "slurmstepd";
 
 pub struct Process {
     pub stat: Stat,
     pub step: Option<String>,
     /// The program whose environment has been read. `None` until there has been time for that.
     pub classified: Option<Image>,
-    /// Its own, or its parent's where it has none.
-    pub marks: Vec<Mark>,
+    /// Its rank from each launcher. It inherits its parent's where its own environment has none.
+    pub labels: Vec<RankLabel>,
     /// A position in the list of ranks.
     pub rank: Option<usize>,
-    /// What the ranks' accounts know of.
-    pub charged: Ticks,
-    pub footprint: Footprint,
+    /// The CPU time that has been added to its rank's.
+    pub counted: Ticks,
+    pub memory: MemoryShare,
     /// Bytes read and written, reaped children included.
     io: [u64; 2],
     stat_file: Option<File>,
     io_file: Option<File>,
+}
+
+/// The CPU time that was counted of an ended process. The kernel will add it to an ancestor's count.
+pub struct EndedTicks {
+    /// The position of that ancestor's rank.
+    pub rank: usize,
+    pub ticks: u64,
 }
 
 pub struct Processes {
@@ -41,31 +49,32 @@ pub struct Processes {
     /// Oldest first, so parents come before their children.
     pub list: Vec<Process>,
     positions: BTreeMap<u32, usize>,
-    ticks: Ledger,
-    io: [Ledger; 2],
-    /// Ticks of processes that have ended, with the rank in whose count they will turn up again.
-    pub bequests: Vec<(usize, u64)>,
+    ticks: ProcessSum,
+    io: [ProcessSum; 2],
+    pub ended_ticks: Vec<EndedTicks>,
     /// Whether the run has more processes than are followed.
     pub is_partial: bool,
-    pub clients: Clients,
+    pub clients: DaemonClients,
 }
 
-/// Which programs a run has called that have a daemon start processes for them.
+/// Which programs the run has called that ask a daemon to start processes. Those processes are not the
+/// run's descendants.
 #[derive(Default)]
-pub struct Clients {
-    pub srun: bool,
+pub struct DaemonClients {
+    pub task_launcher: bool,
     pub docker: bool,
 }
 
-impl Clients {
+impl DaemonClients {
     fn note(&mut self, stat: &Stat) {
         let name = stat.name();
-        self.srun |= name == "srun";
+        self.task_launcher |= name == TASK_LAUNCHER;
         self.docker |= name.starts_with("docker");
     }
 }
 
-/// Any program can take the name, but not root's real user ID.
+/// Whether a process is the scheduler's step daemon. Any program can take its name, but not root's
+/// real user ID.
 pub fn is_step_daemon(proc_root: &Path, stat: &Stat) -> bool {
     let real_uid = || {
         let status = fs::read(proc_root.join(format!("{}/status", stat.pid))).ok()?;
@@ -81,11 +90,11 @@ impl Processes {
             proc_root,
             list: Vec::new(),
             positions: BTreeMap::new(),
-            ticks: Ledger::default(),
-            io: [Ledger::default(); 2],
-            bequests: Vec::new(),
+            ticks: ProcessSum::default(),
+            io: [ProcessSum::default(); 2],
+            ended_ticks: Vec::new(),
             is_partial: false,
-            clients: Clients::default(),
+            clients: DaemonClients::default(),
         }
     }
 
@@ -97,7 +106,7 @@ impl Processes {
         self.list.get_mut(*self.positions.get(&pid)?)
     }
 
-    /// The processes of each rank, by its position. Ranks after the last living one are left out.
+    /// Groups the processes by their rank's position. Ranks after the last living one are left out.
     pub fn by_rank(&self) -> Vec<Vec<&Process>> {
         let mut ranks = Vec::new();
         for (process, rank) in self.list.iter().filter_map(|process| Some((process, process.rank?))) {
@@ -107,8 +116,9 @@ impl Processes {
         ranks
     }
 
-    /// Slurm's daemons share the job's cgroup. None of them is a job's child, or on a GPU.
-    fn is_slurms(&self, stat: &Stat, on_gpus: &BTreeSet<u32>) -> bool {
+    /// Whether a process in the job's cgroup is one of the scheduler's daemons. Those are never children
+    /// of the job's processes, and never use a GPU.
+    fn is_schedulers(&self, stat: &Stat, on_gpus: &BTreeSet<u32>) -> bool {
         self.get(stat.parent).is_none()
             && !on_gpus.contains(&stat.pid)
             && is_step_daemon(&self.proc_root, stat)
@@ -119,45 +129,49 @@ impl Processes {
     /// Parents go first: a child that was read, then reaped, and then found in its parent's
     /// count would count twice.
     pub fn refresh(&mut self, on_gpus: &BTreeSet<u32>) -> bool {
-        let (mut are_alive, mut has_changed) = (Vec::with_capacity(self.list.len()), false);
+        let mut are_alive = Vec::with_capacity(self.list.len());
+        let mut has_changed = false;
         for position in 0..self.list.len() {
             let Process { stat: old, stat_file, .. } = &self.list[position];
             let new = stat_file.as_ref().map_or_else(|| Stat::of(&self.proc_root, old.pid), Stat::read);
             let is_the_same = |new: &Stat| {
-                new.started == old.started && (new.image == old.image || !self.is_slurms(new, on_gpus))
+                new.started == old.started && (new.image == old.image || !self.is_schedulers(new, on_gpus))
             };
             let new = new.filter(is_the_same);
             has_changed |= new.is_none_or(|new| new.image != old.image);
             are_alive.push(new.is_some());
             if let Some(new) = new {
                 let used = new.ticks.since(old.ticks);
-                self.ticks.credit(used.own, used.reaped);
+                self.ticks.add(used.own, used.reaped);
                 let process = &mut self.list[position];
                 if new.image.layout() != process.stat.image.layout() {
-                    process.footprint = Footprint::default();
+                    process.memory = MemoryShare::default();
                 }
                 process.stat = new;
                 self.clients.note(&new);
             }
         }
-        self.bury(&are_alive);
+        self.forget_ended(&are_alive);
         has_changed
     }
 
     /// Forgets the processes that have ended, whose use will turn up again in an ancestor's.
-    fn bury(&mut self, are_alive: &[bool]) {
+    fn forget_ended(&mut self, are_alive: &[bool]) {
         if !are_alive.contains(&false) {
             return;
         }
-        let mut heirs: Vec<Option<usize>> = Vec::with_capacity(self.list.len());
+        // Each process's nearest living ancestor.
+        let mut ancestors: Vec<Option<usize>> = Vec::with_capacity(self.list.len());
         for (process, is_alive) in self.list.iter().zip(are_alive) {
             let parent = self.positions.get(&process.stat.parent);
-            let heir = parent.and_then(|at| if are_alive[*at] { Some(*at) } else { *heirs.get(*at)? });
-            heirs.push(heir);
-            if let (Some(heir), false) = (heir, is_alive) {
+            let ancestor =
+                parent.and_then(|at| if are_alive[*at] { Some(*at) } else { *ancestors.get(*at)? });
+            ancestors.push(ancestor);
+            if let (Some(ancestor), false) = (ancestor, is_alive) {
                 self.ticks.expect_from_parent(process.stat.ticks.sum());
                 self.io.iter_mut().zip(process.io).for_each(|(all, bytes)| all.expect_from_parent(bytes));
-                self.bequests.extend(self.list[heir].rank.map(|rank| (rank, process.charged.sum())));
+                let ticks = process.counted.sum();
+                self.ended_ticks.extend(self.list[ancestor].rank.map(|rank| EndedTicks { rank, ticks }));
             }
         }
         let mut are_alive = are_alive.iter();
@@ -169,37 +183,39 @@ impl Processes {
         self.positions = self.list.iter().enumerate().map(|(at, process)| (process.stat.pid, at)).collect();
     }
 
-    /// Follows the listed processes, and if that is all of them, no others. Returns whether any is new.
-    pub fn admit(&mut self, listing: &Listing, on_gpus: &BTreeSet<u32>) -> bool {
-        if !listing.is_cut {
+    /// Starts following the listed processes. Unless the listing is truncated, it forgets all others.
+    /// Returns whether any is new.
+    pub fn follow(&mut self, listing: &Listing, on_gpus: &BTreeSet<u32>) -> bool {
+        if !listing.is_truncated {
             let is_listed = |process: &Process| listing.steps.contains_key(&process.stat.pid);
-            self.bury(&self.list.iter().map(is_listed).collect::<Vec<_>>());
+            self.forget_ended(&self.list.iter().map(is_listed).collect::<Vec<_>>());
         }
         let unknown = listing.steps.keys().copied().filter(|pid| self.get(*pid).is_none());
-        let (urgent, others): (Vec<u32>, Vec<u32>) = unknown.partition(|pid| on_gpus.contains(pid));
-        let (known, room) = (self.list.len(), MAX_PROCESSES.saturating_sub(self.list.len()));
-        self.is_partial = listing.is_cut || others.len() > room;
-        let chosen = urgent.into_iter().chain(others.into_iter().take(room));
-        let mut newcomers: Vec<Stat> = chosen.filter_map(|pid| Stat::of(&self.proc_root, pid)).collect();
-        newcomers.sort_by_key(|stat| (stat.started, stat.pid));
+        let (on_gpu, others): (Vec<u32>, Vec<u32>) = unknown.partition(|pid| on_gpus.contains(pid));
+        let known = self.list.len();
+        let room = MAX_PROCESSES.saturating_sub(known);
+        self.is_partial = listing.is_truncated || others.len() > room;
+        let chosen = on_gpu.into_iter().chain(others.into_iter().take(room));
+        let mut new: Vec<Stat> = chosen.filter_map(|pid| Stat::of(&self.proc_root, pid)).collect();
+        new.sort_by_key(|stat| (stat.started, stat.pid));
         let mut held = self.list.iter().filter(|process| process.stat_file.is_some()).count();
-        for stat in newcomers {
-            if self.is_slurms(&stat, on_gpus) {
+        for stat in new {
+            if self.is_schedulers(&stat, on_gpus) {
                 continue;
             }
             let stat_file = (held < MAX_HELD_OPEN).then(|| self.open(stat.pid, "stat")).flatten();
             held += usize::from(stat_file.is_some());
             self.clients.note(&stat);
-            self.ticks.credit(stat.ticks.own, stat.ticks.reaped);
+            self.ticks.add(stat.ticks.own, stat.ticks.reaped);
             self.positions.insert(stat.pid, self.list.len());
             self.list.push(Process {
                 stat,
                 step: listing.steps.get(&stat.pid).and_then(|step| step.as_deref().map(str::to_owned)),
                 classified: None,
-                marks: Vec::new(),
+                labels: Vec::new(),
                 rank: None,
-                charged: Ticks::default(),
-                footprint: Footprint::default(),
+                counted: Ticks::default(),
+                memory: MemoryShare::default(),
                 io: [0; 2],
                 stat_file,
                 io_file: None,
@@ -217,7 +233,7 @@ impl Processes {
         File::open(self.proc_root.join(format!("{pid}/{name}"))).ok()
     }
 
-    /// For a run whose cgroup does not count its I/O.
+    /// Reads each process's I/O, for a run whose cgroup does not count it.
     pub fn read_io(&mut self) {
         let mut buffer = [0; 512];
         for position in 0..self.list.len() {
@@ -227,16 +243,16 @@ impl Processes {
             let process = &mut self.list[position];
             for (kind, key) in ["read_bytes:", "write_bytes:"].into_iter().enumerate() {
                 if let Some(bytes) = table.and_then(|table| table_entry::<u64>(table, key)) {
-                    // The kernel does not keep its children's apart from a process's own.
+                    // This count includes the reaped children's, so any growth may have been counted before.
                     let reaped = bytes.saturating_sub(std::mem::replace(&mut process.io[kind], bytes));
-                    self.io[kind].credit(0, reaped);
+                    self.io[kind].add(0, reaped);
                 }
             }
             process.io_file = file.filter(|_| process.stat_file.is_some());
         }
     }
 
-    /// The sums over all processes, for what no cgroup counts. Empty unless all are followed.
+    /// Returns the sums over all processes, for what no cgroup counts. Empty unless all are followed.
     pub fn totals(&self, with_memory: bool) -> Values {
         let mut values = Values::with_capacity(8);
         if !self.list.is_empty() && !self.is_partial {
@@ -248,7 +264,8 @@ impl Processes {
         values
     }
 
-    /// CPU milliseconds, and bytes read and written, of the living and all that they reaped.
+    /// Returns the CPU milliseconds, bytes read and bytes written of the living processes and of the
+    /// children that they have reaped.
     pub fn living_totals(&self) -> [u64; 3] {
         let sum = |pick: fn(&Process) -> u64| self.list.iter().map(pick).sum::<u64>();
         let ticks = sum(|process| process.stat.ticks.sum());

@@ -12,19 +12,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use model::RunRank;
 use model::metrics::{self, Values};
+use scheduler::processes::{STEP_DAEMON, TASK_LAUNCHER};
 
-use super::accrual::{Accrual, Ledger};
-use super::environ::{Allowance, Environ, Launcher, Mark, TaskFacts};
+use super::counters::{MonotonicTotal, ProcessSum};
+use super::environ::{Environ, EnvironReader, Launcher, RankLabel, TaskFacts};
 use super::launches::Launches;
 use super::membership::{Members, Membership};
 use super::memory::resident_bytes;
-use super::processes::{Process, Processes, STEP_DAEMON, is_step_daemon};
+use super::processes::{EndedTicks, Process, Processes, is_step_daemon};
 use super::stat::{Stat, Ticks, ticks_to_ms};
 use crate::gpu::GpuProcess;
 
 /// Process names, as the kernel cuts them, of programs that only start others.
 const LAUNCHERS: [&str; 9] =
-    ["srun", "mpirun", "mpiexec", "orterun", "orted", "prte", "hydra_", "torchrun", "pt_elastic"];
+    [TASK_LAUNCHER, "mpirun", "mpiexec", "orterun", "orted", "prte", "hydra_", "torchrun", "pt_elastic"];
 
 fn is_launcher(stat: &Stat) -> bool {
     let name = stat.name();
@@ -35,25 +36,26 @@ fn is_launcher(stat: &Stat) -> bool {
 }
 
 #[derive(Default)]
-struct Account {
-    ticks: Ledger,
-    cpu_ms: Accrual,
+struct RankCpu {
+    ticks: ProcessSum,
+    cpu_ms: MonotonicTotal,
 }
 
 pub struct Ranks {
     pub launches: Launches,
     /// One for each rank.
-    accounts: Vec<Account>,
+    cpu: Vec<RankCpu>,
     pub facts: TaskFacts,
 }
 
 impl Ranks {
     /// `earlier` holds the ranks that a previous sampler knew, with their CPU milliseconds.
     pub fn new(start_ms: i64, earlier: Vec<(RunRank, u64)>) -> Self {
-        let resume =
-            |(rank, cpu_ms)| (rank, Account { cpu_ms: Accrual::resuming(cpu_ms), ..Account::default() });
-        let (ranks, accounts) = earlier.into_iter().map(resume).unzip();
-        Self { launches: Launches::new(start_ms, ranks), accounts, facts: TaskFacts::default() }
+        let resume = |(rank, cpu_ms)| {
+            (rank, RankCpu { cpu_ms: MonotonicTotal::resuming(cpu_ms), ..RankCpu::default() })
+        };
+        let (ranks, cpu) = earlier.into_iter().map(resume).unzip();
+        Self { launches: Launches::new(start_ms, ranks), cpu, facts: TaskFacts::default() }
     }
 
     /// Gives processes their ranks, and the ranks their CPU time. Returns false if some
@@ -65,16 +67,17 @@ impl Ranks {
         companions: &BTreeMap<u32, Environ>,
         on_gpus: &BTreeSet<u32>,
     ) -> bool {
-        for (rank, ticks) in processes.bequests.drain(..) {
-            self.accounts[rank].ticks.expect_from_parent(ticks);
+        for EndedTicks { rank, ticks } in processes.ended_ticks.drain(..) {
+            self.cpu[rank].ticks.expect_from_parent(ticks);
         }
-        let (mut allowance, mut is_complete) = (Allowance::default(), true);
+        let mut reader = EnvironReader::default();
+        let mut is_complete = true;
         let task_numbers = LazyCell::new(|| membership.cgroup.task_numbers());
         for position in 0..processes.list.len() {
             let Process { stat, classified, .. } = processes.list[position];
             if classified != Some(stat.image) {
                 let Some(environ) =
-                    environ_of(&stat, processes, &membership.members, companions, &mut allowance)
+                    environ_of(&stat, processes, &membership.members, companions, &mut reader)
                 else {
                     is_complete = false;
                     continue;
@@ -91,22 +94,24 @@ impl Ranks {
                 }
             });
             processes.list[position].rank = rank;
-            self.charge(&mut processes.list[position]);
+            self.count_cpu(&mut processes.list[position]);
         }
         is_complete
     }
 
-    fn charge(&mut self, process: &mut Process) {
-        let charged = std::mem::replace(&mut process.charged, process.stat.ticks);
-        self.accounts.resize_with(self.launches.ranks.len(), Account::default);
+    /// Adds a process's new CPU time to its rank's.
+    fn count_cpu(&mut self, process: &mut Process) {
+        let counted = std::mem::replace(&mut process.counted, process.stat.ticks);
+        self.cpu.resize_with(self.launches.ranks.len(), RankCpu::default);
         if let Some(rank) = process.rank {
-            let account = &mut self.accounts[rank].ticks;
-            // A process that has just become a rank brings its past with it.
-            let used = process.stat.ticks.since(if account.total == 0 { Ticks::default() } else { charged });
-            account.credit(used.own, used.reaped);
+            let cpu = &mut self.cpu[rank].ticks;
+            // A process that has just become a rank brings all of its earlier CPU time.
+            let used = process.stat.ticks.since(if cpu.total == 0 { Ticks::default() } else { counted });
+            cpu.add(used.own, used.reaped);
         }
     }
 
+    /// Works out the step, labels and rank of a process that is new or has run exec.
     fn classify(
         &mut self,
         processes: &mut Processes,
@@ -116,34 +121,40 @@ impl Ranks {
     ) {
         environ.add_facts(&mut self.facts);
         let process = &processes.list[position];
-        let (stat, parent) = (process.stat, processes.get(process.stat.parent));
+        let stat = process.stat;
+        let parent = processes.get(stat.parent);
         let step = process.step.clone().or(environ.step()).or(parent.and_then(|parent| parent.step.clone()));
-        let mut own = environ.marks(step.as_deref());
-        let elder = Some(process).filter(|process| process.classified.is_some()).or(parent);
-        let inherited = elder.map_or(&[][..], |elder| &elder.marks);
-        let outer_rank = elder.and_then(|elder| elder.rank);
-        let is_unnumbered = own.iter().chain(inherited).all(|mark| mark.launcher != Launcher::Srun);
+        let mut own = environ.labels(step.as_deref());
+        // What the process was before its exec, or else its parent.
+        let previous = Some(process).filter(|process| process.classified.is_some()).or(parent);
+        let inherited = previous.map_or(&[][..], |previous| &previous.labels);
+        let outer_rank = previous.and_then(|previous| previous.rank);
+        let is_unnumbered = own.iter().chain(inherited).all(|label| label.launcher != Launcher::Srun);
         if is_unnumbered && parent.is_none() && may_be_task(&stat) {
-            own.extend(task_marks(step.as_deref(), task_number).into_iter().flatten());
+            own.extend(task_labels(step.as_deref(), task_number).into_iter().flatten());
         }
-        // Whatever else a task inherited from the shell that called srun, srun started it.
+        // A child of the step daemon is the scheduler's task, whichever other launchers' variables
+        // it has inherited.
         let root = &processes.proc_root;
         let is_task = parent.is_none()
             && Stat::of(root, stat.parent).is_some_and(|parent| is_step_daemon(root, &parent));
         let fresh = own
             .iter()
-            .find(|mark| !inherited.contains(mark) && (!is_task || mark.launcher == Launcher::Srun));
-        let kept = inherited.iter().filter(|old| own.iter().all(|mark| mark.launcher != old.launcher));
-        let marks = own.iter().chain(kept).cloned().collect();
+            .find(|label| !inherited.contains(label) && (!is_task || label.launcher == Launcher::Srun));
+        let kept = inherited.iter().filter(|old| own.iter().all(|label| label.launcher != old.launcher));
+        let labels = own.iter().chain(kept).cloned().collect();
         let parent = parent.map(|parent| parent.stat);
 
         let process = &mut processes.list[position];
-        (process.step, process.marks, process.classified) = (step, marks, Some(stat.image));
+        process.step = step;
+        process.labels = labels;
+        process.classified = Some(stat.image);
         process.rank = match fresh {
             _ if is_launcher(&stat) => None,
-            Some(mark) => self.launches.numbered(process, mark, parent.as_ref()),
+            Some(label) => self.launches.numbered(process, label, parent.as_ref()),
             None => outer_rank,
         };
+        // A rank that starts other ranks and uses no GPU was only their launcher.
         if let Some(outer) = outer_rank.filter(|outer| Some(*outer) != process.rank) {
             let outer = &mut self.launches.ranks[outer];
             self.launches.changed |= !outer.is_launcher;
@@ -151,7 +162,7 @@ impl Ranks {
         }
     }
 
-    /// A reading of each living rank. `unread_gpus` are those whose processes are not known now.
+    /// Returns each living rank's values. `unread_gpus` are those whose processes are not known now.
     pub fn read(
         &mut self,
         processes: &Processes,
@@ -175,12 +186,13 @@ impl Ranks {
                 rank.identity.gpus.push(on_gpu.gpu_uuid.clone());
                 rank.identity.gpus.sort();
                 rank.identity.process = process.stat.name().into_owned();
-                (rank.is_launcher, *changed) = (false, true);
+                rank.is_launcher = false;
+                *changed = true;
             }
         }
         let mut rows = Vec::new();
-        for (position, ((rank, account), (members, on_gpus))) in
-            (0..).zip(ranks.iter_mut().zip(&mut self.accounts).zip(members.into_iter().zip(on_gpus)))
+        for (position, ((rank, cpu), (members, on_gpus))) in
+            (0..).zip(ranks.iter_mut().zip(&mut self.cpu).zip(members.into_iter().zip(on_gpus)))
         {
             let ended_ms = members.is_empty().then(|| rank.ended_ms.unwrap_or(at_ms));
             *changed |= std::mem::replace(&mut rank.ended_ms, ended_ms) != ended_ms;
@@ -190,7 +202,7 @@ impl Ranks {
                 if !gpus.is_empty() && !gpus.iter().any(|gpu| unread_gpus.contains(gpu)) {
                     add_gpu_use(&mut values, gpus, &on_gpus);
                 }
-                values.set(metrics::CPU_TIME, account.cpu_ms.feed(ticks_to_ms(account.ticks.total)));
+                values.set(metrics::CPU_TIME, cpu.cpu_ms.update(ticks_to_ms(cpu.ticks.total)));
                 values.set(metrics::MEMORY, resident_bytes(&members));
                 rows.push((position, values));
             }
@@ -199,16 +211,16 @@ impl Ranks {
     }
 }
 
-/// `None` once the allowance is spent. Under `run`, the command's environment began as that of the
-/// `gpuacct run` above it, which is still whole.
+/// Reads a process's environment. `None` once the budget is spent. Under `run`, the command may have
+/// overwritten its own, so missing variables are taken from the `gpuacct run` that started it.
 fn environ_of(
     stat: &Stat,
     processes: &Processes,
     members: &Members,
     companions: &BTreeMap<u32, Environ>,
-    allowance: &mut Allowance,
+    reader: &mut EnvironReader,
 ) -> Option<Environ> {
-    let mut read = |pid: u32| allowance.read(&processes.proc_root.join(pid.to_string()));
+    let mut read = |pid: u32| reader.read(&processes.proc_root, pid);
     let mut environ = read(stat.pid)?;
     if *members == Members::OwnDescendants && processes.get(stat.parent).is_none() {
         environ.fill_from(companions.get(&stat.parent).cloned().or_else(|| read(stat.parent))?);
@@ -216,19 +228,19 @@ fn environ_of(
     Some(environ)
 }
 
-/// Leaves out launchers, and a child of slurmstepd that has yet to finish its exec.
+/// Whether a process can be a task. Launchers cannot, nor a child of the step daemon before its exec ends.
 fn may_be_task(stat: &Stat) -> bool {
     !is_launcher(stat) && stat.name() != STEP_DAEMON && stat.image.code_address != 0
 }
 
-/// The marks of one of srun's tasks, if the step is a numbered one. Under `--mpi`, srun sets PMI's
-/// rank too, and a child that shows it must not pass for a new launch.
-fn task_marks(step: Option<&str>, number: impl FnOnce() -> Option<u32>) -> Option<[Mark; 2]> {
+/// Makes the labels of a task in a numbered step from its cgroup's number. The scheduler may set PMI's
+/// rank too, and a child that shows that variable must not look like a new launch.
+fn task_labels(step: Option<&str>, number: impl FnOnce() -> Option<u32>) -> Option<[RankLabel; 2]> {
     let step = step.filter(|step| step.parse::<u32>().is_ok())?;
     let rank = number()?;
     Some([
-        Mark { launcher: Launcher::Srun, rank, launch_id: Some(step.to_owned()) },
-        Mark { launcher: Launcher::Pmi, rank, launch_id: None },
+        RankLabel { launcher: Launcher::Srun, rank, launch_id: Some(step.to_owned()) },
+        RankLabel { launcher: Launcher::Pmi, rank, launch_id: None },
     ])
 }
 
@@ -238,7 +250,7 @@ fn is_settled(processes: &Processes, stat: &Stat) -> bool {
         && Stat::of(&processes.proc_root, stat.pid).is_some_and(|now| now.image == stat.image)
 }
 
-/// A rank's use is measured only while it is on a GPU.
+/// Adds a rank's GPU utilisation and memory. Utilisation is measured only while it is on a GPU.
 fn add_gpu_use(values: &mut Values, gpus: &[String], processes: &[&GpuProcess]) {
     let on =
         |uuid: &String| GpuProcess::total(processes.iter().copied().filter(|each| each.gpu_uuid == *uuid));

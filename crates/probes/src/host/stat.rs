@@ -1,4 +1,5 @@
-//! The few fields of `/proc/PID/stat` that are needed, each time for every process.
+//! A parser for the few fields of `/proc/PID/stat` that are needed. It runs for every process in every
+//! reading, so it allocates nothing.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -12,7 +13,7 @@ const MAX_ANCESTORS: usize = 64;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Ticks {
     pub own: u64,
-    /// Of the children that it has reaped.
+    /// The time of the children that it has reaped.
     pub reaped: u64,
 }
 
@@ -30,17 +31,17 @@ pub fn ticks_to_ms(ticks: u64) -> u64 {
     ticks.saturating_mul(1000) / procfs::ticks_per_second()
 }
 
-/// What an exec changes. The code's address is set last, once the environment can be read.
+/// The program that a process runs: the fields that an exec changes. The code's address is set last, once the environment can be read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Image {
-    /// Any bytes that the process likes, padded with zeros.
+    /// Padded with zeros. A process can set any bytes here.
     name: [u8; 16],
     pub code_address: u64,
     environment_address: u64,
 }
 
 impl Image {
-    /// The same for a process and its forks. Each exec gets new addresses at random.
+    /// Returns addresses that a process shares with its forks. Each exec gets new addresses at random.
     pub fn layout(&self) -> (u64, u64) {
         (self.code_address, self.environment_address)
     }
@@ -50,7 +51,7 @@ impl Image {
 pub struct Stat {
     pub pid: u32,
     pub parent: u32,
-    /// Ticks since boot. With the pid, this names one process for good.
+    /// Ticks since boot. With the pid, this identifies a process even if the pid is reused.
     pub started: u64,
     pub ticks: Ticks,
     pub threads: u64,
@@ -63,8 +64,8 @@ impl Stat {
         Self::read(&File::open(proc_root.join(format!("{pid}/stat"))).ok()?)
     }
 
-    /// A pid, and then its ancestors'.
-    pub fn lineage(proc_root: &Path, pid: u32) -> impl Iterator<Item = u32> {
+    /// Yields a pid, and then those of its ancestors.
+    pub fn ancestry(proc_root: &Path, pid: u32) -> impl Iterator<Item = u32> {
         std::iter::successors(Some(pid), |pid| Some(Self::of(proc_root, *pid)?.parent)).take(MAX_ANCESTORS)
     }
 
@@ -72,15 +73,15 @@ impl Stat {
         Self::parse(reread(file, &mut [0; 1200])?)
     }
 
-    /// The name may hold brackets, spaces, line ends and whole false fields, so it ends at the last bracket.
+    /// Parses the line. The name can hold brackets, spaces and line ends, so it ends at the last bracket.
     fn parse(line: &[u8]) -> Option<Self> {
         let open = line.iter().position(|byte| *byte == b'(')?;
         let close = line.iter().rposition(|byte| *byte == b')')?;
         let mut name = [0; 16];
         name.iter_mut().zip(line.get(open + 1..close)?).for_each(|(kept, byte)| *kept = *byte);
-        let (mut fields, mut next) =
-            (str::from_utf8(line.get(close + 2..)?).ok()?.split_ascii_whitespace(), 3);
-        // By their numbers in proc(5), ascending.
+        let mut fields = str::from_utf8(line.get(close + 2..)?).ok()?.split_ascii_whitespace();
+        let mut next = 3;
+        // Takes a field by its number in proc(5). Calls must come in ascending order.
         let mut field = |number: usize| -> Option<u64> {
             fields.nth(number - std::mem::replace(&mut next, number + 1))?.parse().ok()
         };

@@ -1,7 +1,7 @@
-//! The files that libgpuacct writes inside users' programs.
+//! Reading the files that libgpuacct writes from users' programs.
 //!
-//! They are the user's, and the reader may be root. So they are opened without following links
-//! or waiting, and read, never mapped.
+//! The user owns these files, and the reader may be root. So they are opened without following links
+//! or blocking, and they are read, never mapped.
 
 mod dir;
 mod profile;

@@ -1,4 +1,4 @@
-//! From one reading of a rank file to the profile that a record keeps.
+//! Turning one reading of a rank file into the profile that a record keeps.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,20 +9,22 @@ use sys::clock;
 
 /// Of a deep stack, only the innermost regions are named.
 const MAX_OPEN_NAMES: usize = 8;
-/// With these, a profile's text is bounded whatever its file holds.
+/// These limits bound a profile's text, whatever its file holds.
 const MAX_PROBLEMS: usize = 4;
 const MAX_PROBLEM_BYTES: usize = 400;
 const MAX_TRACE_DIR_BYTES: usize = 1024;
 
+/// One reading of one process's rank file.
 pub struct Sighting {
     pub file: String,
-    /// Without its launch and its times, which the run supplies.
+    /// The caller fills in its launch and its times.
     pub profile: Profile,
     pub step: Option<u32>,
-    /// On `CLOCK_MONOTONIC`: when it began to record, and the profile's `end`.
+    /// When the process began to record, on `CLOCK_MONOTONIC`.
     pub start_ns: u64,
+    /// When it was last known to be alive, on the same clock.
     pub alive_ns: u64,
-    /// Positions in the profile's regions of all that are open, however deep the stack.
+    /// All open regions, however deep the stack, as positions in the profile's regions.
     pub open_regions: Vec<usize>,
 }
 
@@ -31,9 +33,10 @@ fn seconds(nanoseconds: u64) -> f64 {
 }
 
 impl Sighting {
-    /// `seen_alive_ns` is when an earlier reading found it alive. `room` bounds its entries.
+    /// `seen_alive_ns` is when an earlier reading found it alive. The profile keeps at most `room` entries.
     pub(super) fn new(name: &str, file: RankFile, is_alive: bool, seen_alive_ns: u64, room: usize) -> Self {
-        let (process, now_ns) = (&file.process, clock::monotonic_ns());
+        let process = &file.process;
+        let now_ns = clock::monotonic_ns();
         let own_stamps = file.threads.iter().map(|thread| thread.innermost_since_ns);
         let own_stamps = own_stamps.chain(file.open_events.iter().map(|event| event.start_ns));
         let last_sign_ns = own_stamps.fold(process.start_ns.max(seen_alive_ns), u64::max);
@@ -58,9 +61,9 @@ impl Sighting {
             fate,
             open: open[open.len().saturating_sub(MAX_OPEN_NAMES)..]
                 .iter()
-                .map(|(_, name)| name.clone())
+                .map(|call| call.name.clone())
                 .collect(),
-            open_seconds: open.last().map(|(start_ns, _)| seconds(alive_ns.saturating_sub(*start_ns))),
+            open_seconds: open.last().map(|call| seconds(alive_ns.saturating_sub(call.start_ns))),
             regions: regions(&file, alive_ns),
             groups: file.groups.iter().map(group).collect(),
             problems: problems.collect(),
@@ -69,7 +72,7 @@ impl Sighting {
         };
         profile.cut_to(room);
         let open_regions: BTreeSet<usize> =
-            open.iter().filter_map(|(_, name)| profile.region_position(name)).collect();
+            open.iter().filter_map(|call| profile.region_position(&call.name)).collect();
         Self {
             file: name.to_owned(),
             profile,
@@ -81,19 +84,26 @@ impl Sighting {
     }
 }
 
-/// The regions and traced events in which the main thread is, or else the thread that last
-/// entered one. Each comes with its start, the oldest first.
-fn open_calls(file: &RankFile) -> Vec<(u64, String)> {
+struct OpenCall {
+    start_ns: u64,
+    name: String,
+}
+
+/// Lists the main thread's open regions and traced events, oldest first. If it has none, lists those of
+/// the thread that last entered one.
+fn open_calls(file: &RankFile) -> Vec<OpenCall> {
     let calls_of = |tid: u32| {
         let stacks =
             file.threads.iter().find(|thread| thread.tid == tid).into_iter().flat_map(|thread| &thread.stack);
-        let mut calls: Vec<_> =
-            stacks.map(|open| (open.start_ns, file.timers[open.timer].name.clone())).collect();
+        let mut calls: Vec<_> = stacks
+            .map(|open| OpenCall { start_ns: open.start_ns, name: file.timers[open.timer].name.clone() })
+            .collect();
         for event in file.open_events.iter().filter(|event| event.tid == tid) {
             let kind = if event.kind == EventKind::Region { "" } else { event.kind.name() };
-            calls.push((event.start_ns, format!("{kind} {}", event.field).trim().to_owned()));
+            let name = format!("{kind} {}", event.field).trim().to_owned();
+            calls.push(OpenCall { start_ns: event.start_ns, name });
         }
-        calls.sort_by_key(|(start_ns, _)| *start_ns);
+        calls.sort_by_key(|call| call.start_ns);
         calls
     };
     let of_main = calls_of(file.process.pid);
@@ -103,7 +113,7 @@ fn open_calls(file: &RankFile) -> Vec<(u64, String)> {
     latest.filter(|_| of_main.is_empty()).map_or(of_main, |(_, tid)| calls_of(tid))
 }
 
-/// In order of name. A name that several interfaces use is one region.
+/// Lists the regions in order of name. A name that several interfaces use is one region.
 fn regions(file: &RankFile, until_ns: u64) -> Vec<Region> {
     let mut regions: BTreeMap<String, Region> = BTreeMap::new();
     for timer in file.timers_at(until_ns).into_iter().filter(|timer| timer.calls > 0) {
@@ -147,6 +157,7 @@ fn group(group: &rank::Group) -> Group {
     }
 }
 
+/// Describes what the library had to drop.
 fn drops(dropped: &Dropped) -> impl Iterator<Item = String> {
     let Dropped { events, names, threads, calls } = *dropped;
     let counts = [(events, "traced events"), (names, "names"), (threads, "threads"), (calls, "timer calls")];

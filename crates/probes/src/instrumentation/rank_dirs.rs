@@ -13,7 +13,7 @@ use std::thread::JoinHandle;
 
 pub struct RankDirs {
     root: PathBuf,
-    /// Each waits for the `rm` of one directory.
+    /// For each directory that is being removed, the thread that waits for its `rm`.
     removers: HashMap<PathBuf, JoinHandle<()>>,
 }
 
@@ -35,8 +35,9 @@ impl RankDirs {
         make(&self.root, 0o755)?;
         make(dir, 0o700)?;
         chown(dir, Some(owner), None)?;
-        // Relative, so that it holds in a container that mounts the parent elsewhere.
-        let (link, target) = (self.root.join(job_id), Path::new(dir.file_name().unwrap_or_default()));
+        // Relative, so that it works in a container that mounts the parent elsewhere.
+        let target = Path::new(dir.file_name().unwrap_or_default());
+        let link = self.root.join(job_id);
         if fs::read_link(&link).is_ok_and(|old| old == target) {
             return Ok(());
         }
@@ -44,14 +45,14 @@ impl RankDirs {
         symlink(target, link)
     }
 
-    /// Removes every other run's directory and link.
+    /// Removes all directories and links except those of the `kept` directories.
     pub fn keep_only(&mut self, kept: &[PathBuf]) {
         self.removers.retain(|_, remover| !remover.is_finished());
-        for path in fs::read_dir(&self.root).into_iter().flatten().flatten().map(|entry| entry.path()) {
-            let is_spared = kept.contains(&path) || self.removers.contains_key(&path);
+        for path in sys::dirs::entries(&self.root) {
+            let is_skipped = kept.contains(&path) || self.removers.contains_key(&path);
             match fs::read_link(&path) {
                 Ok(target) if !kept.contains(&self.root.join(&target)) => drop(fs::remove_file(path)),
-                Err(_) if !is_spared && fs::remove_dir(&path).is_err() => {
+                Err(_) if !is_skipped && fs::remove_dir(&path).is_err() => {
                     self.removers.extend(start_removing(&path).map(|remover| (path, remover)));
                 }
                 _ => {}
@@ -60,7 +61,8 @@ impl RankDirs {
     }
 }
 
-/// A user can nest deeper than `remove_dir_all` has stack for, or leave a million files.
+/// Removes a directory in the background with `rm`. A user can nest directories deeply enough to overflow
+/// the stack of `remove_dir_all`, or leave a million files.
 fn start_removing(dir: &Path) -> io::Result<JoinHandle<()>> {
     let mut rm = Command::new("/bin/rm");
     let mut rm = rm

@@ -16,16 +16,17 @@ const EARLIER_JOB_NS: i64 = 3_600_000_000_000;
 const SAME_START_NS: i64 = 5_000_000_000;
 
 /// A trace file, and what a first pass has found in it.
-pub struct Found {
+pub struct SurveyedFile {
     file: TraceFile,
     process: Process,
     /// From its first event to its last.
     pub span_ns: (i64, i64),
 }
 
-/// The files that hold any event. Whatever cannot be read is named, and costs only itself.
-pub fn survey(dirs: &[PathBuf], job_start_ns: Option<i64>, log: &Log) -> Vec<Found> {
-    let (mut found, mut dropped) = (Vec::new(), 0u64);
+/// Finds the trace files that hold any event. An unreadable file is logged and skipped.
+pub fn survey(dirs: &[PathBuf], job_start_ns: Option<i64>, log: &Log) -> Vec<SurveyedFile> {
+    let mut found = Vec::new();
+    let mut dropped = 0u64;
     for dir in dirs {
         let files = traces::files_in(dir).inspect_err(|error| {
             log.warn(format!(
@@ -47,7 +48,7 @@ pub fn survey(dirs: &[PathBuf], job_start_ns: Option<i64>, log: &Log) -> Vec<Fou
             };
             if let Some((process, _)) = read.ok().filter(is_of_job) {
                 dropped = dropped.saturating_add(process.dropped.events);
-                found.extend(span_ns.map(|span_ns| Found { file, process, span_ns }));
+                found.extend(span_ns.map(|span_ns| SurveyedFile { file, process, span_ns }));
             }
         }
     }
@@ -57,15 +58,15 @@ pub fn survey(dirs: &[PathBuf], job_start_ns: Option<i64>, log: &Log) -> Vec<Fou
     found
 }
 
-/// In order of rank. The record knows Slurm's name for a process's node, its launch, and
-/// until when it was seen alive.
-pub fn identify<'a>(found: &'a [Found], jobs: &[Job]) -> Vec<(TracedProcess, &'a TraceFile)> {
+/// Describes each file's process, in order of launch and rank. The job's record supplies the scheduler's
+/// name for the node, the launch, and when the process was last seen alive.
+pub fn identify<'a>(found: &'a [SurveyedFile], jobs: &[Job]) -> Vec<(TracedProcess, &'a TraceFile)> {
     let mut by_pid: HashMap<u32, Vec<&JobProfile>> = HashMap::new();
     jobs.iter()
         .flat_map(|job| &job.profiles)
         .for_each(|one| by_pid.entry(one.profile.pid).or_default().push(one));
     let last_event_ns = found.iter().map(|found| found.span_ns.1).max().unwrap_or_default();
-    let describe = |Found { file, process, span_ns }: &'a Found| {
+    let describe = |SurveyedFile { file, process, span_ns }: &'a SurveyedFile| {
         let rank = process.launcher_rank.or(process.rank);
         let known = by_pid.get(&process.pid).into_iter().flatten().find(|one| {
             let apart_ns = nanoseconds(one.profile.start) - wall_ns(process, process.start_ns);

@@ -1,4 +1,4 @@
-//! A job's trace files, each read into events on the wall clock.
+//! Reading a trace file into events on the wall clock.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ pub struct TraceFile {
     name: String,
 }
 
-/// In order of name.
+/// Lists a directory's trace files, in order of name.
 pub fn files_in(path: &Path) -> std::io::Result<Vec<TraceFile>> {
     let dir = Rc::new(UserDir::open(path, None)?);
     let mut names = dir.names(EXTENSION, MAX_FILES)?;
@@ -27,18 +27,19 @@ pub fn files_in(path: &Path) -> std::io::Result<Vec<TraceFile>> {
     Ok(names.into_iter().map(|name| TraceFile { path: path.join(&name), dir: dir.clone(), name }).collect())
 }
 
-/// A process's monotonic time as nanoseconds since the epoch.
+/// Converts a process's monotonic time to nanoseconds since the epoch.
 pub fn wall_ns(process: &Process, monotonic_ns: u64) -> i64 {
     let wall_ns = i128::from(process.start_wall_ns) + i128::from(monotonic_ns) - i128::from(process.start_ns);
     wall_ns.clamp(0, i64::MAX.into()) as i64
 }
 
 impl TraceFile {
-    /// Visits every event that can be read. Returns the writer, and the damage after those events.
+    /// Visits every event that can be read. Returns the writing process, and the error that ended the
+    /// reading early, if any.
     pub fn read(&self, mut visit: impl FnMut(TracedEvent)) -> Result<(Process, Option<Error>), Error> {
         let file = self.dir.file(&self.name)?;
         let (process, events) = trace::read(&file)?;
-        // Most events repeat an earlier one's words.
+        // Most events have the same details as an earlier one, so they share one copy.
         let mut seen: HashMap<EventDetails, Rc<EventDetails>> = HashMap::new();
         for event in events {
             let event = match event {

@@ -1,5 +1,6 @@
 //! Slurm's conventions: the hooks' environment, its files and its commands.
 
+pub(crate) mod cgroup;
 mod conf;
 mod file_pattern;
 pub mod gres;

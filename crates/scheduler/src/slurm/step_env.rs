@@ -10,7 +10,7 @@ fn number<T: std::str::FromStr>(name: &str) -> Option<T> {
     text(name)?.parse().ok()
 }
 
-/// This node's entry in a list such as `4(x2),1`.
+/// Returns the count of the node at `position` in a list such as `4(x2),1`.
 pub fn entry_at(list: &str, mut position: usize) -> Option<u32> {
     for entry in list.split(',') {
         let (count, repeats) = entry.trim_end_matches(')').split_once("(x").unwrap_or((entry, "1"));
@@ -22,12 +22,13 @@ pub fn entry_at(list: &str, mut position: usize) -> Option<u32> {
     None
 }
 
-/// The number and the list of the whole job's nodes. `None` outside an allocation.
+/// Returns the number and the list of the whole job's nodes. `None` outside an allocation.
 pub fn job_nodes() -> Option<(u32, Option<String>)> {
     Some((number("SLURM_JOB_NUM_NODES")?, text("SLURM_JOB_NODELIST")))
 }
 
-/// Slurm states the memory in MiB, in the way in which it was asked for. Zero is all of the node's.
+/// Returns the job's memory on this node. Slurm states it in MiB per node, GPU or CPU, as the job asked
+/// for it. Zero means all of the node's memory, and so no limit.
 fn memory_limit_bytes(cpus: Option<u32>) -> Option<u64> {
     let times = |name, count: Option<u32>| number::<u64>(name)?.checked_mul(count?.into());
     let mib = number("SLURM_MEM_PER_NODE")
@@ -36,7 +37,7 @@ fn memory_limit_bytes(cpus: Option<u32>) -> Option<u64> {
     mib.filter(|mib| *mib > 0)?.checked_mul(1 << 20)
 }
 
-/// From Slurm 23.02 on.
+/// Returns the job's time limit. Slurm sets these variables from 23.02 on.
 fn time_limit_seconds() -> Option<u64> {
     let seconds = number::<u64>("SLURM_JOB_END_TIME")?.checked_sub(number("SLURM_JOB_START_TIME")?)?;
     (1..NO_TIME_LIMIT_SECONDS).contains(&seconds).then_some(seconds)
@@ -47,14 +48,15 @@ pub struct StepEnv {
     /// The step's cores and memory on this node.
     pub cpus: Option<u32>,
     pub memory_limit_bytes: Option<u64>,
-    /// The whole job's.
+    /// The whole job's limit.
     pub time_limit_seconds: Option<u64>,
     /// The tasks or ranks on this node that were started with this one; 1 in a batch script.
     pub local_tasks: u32,
 }
 
 impl StepEnv {
-    /// `None` outside an allocation. What is not Slurm's to say is taken from `job`.
+    /// Reads this process's environment. `None` outside an allocation. Fields that Slurm does not set
+    /// are taken from `job`.
     pub fn current(job: &JobInfo) -> Option<Self> {
         // The interactive step's number is far above any real one.
         let step = number::<u32>("SLURM_STEP_ID").filter(|step| *step < 0xffff_fff0);
@@ -67,7 +69,7 @@ impl StepEnv {
             job_id: check_job_id(&text("SLURM_JOB_ID")?).ok()?,
             sluid: text("SLURM_JOB_SLUID").and_then(|id| parse_sluid(&id)),
             step: Some(step.map_or("batch".to_owned(), |step| step.to_string())),
-            // Without -J, srun names a job after its program, which says nothing here.
+            // Without -J, srun names a job after its program, which here is gpuacct.
             name: text("SLURM_JOB_NAME").filter(|name| name != "gpuacct").or(job.name.clone()),
             cluster: text("SLURM_CLUSTER_NAME").unwrap_or_default(),
             attempt: number("SLURM_RESTART_COUNT").unwrap_or(0),
@@ -85,7 +87,9 @@ impl StepEnv {
         {
             let all = number::<u32>("OMPI_COMM_WORLD_SIZE").unwrap_or(local);
             let nodes = if all > local { number("SLURM_JOB_NUM_NODES").unwrap_or(1) } else { 1 };
-            (job.step, job.node_list, job.nodes_expected) = (Some(format!("mpirun.{launch}")), None, nodes);
+            job.step = Some(format!("mpirun.{launch}"));
+            job.node_list = None;
+            job.nodes_expected = nodes;
         }
         // Of the tasks of `srun --pty`, only the one with the terminal runs our command.
         let tasks = local_tasks().filter(|_| text("SLURM_PTY_PORT").is_none());

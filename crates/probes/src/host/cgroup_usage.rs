@@ -1,4 +1,4 @@
-//! What a job's cgroup has counted.
+//! Reading the CPU time, memory, I/O and out-of-memory kills that a job's cgroup has counted.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -28,11 +28,11 @@ struct Files {
 }
 
 #[derive(Default)]
-pub struct CgroupUsage {
+pub struct CgroupReader {
     files: Files,
     buffer: Vec<u8>,
     step_daemons: StepDaemons,
-    /// Tells the cgroup from a later one of the same name.
+    /// Distinguishes the cgroup from a later one of the same name.
     inode: Option<u64>,
     /// v1 counts a kill only in the victim's own cgroup, which soon goes away.
     kills_by_dir: HashMap<PathBuf, i64>,
@@ -40,7 +40,7 @@ pub struct CgroupUsage {
 }
 
 #[derive(Default)]
-pub struct Usage {
+pub struct CgroupUsage {
     /// Gauges, and counters as the present cgroup has them.
     pub values: Values,
     pub memory_limit_bytes: Option<u64>,
@@ -51,15 +51,17 @@ fn text<'a>(file: Option<&File>, buffer: &'a mut [u8]) -> Option<&'a str> {
     str::from_utf8(reread(file?, buffer)?).ok()
 }
 
-impl CgroupUsage {
-    /// With `afresh`, opens the files again, and adds what changes only as processes come and go.
-    pub fn read(&mut self, cgroup: &JobCgroup, afresh: bool) -> Usage {
-        let mut usage = Usage { values: Values::with_capacity(8), ..Usage::default() };
+impl CgroupReader {
+    /// Reads the open files. With `reopen` it first opens them again, and also reads the memory limit
+    /// and v1's kills, which change only as processes come and go.
+    pub fn read(&mut self, cgroup: &JobCgroup, reopen: bool) -> CgroupUsage {
+        let mut usage = CgroupUsage { values: Values::with_capacity(8), ..CgroupUsage::default() };
         self.buffer.resize(BUFFER_BYTES, 0);
-        if afresh {
+        if reopen {
             self.reopen(cgroup, &mut usage);
         }
-        let (Self { files, buffer, step_daemons, .. }, values) = (self, &mut usage.values);
+        let Self { files, buffer, step_daemons, .. } = self;
+        let values = &mut usage.values;
         let microseconds =
             text(files.cpu_v2.as_ref(), buffer).and_then(|stat| table_entry(stat, "usage_usec"));
         let microseconds = microseconds.map(|with_daemons| step_daemons.subtract_from(with_daemons));
@@ -79,7 +81,7 @@ impl CgroupUsage {
         usage
     }
 
-    fn reopen(&mut self, cgroup: &JobCgroup, usage: &mut Usage) {
+    fn reopen(&mut self, cgroup: &JobCgroup, usage: &mut CgroupUsage) {
         let JobCgroup { unified, memory, cpuacct, .. } = cgroup;
         if let Some(inode) = cpuacct.as_ref().and_then(|dir| dir.metadata().ok()).map(|dir| dir.ino()) {
             usage.is_new_cgroup = self.inode.replace(inode).is_some_and(|earlier| earlier != inode);
@@ -122,7 +124,7 @@ impl CgroupUsage {
     }
 }
 
-/// Lines read `8:0 rbytes=1 wbytes=2 ...`.
+/// Sums `io.stat`, whose lines read `8:0 rbytes=1 wbytes=2 ...`.
 fn set_io(values: &mut Values, devices: &str) {
     for (metric, key) in [(metrics::IO_READ, "rbytes="), (metrics::IO_WRITE, "wbytes=")] {
         let counts = devices.split_ascii_whitespace().filter_map(|word| word.strip_prefix(key)?.parse().ok());
@@ -130,7 +132,8 @@ fn set_io(values: &mut Values, devices: &str) {
     }
 }
 
-/// The kernel counts shared memory as cache, but unlike cached files it cannot be given up.
+/// Sets used memory and page cache. The kernel counts shared memory as cache, but it cannot be reclaimed
+/// as cached files can, so here it counts as used.
 fn set_memory(values: &mut Values, stat: &str, keys: [&str; 3]) {
     let [anonymous, shared, cache] = keys.map(|key| table_entry::<i64>(stat, key));
     let shared = shared.unwrap_or(0);

@@ -1,4 +1,4 @@
-//! Processes by descent, for runs that have no cgroup to list them.
+//! Listing a process's descendants, for runs that have no cgroup to list them.
 
 use std::collections::HashMap;
 use std::fs;
@@ -15,19 +15,19 @@ const MAX_THREADS_ASKED: u64 = 512;
 type Identity = (u32, u64);
 
 #[derive(Default)]
-pub struct Family {
-    /// Of every process on the node, so that only new ones need a look. The first has none.
+pub struct DescendantFinder {
+    /// The parent of every process on the node, so that only new processes must be read.
     parents: HashMap<Identity, Option<Identity>>,
 }
 
-impl Family {
-    /// Adds all that descends from `roots`. `threads` is about how many they have between them.
+impl DescendantFinder {
+    /// Adds all descendants of `roots`. `threads` estimates how many threads those have together.
     pub fn list_descendants(&mut self, proc_root: &Path, roots: &[u32], threads: u64, listing: &mut Listing) {
-        let mut everybodys = (threads > MAX_THREADS_ASKED).then(|| self.children_of_all(proc_root));
+        let mut all_children = (threads > MAX_THREADS_ASKED).then(|| self.children_of_all(proc_root));
         let mut pending = roots.to_vec();
         while let Some(parent) = pending.pop() {
-            let children = match &mut everybodys {
-                Some(everybodys) => everybodys.remove(&parent).unwrap_or_default(),
+            let children = match &mut all_children {
+                Some(all_children) => all_children.remove(&parent).unwrap_or_default(),
                 None => children_of(proc_root, parent),
             };
             pending.extend(children.into_iter().filter(|child| listing.add(*child, &None)));
@@ -82,10 +82,10 @@ mod tests {
         let lines = BufReader::new(top.stdout.take().unwrap()).lines();
         let mut expected: Vec<u32> = lines.take(2).map(|pid| pid.unwrap().parse().unwrap()).collect();
         expected.sort();
-        let mut family = Family::default();
+        let mut descendants = DescendantFinder::default();
         for threads in [1, u64::MAX, u64::MAX] {
             let mut listing = Listing::default();
-            family.list_descendants(Path::new("/proc"), &[top.id()], threads, &mut listing);
+            descendants.list_descendants(Path::new("/proc"), &[top.id()], threads, &mut listing);
             assert_eq!(Vec::from_iter(listing.steps.into_keys()), expected);
         }
         top.wait().unwrap();
