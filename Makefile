@@ -17,9 +17,11 @@ CARGO_TARGET_DIR ?= target
 PACKAGES = $(CARGO_TARGET_DIR)/packages
 export VERSION RELEASE MAINTAINER
 
+# In the order of installing: `gpuacct` hands over to the sampler that lies beside it.
+PROGRAMS = gpuacct-sampler gpuacct
 LIBRARIES = libgpuacct.so libgpuacct_mpi.so
 UNITS = gpuacct-sampler.service gpuacct-collect.service
-BUILT = $(addprefix $(BUILD)/,gpuacct $(LIBRARIES))
+BUILT = $(addprefix $(BUILD)/,$(PROGRAMS) $(LIBRARIES))
 
 # These go unquoted into units, scripts and sed's commands.
 ifneq ($(shell printf '%s\n' '$(BINDIR)' '$(LIBDIR)' '$(INCLUDEDIR)' '$(DATADIR)' | grep -vx '/[[:alnum:]/._+-]*'),)
@@ -61,9 +63,9 @@ put = text=$$($(2)) && printf '%s\n' "$$text" | install -D -m $(1) /dev/stdin "$
 
 install: $(BUILT)
 	install -D -m 755 -t "$(DESTDIR)$(LIBDIR)" $(addprefix $(BUILD)/,$(LIBRARIES))
-	@# In one step, because hooks may be calling it.
-	install -D -m 755 $(BUILD)/gpuacct "$(DESTDIR)$(BINDIR)/.gpuacct.new"
-	mv -f "$(DESTDIR)$(BINDIR)/.gpuacct.new" "$(DESTDIR)$(BINDIR)/gpuacct"
+	@# Each in one step, because hooks may be calling it.
+	for name in $(PROGRAMS); do install -D -m 755 $(BUILD)/$$name "$(DESTDIR)$(BINDIR)/.$$name.new" && \
+		mv -f "$(DESTDIR)$(BINDIR)/.$$name.new" "$(DESTDIR)$(BINDIR)/$$name" || exit; done
 	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" instrument/include/gpuacct.h instrument/include/gpuacct.f90
 	install -D -m 644 -t "$(DESTDIR)$(SHARE)" slurm/gpuacct.toml slurm/slurm.conf slurm/alerts.yml \
 		slurm/dashboard.json schema/record.schema.json schema/postgres/roles.sql schema/postgres/own-jobs-only.sql
@@ -88,7 +90,8 @@ uninstall:
 	@# Only the installation that the hooks call has a sampler to stop.
 	if grep -qs '^PATH=$(BINDIR):' "$(DESTDIR)/etc/slurm/gpuacct/epilog" && [ -e "$(DESTDIR)$(SHARE)/setup" ]; then \
 		DPKG_ROOT="$(DESTDIR)" "$(DESTDIR)$(SHARE)/setup" removing; fi
-	cd "$(DESTDIR)/" && rm -rf .$(BINDIR)/gpuacct .$(SHARE) .$(DOCDIR) .$(DATADIR)/man/man[157]/gpuacct[.-]* \
+	cd "$(DESTDIR)/" && rm -rf $(addprefix .$(BINDIR)/,$(PROGRAMS)) .$(SHARE) .$(DOCDIR) \
+		.$(DATADIR)/man/man[157]/gpuacct[.-]* \
 		$(addprefix .$(LIBDIR)/,$(LIBRARIES) pkgconfig/gpuacct.pc) $(addprefix .$(UNITDIR)/,$(UNITS)) \
 		.$(INCLUDEDIR)/gpuacct.h .$(INCLUDEDIR)/gpuacct.f90 .$(ZSHDIR)/_gpuacct \
 		.$(DATADIR)/bash-completion/completions/gpuacct .$(DATADIR)/fish/vendor_completions.d/gpuacct.fish

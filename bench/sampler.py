@@ -3,7 +3,7 @@
 
 The load is one job on 8 GPUs with a process on each, read once a second through the NVML stand-in.
 The processes are real; the job's cgroup and the node's RAPL and InfiniBand counters are plain files.
-Nobody scrapes the exporter while it is measured, and gpuacct writes no textfile.
+gpuacct keeps its textfile up to date. Nobody scrapes the exporter while it is measured.
 """
 
 from __future__ import annotations
@@ -295,6 +295,8 @@ def start_sampler(
         "gpu.kernel_log": "/dev/null",
         "host.cgroup_root": "cgroup" if has_cgroups else "none",
         "host.sys_root": "sys",
+        "prometheus.textfile_dir": "textfile",
+        "prometheus.keep_finished": "0s",
     }
     write(
         driver.dir / "gpuacct.toml",
@@ -317,6 +319,7 @@ def check_sampler(binary: Path, client: Client) -> None:
         assert (
             gpu["metrics"]["gpu_power_watts"]["samples"] > 0.8 * job["elapsed_seconds"]
         ), gpu
+    assert f'job_id="{JOB}"' in (client.driver.dir / "textfile/gpuacct.prom").read_text()
     wanted = [
         "gpu_energy_joules",
         "gpu_sm_active_ratio",

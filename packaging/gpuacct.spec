@@ -41,6 +41,7 @@ fi
 
 %files
 /usr/bin/gpuacct
+/usr/bin/gpuacct-sampler
 /usr/include/gpuacct.*
 /usr/lib/systemd/system/gpuacct-*
 /usr/lib64/libgpuacct*

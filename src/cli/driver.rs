@@ -36,7 +36,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     runtime
         .release_driver(period)
         .with_context(|| format!("cannot write to {}", config.runtime_dir.display()))?;
-    match node::ring(&runtime, ControlRequest::Refresh, Instant::now() + 3 * config.hook_deadline) {
+    match node::request(&runtime, ControlRequest::Refresh, Instant::now() + 3 * config.hook_deadline) {
         Ok(answer) if period.is_some() && answer.stuck_driver_calls > 0 => {
             bail!("the sampler still holds the driver, because a call to it has not returned")
         }

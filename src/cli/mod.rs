@@ -33,8 +33,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use config::Config;
 use model::parse_sluid;
 use model::text::plain;
-use node::Hook;
-use node::hook::{self, HookArgs};
+use node::{Hook, hook};
+use scheduler::hook::HookArgs;
 use sys::log::Log;
 
 /// sacct for GPUs: what each job's GPUs and ranks did, and what held them back

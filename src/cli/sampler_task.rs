@@ -23,7 +23,8 @@ pub fn run() -> Result<()> {
             archive.put(&records).map_err(cannot_deliver)
         }
         Task::WriteReports { dir, config, records } => {
-            records.into_iter().try_for_each(|record| write_reports(&dir, record, &config))
+            // One report that fails does not hold back the rest.
+            records.into_iter().map(|record| write_reports(&dir, record, &config)).fold(Ok(()), Result::and)
         }
     }
 }

@@ -30,5 +30,5 @@ pub fn short_id(prefix: &str, hash: u64) -> String {
 /// Asks the node's sampler for its newest figures. Only root can; others get the last published.
 pub fn refresh(config: &Config) {
     let until = Instant::now() + config.hook_deadline;
-    let _ = node::ring(&RuntimeDir::new(&config.runtime_dir), ControlRequest::Refresh, until);
+    let _ = node::request(&RuntimeDir::new(&config.runtime_dir), ControlRequest::Refresh, until);
 }

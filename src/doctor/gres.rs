@@ -49,7 +49,7 @@ pub fn check(context: &CheckContext, boards: &[&Result<Inventory, GpuError>]) {
         boards.iter().map(|board| board.as_ref().map_or(1, |board| board.slices.len().max(1))).sum();
     let count = expected.map(|count| count as usize).or(gres.listed()).unwrap_or(devices);
     for index in 0..count.min(MAX_GPUS) as u32 {
-        let claim = gres.claim(index, mig_minors.as_deref().unwrap_or_default());
+        let claim = gres.selector(index, mig_minors.as_deref().unwrap_or_default());
         match probes::gpu::resolve(&claim, boards) {
             Ok(Some(gpu)) => match table.iter().find(|(_, earlier)| *earlier == gpu) {
                 Some((earlier, _)) => {

@@ -114,7 +114,7 @@ pub fn run(checks: &[Check], timeout: Duration) -> Vec<(Check, Finding)> {
 
 /// Each message is sent with `position`, and then `None` at the end of the output.
 fn spawn(check: Check, position: usize, sender: Sender<(usize, Option<Message>)>) -> io::Result<Child> {
-    let mut command = detach::command(&detach::own_path());
+    let mut command = detach::command(&sys::programs::runnable_main());
     command.args(std::env::args_os().skip(1)).env(CHECK_VARIABLE, check.name()).stdout(Stdio::piped());
     // The sampler has to find the driver without it.
     if check == Check::Gpus {

@@ -33,7 +33,7 @@ pub fn check(context: &CheckContext) {
     let until = Instant::now() + context.limits.timeout / 2;
     let answer = loop {
         reaching("the sampler");
-        let unattended = match node::ring(&runtime, ControlRequest::HookEvent, until) {
+        let unattended = match node::request(&runtime, ControlRequest::ReadInbox, until) {
             Ok(answer) => break answer,
             Err(error) if error.kind() == ErrorKind::TimedOut => {
                 let mend = format!(
@@ -42,7 +42,7 @@ pub fn check(context: &CheckContext) {
                 );
                 return fault("the sampler runs, but does not answer", mend);
             }
-            Err(_) => runtime.notices().len() + open_runs(context),
+            Err(_) => runtime.event_files().len() + open_runs(context),
         };
         match unattended {
             0 if hooks_cannot_start_one => {

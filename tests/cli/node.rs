@@ -13,7 +13,7 @@ use nix::unistd::{Pid, getuid};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{GIB, GPUACCT, Run, eventually, items, standin, text};
+use crate::support::{GIB, GPUACCT, Run, SAMPLER, eventually, items, standin, text};
 
 const BASE_CONFIG: &str = r#"
 state_dir = "state"
@@ -58,12 +58,14 @@ impl Node {
         node
     }
 
-    /// Gives the node its own copy of the executable. Doing it again is an upgrade.
+    /// Gives the node its own copy of the executables. Doing it again is an upgrade.
     pub fn install_program(&mut self) {
         self.program = self.path("gpuacct");
-        // A file that this process had open for writing might be busy in another test's fork.
-        Command::new("cp").arg(GPUACCT).arg(self.path(".program")).out();
-        fs::rename(self.path(".program"), &self.program).unwrap();
+        for (name, built) in [("gpuacct-sampler", SAMPLER), ("gpuacct", GPUACCT)] {
+            // A file that this process had open for writing might be busy in another test's fork.
+            Command::new("cp").arg(built).arg(self.path(".program")).out();
+            fs::rename(self.path(".program"), self.path(name)).unwrap();
+        }
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {

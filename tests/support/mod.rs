@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 pub const GPUACCT: &str = env!("CARGO_BIN_EXE_gpuacct");
+pub const SAMPLER: &str = env!("CARGO_BIN_EXE_gpuacct-sampler");
 pub const GIB: u64 = 1 << 30;
 
 /// Polls until there is a value. The limit is only there to end a test that has failed.

@@ -97,6 +97,7 @@ impl Lab {
         let lab = Self { scratch, _turn: turn };
         lab.bring_up(setup);
         install(Path::new(GPUACCT), &lab.path("bin/gpuacct"));
+        install(Path::new(crate::support::SAMPLER), &lab.path("bin/gpuacct-sampler"));
         for program in ["take-gpu", "gpu-task", "train.py"] {
             install(&source("tests/system/programs").join(program), &lab.path("bin").join(program));
         }

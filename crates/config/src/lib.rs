@@ -19,6 +19,18 @@ const DEFAULT_PATH: &str = "/etc/gpuacct.toml";
 /// Far above any real file. Hooks read it too, so a wrong one must be refused quickly.
 const MAX_BYTES: usize = 256 << 10;
 const MAX_UNKNOWN_KEYS: usize = 20;
+/// The sections and keys without which a node still records and delivers every job.
+const SITE_SETTINGS: [&str; 9] = [
+    "advice",
+    "announce",
+    "energy",
+    "cluster.archive",
+    "cluster.collector_name",
+    "cluster.rescan",
+    "cluster.slurm_bin_dir",
+    "retention.archive",
+    "retention.spool",
+];
 pub const DEFAULT_HOOK_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -57,8 +69,8 @@ pub struct Config {
     /// The file that this came from, as an absolute path.
     #[serde(skip)]
     pub path: Option<PathBuf>,
-    /// A message for each key that means nothing. Commands refuse these; hooks and the
-    /// sampler log them and carry on, so that a slip of the pen loses no job.
+    /// A message for each unknown key. Commands refuse these; hooks and the
+    /// sampler log them and carry on, so that a typo loses no job.
     #[serde(skip)]
     pub unknown_keys: Vec<String>,
 }
@@ -92,6 +104,22 @@ impl Default for Config {
 impl Config {
     /// Reads the named file, or else the default one if it exists.
     pub fn load(named: Option<&Path>) -> Result<Self, ConfigError> {
+        Self::load_lines(named, |_| true)
+    }
+
+    /// Reads the file without [`SITE_SETTINGS`], so that a mistake in those does not matter.
+    pub fn load_node_settings(named: Option<&Path>) -> Result<Self, ConfigError> {
+        Self::load_lines(named, |key| {
+            !SITE_SETTINGS.iter().any(|site| format!("{key}.").starts_with(&format!("{site}.")))
+        })
+    }
+
+    /// Reads `runtime_dir` alone, to find a sampler that started before the file was broken.
+    pub fn runtime_dir_of_broken_file(named: Option<&Path>) -> Option<PathBuf> {
+        Some(Self::load_lines(named, |key| key == "runtime_dir").ok()?.runtime_dir)
+    }
+
+    fn load_lines(named: Option<&Path>, keep: impl Fn(&str) -> bool) -> Result<Self, ConfigError> {
         let path = named.unwrap_or(Path::new(DEFAULT_PATH));
         let path = std::path::absolute(path).unwrap_or(path.to_owned());
         let text = match files::read_text(&path) {
@@ -101,7 +129,7 @@ impl Config {
             }
             Err(cause) => return Err(ConfigError::Unreadable { path, cause }),
         };
-        match Self::parse(&text) {
+        match Self::parse(&filter_lines(&text, keep)) {
             Ok(mut config) => {
                 config.anchor_paths(path.parent().unwrap_or(Path::new("/")));
                 config.unknown_keys.iter_mut().for_each(|key| *key = format!("{}: {key}", path.display()));
@@ -118,35 +146,21 @@ impl Config {
         named.unwrap_or(Path::new(DEFAULT_PATH)).with_extension("off")
     }
 
-    /// What can be read of a broken file: where to find a sampler that runs on the old one.
-    pub fn salvage(named: Option<&Path>) -> Option<Self> {
-        let path = std::path::absolute(named.unwrap_or(Path::new(DEFAULT_PATH))).ok()?;
-        let text = files::read_text(&path).ok()?;
-        let line = text.lines().find(|line| line.trim_start().starts_with("runtime_dir"));
-        let mut config = Self::parse(line.unwrap_or_default()).ok()?;
-        config.anchor_paths(path.parent()?);
-        Some(config)
-    }
-
     fn parse(text: &str) -> Result<Self, String> {
         if text.len() > MAX_BYTES {
             return Err("it is larger than 256 KiB".into());
         }
         let explain = |error: toml::de::Error| error.to_string().trim_end().to_owned();
-        let mut config: Self = toml::from_str(text).map_err(explain)?;
         let given: toml::Table = toml::from_str(text).map_err(explain)?;
         if given.to_string().contains(char::REPLACEMENT_CHARACTER) {
             return Err("a value is not in UTF-8; save the file as UTF-8".into());
         }
-        let known = key_paths(&serde_json::json!(Self::default()), "");
-        for key in key_paths(&serde_json::json!(given), "") {
-            let is_empty_section = known.iter().any(|known| known.starts_with(&format!("{key}.")));
-            if !known.contains(&key) && !is_empty_section && config.unknown_keys.len() < MAX_UNKNOWN_KEYS {
-                config
-                    .unknown_keys
-                    .push(format!("unknown key `{key}`; the nearest is `{}`", nearest(&key, &known)));
-            }
-        }
+        let mut unknown = Vec::new();
+        let toml = toml::Deserializer::parse(text).map_err(explain)?;
+        let mut config: Self =
+            serde_ignored::deserialize(toml, |key| unknown.push(key.to_string())).map_err(explain)?;
+        let describe = |key: &String| format!("unknown key `{key}`; the nearest is `{}`", nearest(key));
+        config.unknown_keys = unknown.iter().take(MAX_UNKNOWN_KEYS).map(describe).collect();
         config.check()?;
         Ok(config)
     }
@@ -215,23 +229,35 @@ impl Config {
     }
 }
 
-/// The dotted path of every value in a tree of tables.
-fn key_paths(value: &serde_json::Value, prefix: &str) -> Vec<String> {
-    match value.as_object() {
-        Some(table) if !table.is_empty() || prefix.is_empty() => {
-            table.iter().flat_map(|(key, value)| key_paths(value, &format!("{prefix}{key}."))).collect()
+/// Leaves out the lines whose dotted key is not to be kept. It works on text that is not valid TOML.
+fn filter_lines(text: &str, keep: impl Fn(&str) -> bool) -> String {
+    let mut section = String::new();
+    let is_kept = |line: &&str| match line.trim_start().strip_prefix('[') {
+        Some(header) => {
+            section = format!("{}.", header.split(']').next().unwrap_or(header).trim());
+            keep(section.trim_end_matches('.'))
         }
-        _ => vec![prefix.trim_end_matches('.').to_owned()],
-    }
+        None => keep(&format!("{section}{}", line.trim_start().split(['=', ' ']).next().unwrap_or(line))),
+    };
+    text.split_inclusive('\n').filter(is_kept).collect()
 }
 
-/// Finds both a misspelt key and a key in the wrong section.
-fn nearest<'a>(key: &str, known: &'a [String]) -> &'a str {
+/// The dotted path of every table and value in a tree of tables.
+fn key_paths(value: &serde_json::Value) -> Vec<String> {
+    let with_children = |(key, value): (&String, _)| {
+        let children = key_paths(value).into_iter().map(|child| format!("{key}.{child}"));
+        children.chain([key.clone()]).collect::<Vec<_>>()
+    };
+    value.as_object().into_iter().flatten().flat_map(with_children).collect()
+}
+
+/// The known key that was most likely meant, whether this one is misspelt or in the wrong section.
+fn nearest(key: &str) -> String {
     let leaf = |path: &str| path.rsplit('.').next().unwrap_or(path).to_lowercase();
-    let distance = |candidate: &&String| {
+    let distance = |candidate: &String| {
         (strsim::levenshtein(&leaf(key), &leaf(candidate)), strsim::levenshtein(key, candidate))
     };
-    known.iter().min_by_key(distance).map_or("", String::as_str)
+    key_paths(&serde_json::json!(Config::default())).into_iter().min_by_key(distance).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -248,7 +274,7 @@ mod tests {
         let config = Config::parse(&uncommented).unwrap();
         assert_eq!(config.unknown_keys, Vec::<String>::new());
         let shown: toml::Table = toml::from_str(&uncommented).unwrap();
-        let keys = |table| std::collections::BTreeSet::from_iter(key_paths(table, ""));
+        let keys = |table| std::collections::BTreeSet::from_iter(key_paths(table));
         assert_eq!(keys(&serde_json::json!(shown)), keys(&defaults));
     }
 }

@@ -3,7 +3,6 @@
 //! Every series is a gauge: a job's totals stop and vanish with it, which counters do not.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
@@ -58,7 +57,7 @@ pub fn labels<'a>(base: &str, pairs: impl IntoIterator<Item = (&'a str, Option<&
         .join(",")
 }
 
-/// Samples grouped by name. Of two with the same labels, the later stands.
+/// Samples grouped by name. A later one replaces one with the same labels.
 #[derive(Default)]
 pub struct Exposition(BTreeMap<String, (String, BTreeMap<String, f64>)>);
 
@@ -70,19 +69,33 @@ impl Extend<Sample> for Exposition {
     }
 }
 
+/// The rendered series of one name.
+pub struct Family {
+    pub name: String,
+    /// The HELP and TYPE lines. A file has them once, before all series of the name.
+    pub comments: String,
+    pub lines: String,
+}
+
 impl Exposition {
+    pub fn families(&self) -> impl Iterator<Item = Family> {
+        self.0.iter().map(|(name, (help, series))| {
+            let line = |(labels, value): (&String, _)| match labels.as_str() {
+                "" => format!("gpuacct_{name} {value}\n"),
+                labels => format!("gpuacct_{name}{{{labels}}} {value}\n"),
+            };
+            Family {
+                name: name.clone(),
+                comments: format!("# HELP gpuacct_{name} {help}\n# TYPE gpuacct_{name} gauge\n"),
+                lines: series.iter().map(line).collect::<Vec<_>>().concat(),
+            }
+        })
+    }
+
     pub fn render(&self, with_comments: bool) -> String {
-        let mut text = String::new();
-        for (name, (help, series)) in &self.0 {
-            if with_comments {
-                let _ = writeln!(text, "# HELP gpuacct_{name} {help}\n# TYPE gpuacct_{name} gauge");
-            }
-            for (labels, value) in series {
-                let braced = if labels.is_empty() { String::new() } else { format!("{{{labels}}}") };
-                let _ = writeln!(text, "gpuacct_{name}{braced} {value}");
-            }
-        }
-        text
+        let text =
+            |family: Family| if with_comments { family.comments + &family.lines } else { family.lines };
+        self.families().map(text).collect()
     }
 }
 

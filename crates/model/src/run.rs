@@ -253,13 +253,29 @@ impl Run {
         self.note(NoteCode::TasksElsewhere, problem);
     }
 
-    /// Adds a note unless the run has it already, and says whether it did.
+    /// Adds a note unless the run has it already, and says whether it did. The first note with each
+    /// code is kept however many there are, because a record's status depends on the codes.
     pub fn note(&mut self, code: NoteCode, message: impl Into<String>) -> bool {
         let note = Note { code, message: message.into() };
-        let is_new = self.notes.len() < MAX_NOTES && !self.notes.contains(&note);
+        let is_new = (self.notes.len() < MAX_NOTES || !self.has_note(code)) && !self.notes.contains(&note);
         if is_new {
             self.notes.push(note);
         }
         is_new
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Record, Status, Summary};
+
+    #[test]
+    fn a_note_that_makes_a_record_partial_is_kept_after_many_others() {
+        let mut run = Run::default();
+        (0..2 * MAX_NOTES).for_each(|number| _ = run.note(NoteCode::GpuMapping, number.to_string()));
+        assert_eq!(run.notes.len(), MAX_NOTES);
+        assert!(run.note(NoteCode::NoEpilog, "none came"));
+        assert_eq!(Record::finished(&run, &Summary::new(0, 1000), 0).status, Status::Partial);
     }
 }

@@ -2,35 +2,12 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
-
-/// The path that this program was started from. After an upgrade it names the new binary.
-pub fn installed_path() -> PathBuf {
-    let path = std::env::current_exe().unwrap_or_default();
-    let name = path.as_os_str().as_bytes();
-    // The kernel adds this once the file has been replaced or removed.
-    OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).into()
-}
-
-/// The installed program, or this one if that has been removed.
-pub fn own_path() -> PathBuf {
-    Some(installed_path()).filter(|path| path.exists()).unwrap_or("/proc/self/exe".into())
-}
-
-/// The name of the sampler's own executable, which is installed beside `gpuacct`.
-pub const SAMPLER_PROGRAM: &str = "gpuacct-sampler";
-
-/// The path of `gpuacct`, from either of the two executables.
-pub fn main_program() -> PathBuf {
-    let path = installed_path();
-    if path.ends_with(SAMPLER_PROGRAM) { path.with_file_name("gpuacct") } else { own_path() }
-}
 
 /// A command in a session of its own, which holds none of our descriptors.
 ///

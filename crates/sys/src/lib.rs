@@ -6,5 +6,6 @@ pub mod dirs;
 pub mod files;
 pub mod log;
 pub mod privileges;
+pub mod programs;
 pub mod subprocess;
 pub mod worker;

@@ -33,6 +33,26 @@ fn jobs_are_recorded_with_the_last_sound_settings() {
 }
 
 #[test]
+fn a_mistake_in_settings_that_a_node_does_not_need_loses_no_job() {
+    for mistake in [
+        "[advice]\nlow_cpu_use = 50.0\n",
+        "[advice]\nlow_cpu_use = 50%\n[prometheus]\nranks = true\n",
+        "energy.price_per_kwh = \"cheap\"\n",
+        "announce.wait = soon\n",
+        "cluster.archive = \"mysql://db\"\n",
+    ] {
+        let rig = Rig::with_gpus(1);
+        let sound = rig.read("gpuacct.toml");
+        rig.write("gpuacct.toml", format!("{sound}{mistake}"));
+        rig.run_job(1, 70);
+        assert_has(&rig.read("state/gpuacct.log"), "going on with the node's own settings");
+        assert_has(&rig.gpuacct(&["report", "1"]).complaint(), "gpuacct.toml");
+        rig.write("gpuacct.toml", sound);
+        rig.assert_books(&[70.0]);
+    }
+}
+
+#[test]
 fn a_misspelt_key_is_logged_and_the_job_recorded() {
     let rig = Rig::with_gpus(1);
     rig.configure("intervall = \"1s\"");

@@ -25,6 +25,9 @@ fn a_killed_sampler_is_back_by_itself_and_energy_stays_exact() {
     let job = rig.report(1);
     assert!(figure(&job, ENERGY, "coverage") == 1.0 && unseen(&job, 0) > 0.99, "{job:#}");
     assert_has(&notes(&job), "sampler-restarted");
+    for line in ["the sampler ended with signal: 9", "a new one carries on with its runs"] {
+        assert_has(&rig.read("state/gpuacct.log"), line);
+    }
 }
 
 #[test]
@@ -104,6 +107,7 @@ fn a_killed_supervisor_is_replaced() {
     let first = rig.supervisor_pid().unwrap();
     kill(first, Signal::SIGKILL).unwrap();
     eventually("another supervisor", || rig.supervisor_pid().filter(|pid| *pid != first));
+    eventually("the log", || rig.read("state/gpuacct.log").contains("supervisor had died").then_some(()));
     rig.kill_sampler();
     rig.spend(0, 70);
     rig.end(1);

@@ -109,12 +109,19 @@ fn mps_clients_have_their_memory_but_no_invented_utilisation() {
 }
 
 #[test]
-fn a_shard_job_is_marked_shared_even_when_alone() {
-    let node = Node::with_gpus(1);
-    node.prolog(1, "0");
-    let cgroup = format!("{}/step_0/user/task_0", job_cgroup(1));
+fn only_slurms_configuration_marks_a_lone_job_as_shared() {
+    let node = Node::with_gpus(2);
+    node.prolog(3, "1");
+    let cgroup = format!("{}/step_0/user/task_0", job_cgroup(3));
     let _task = start_task(&node, &cgroup, &[("SLURM_PROCID", "0"), ("SLURM_SHARDS_ON_NODE", "2")]);
-    eventually("the mark", || (node.report(1)["gpus"][0]["shared"] == true).then_some(()));
+    eventually("its rank", || (!node.report(3)["ranks"][0].is_null()).then_some(()));
+    assert_eq!(node.epilog(3)["gpus"][0]["shared"], false);
+
+    node.write("etc/gres.conf", "Name=gpu File=/dev/nvidia[0-1]\nName=shard Count=8\n");
+    node.prolog(2, "0,1");
+    assert_eq!(node.epilog(2)["gpus"][0]["shared"], false);
+    node.prolog(1, "0");
+    assert_eq!(node.report(1)["gpus"][0]["shared"], true);
     node.spend(0, 100);
     assert_eq!(total(&node.epilog(1), ENERGY), 100.0);
 }

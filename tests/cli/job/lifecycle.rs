@@ -92,6 +92,7 @@ fn an_epilog_without_a_prolog_gives_one_record_with_no_baseline() {
     assert_eq!(job["nodes"][0]["notes"][0]["code"], "no-baseline");
     assert!(job["metrics"][ENERGY].is_null() && job["metrics"]["gpu_utilization_ratio"].is_null(), "{job:#}");
     assert_eq!(codes(job), ["incomplete-data"]);
+    assert_has(&node.read("state/gpuacct.log"), "job 9: no prolog ran on this node");
 }
 
 #[test]
@@ -216,6 +217,23 @@ fn the_sampler_has_a_session_of_its_own_and_nothing_of_the_hooks() {
 }
 
 #[test]
+fn the_sampler_is_its_own_executable_where_that_is_installed() {
+    let executable = |node: &Node| {
+        node.prolog(1, "0");
+        fs::read_link(format!("/proc/{}/exe", node.sampler_pid().unwrap())).unwrap()
+    };
+    let node = Node::with_gpus(1);
+    assert_eq!(executable(&node), node.program.with_file_name("gpuacct-sampler"));
+
+    let mut node = Node::with_gpus(1);
+    node.install_program();
+    fs::remove_file(node.path("gpuacct-sampler")).unwrap();
+    assert_eq!(executable(&node), node.program);
+    node.spend(0, 20);
+    assert_eq!(figure(&node.epilog(1), ENERGY, "total"), 20.0);
+}
+
+#[test]
 fn a_resident_sampler_takes_over_and_stays() {
     let node = Node::with_gpus(1);
     node.prolog(1, "0");
@@ -267,12 +285,77 @@ fn a_run_whose_epilog_was_missed_takes_nothing_of_the_next_job() {
     let _task = node.rank(1, 0);
     node.report(1);
     fs::remove_dir_all(node.path("cgroup")).unwrap();
-    node.report(1);
     node.prolog(2, "0");
     node.spend(0, 400);
     let job = node.epilog(2);
     assert_eq!((figure(&job, ENERGY, "total"), &job["gpus"][0]["share"]), (400.0, &1.0.into()));
+    assert_eq!(job["gpus"][0]["shared"], false);
     assert_eq!(node.report(1)["status"], "partial");
+}
+
+const GPU_LINE: &str = "Name=gpu File=/dev/nvidia0\n";
+
+#[test]
+fn the_next_prolog_on_an_exclusive_gpu_ends_a_run_that_never_had_a_cgroup() {
+    for (file, contents) in [("gres.conf", GPU_LINE), ("slurm.conf", "NodeName=n1 Gres=gpu:1\n")] {
+        let node = Node::with_gpus(1);
+        node.write(&format!("etc/{file}"), contents);
+        node.prolog(1, "0");
+        node.spend(0, 30);
+        node.report(1);
+        node.prolog(2, "0");
+        node.spend(0, 430);
+        let job = node.epilog(2);
+        assert_eq!((figure(&job, ENERGY, "total"), &job["gpus"][0]["shared"]), (400.0, &false.into()));
+        let missed = node.report(1);
+        assert_eq!((figure(&missed, ENERGY, "total"), &missed["status"]), (30.0, &"partial".into()));
+        assert_has(&node.read("state/gpuacct.log"), "job 1: no epilog came: its GPU went to another job");
+        node.wait_for_sampler_to_exit();
+    }
+}
+
+#[test]
+fn a_neighbours_prolog_ends_no_job_on_a_gpu_that_may_be_shared() {
+    for (file, contents) in [
+        ("gres.conf", format!("{GPU_LINE}Name=shard Count=8\n")),
+        ("gres.conf", format!("{GPU_LINE}Name=MPS Count=100\n")),
+        ("slurm.conf", "NodeName=n1 Gres=gpu:1,shard:8\n".to_owned()),
+        ("slurm.conf", "NodeName=n1 Gres=gpu:no_consume:1\n".to_owned()),
+        ("slurm.conf", "GresTypes=gpu,shard\n".to_owned()),
+    ] {
+        let node = Node::with_gpus(1);
+        node.write("etc/gres.conf", GPU_LINE);
+        node.write(&format!("etc/{file}"), &contents);
+        node.prolog(1, "0");
+        let _task = node.rank(1, 0);
+        node.report(1);
+        fs::remove_dir_all(node.path("cgroup")).unwrap();
+        node.report(1);
+        node.prolog(2, "0");
+        assert_eq!(node.epilog(1)["nodes"][0]["notes"], serde_json::json!([]), "{contents}");
+    }
+}
+
+#[test]
+fn jobs_whose_gpus_are_named_in_options_may_share_them() {
+    let node = Node::with_gpus(1);
+    node.write("etc/gres.conf", GPU_LINE);
+    for job in ["1", "2"] {
+        node.gpuacct(&["prolog", "--job-id", job, "--gpus", "0"]).out();
+    }
+    node.spend(0, 100);
+    assert_eq!([1, 2].map(|job| figure(&node.epilog(job), ENERGY, "total")), [50.0; 2]);
+}
+
+#[test]
+fn a_doubled_prolog_gives_one_record() {
+    let node = Node::with_gpus(1);
+    node.prolog(1, "0");
+    node.prolog(1, "0");
+    node.spend(0, 60);
+    let job = node.epilog(1);
+    assert_eq!((figure(&job, ENERGY, "total"), &job["status"]), (60.0, &"complete".into()));
+    assert_eq!(items(&node.gpuacct(&["1", "--all", "--format", "json"]).json()), [job]);
 }
 
 #[test]

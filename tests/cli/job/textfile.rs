@@ -129,3 +129,22 @@ fn a_reader_never_sees_a_torn_or_private_file() {
     assert_eq!(values(&node, "gpuacct_job_running", &[]), [0.0; 8]);
     assert_eq!(node.path("prom").metadata().unwrap().permissions().mode() & 0o777, 0o755);
 }
+
+#[test]
+fn a_failed_write_is_repeated_and_the_recovery_logged() {
+    for (key, is_written_in_job) in
+        [("prometheus.dcgm_mapping_dir", true), ("prometheus.textfile_dir", true), ("reports.dir", false)]
+    {
+        let node = Node::with_gpus(1);
+        node.configure(&format!("{key} = \"blocked/out\""));
+        node.write("blocked", "a file in the way");
+        node.prolog(1, "0");
+        if !is_written_in_job {
+            node.epilog(1);
+        }
+        assert_has(&node.read("state/gpuacct.log"), "cannot write");
+        std::fs::remove_file(node.path("blocked")).unwrap();
+        eventually("the recovery", || node.read("state/gpuacct.log").contains("works again").then_some(()));
+        assert!(node.path("blocked/out").read_dir().unwrap().count() > 0, "{key}");
+    }
+}

@@ -19,6 +19,7 @@ fn on_n1(lab: &Lab, script: &str) -> Command {
 fn bare_lab(setup: &Setup) -> Lab {
     let lab = Lab::with(setup);
     fs::remove_file(lab.path("bin/gpuacct")).unwrap();
+    fs::remove_file(lab.path("bin/gpuacct-sampler")).unwrap();
     fs::remove_dir_all(lab.path("etc/slurm/gpuacct")).unwrap();
     let programs = lab.path("bin").display().to_string();
     on_n1(&lab, &format!("{}\nmount --bind {programs} /usr/local/bin", overlay("/usr"))).out();

@@ -34,7 +34,8 @@ fn life_of_an_installation(prefix: &str, [install, upgrade, remove]: [String; 3]
     host.run(&format!("cmp {HOOKS}/epilog {prefix}/share/gpuacct/epilog"));
     assert!(!calls().contains("disable"));
     slowly("the sampler run the new executable", || {
-        let is_new = format!("test /proc/$(cat /run/gpuacct/sampler.pid)/exe -ef {prefix}/bin/gpuacct");
+        let is_new =
+            format!("test /proc/$(cat /run/gpuacct/sampler.pid)/exe -ef {prefix}/bin/gpuacct-sampler");
         host.shell(&is_new).output().unwrap().status.success().then_some(())
     });
     hook("epilog", 1);
@@ -46,7 +47,7 @@ fn life_of_an_installation(prefix: &str, [install, upgrade, remove]: [String; 3]
     assert_has(&calls(), "disable --now gpuacct-sampler.service gpuacct-collect.service\n");
     assert_eq!(host.run("ls -A /run/textfile"), "");
     slowly("the sampler and its supervisor end", || {
-        (host.shell("pgrep -x gpuacct").output().unwrap().status.code() == Some(1)).then_some(())
+        (host.shell("pgrep -x 'gpuacct(-sampler)?'").output().unwrap().status.code() == Some(1)).then_some(())
     });
     assert_eq!(host.run(&format!("find {prefix}/ -xdev -name '*gpuacct*'")), "");
     hook("epilog", 2);

@@ -37,6 +37,7 @@ fn cargo_install_from_a_path_or_a_git_url_gives_a_whole_executable() {
         );
         shell(&script).env("CARGO_TARGET_DIR", workshop("from-source")).out();
 
+        assert!(root.join("bin/gpuacct-sampler").exists());
         let node = Node::with_gpus(1);
         node.gpu(0, "util 70");
         let installed = |like: Command| {

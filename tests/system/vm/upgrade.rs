@@ -65,7 +65,7 @@ fn an_upgrade_keeps_the_job_and_replaces_a_sampler_in_slurms_cgroups() {
         }
         vm.install(new);
         vm.root(
-            "is_new() { test /proc/$(cat /run/gpuacct/sampler.pid)/exe -ef /usr/bin/gpuacct; }; await is_new",
+            "is_new() { test /proc/$(cat /run/gpuacct/sampler.pid)/exe -ef /usr/bin/gpuacct-sampler; }; await is_new",
         );
         assert_eq!(vm.cgroups_of_gpuacct(), [after]);
         vm.root("systemctl restart slurmd");

@@ -22,7 +22,7 @@ use task_group::{Follower, GROUP_POLL, TaskGroup};
 
 use crate::persistence::Persistence;
 use crate::persistence::reopening_db::RETRY_AFTER;
-use crate::publish::is_outdated;
+use crate::publish::needs_new_record;
 use crate::publish::uploader::Uploader;
 use crate::runs::live::{Ending, LiveRun, Plan};
 use crate::sampling::Recorder;
@@ -103,8 +103,16 @@ impl CommandRun {
             |gpu: &RunGpu| gpu.identity.index.filter(|_| gpu.identity.uuid.is_none()).map(GpuSelector::Index);
         let claims = run.gpus.iter().map(pending).collect();
         let refuses_dcgm = std::env::var_os("GPUACCT_DCGM").is_some_and(|value| value == "off");
-        let plan =
-            Plan { claims, refuses_dcgm, ..Plan::new(config, stamp.boot_ms, Members::OwnDescendants, &[]) };
+        let plan = Plan {
+            claims,
+            refuses_dcgm,
+            ..Plan::new(
+                config,
+                sys::clock::boot_id(&config.host.proc_root),
+                stamp.boot_ms,
+                Members::OwnDescendants,
+            )
+        };
         let writer = Some(run.id.clone());
         let mut live = LiveRun::new(run, plan);
         live.companions = group.companions.clone();
@@ -170,7 +178,7 @@ impl CommandRun {
             return;
         };
         persistence.save(&mut self.runs, next_in);
-        if let Some(live) = self.runs.first_mut().filter(|live| is_outdated(live)) {
+        if let Some(live) = self.runs.first_mut().filter(|live| needs_new_record(live)) {
             live.published_ms = live.summary.last_ms();
             persistence.archive(&[Record::provisional(&live.run, &live.summary)]);
             if let Some(uploader) = &mut self.uploader {

@@ -17,25 +17,33 @@ use signal_hook::iterator::Signals;
 use sys::files;
 use sys::log::Log;
 
+use super::role::Role;
 use crate::ipc::control_socket::{self, Caller, ControlRequest};
 use crate::ipc::runtime_dir::RuntimeDir;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lifetime {
-    UntilStopped,
-    /// Started by a hook; it exits when it has nothing left to do.
-    OnDemand,
-    /// It stops any other, ends the open runs, removes what was published, and exits.
-    Last,
-}
+use crate::settings;
 
 enum Wake {
     Caller(Caller),
     Stop,
 }
 
+/// What has come since the sampler last looked.
+#[derive(Default)]
+pub struct Wakeup {
+    pub callers: Vec<Caller>,
+    pub has_stop_signal: bool,
+}
+
+impl Wakeup {
+    pub fn has_request(&self, request: ControlRequest) -> bool {
+        self.callers.iter().any(|caller| caller.request == request)
+    }
+}
+
 pub struct Instance {
-    pub lifetime: Lifetime,
+    pub role: Role,
+    /// Whether the previous sampler was killed or crashed, and so left its pid file.
+    pub follows_a_crash: bool,
     pub runtime: RuntimeDir,
     lock: File,
     parent: Pid,
@@ -43,19 +51,19 @@ pub struct Instance {
 }
 
 impl Instance {
-    /// `None` where another sampler makes this one needless.
-    pub fn take(config: &Config, lifetime: Lifetime, log: &Log) -> io::Result<Option<Self>> {
+    /// Takes the sampler's lock and starts listening. `None` if another sampler makes this one needless.
+    pub fn take(config: &Config, role: Role, log: &Log) -> io::Result<Option<Self>> {
         let parent = getppid();
         umask(Mode::from_bits_truncate(0o022));
         // Every waiting hook holds a descriptor.
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-        // Before there are threads, which inherit it.
-        if let Err(error) = keep_to(&config.sampler_cpus) {
+        // This comes before any thread is started, because threads inherit it.
+        if let Err(error) = pin_to_cpus(&config.sampler_cpus) {
             log.warn(format!("cannot keep to `sampler_cpus` {:?}: {error}", config.sampler_cpus));
         }
         let runtime = RuntimeDir::new(&config.runtime_dir);
-        let Some(lock) = lock(&runtime, lifetime)? else {
+        let Some(lock) = lock(&runtime, role)? else {
             return Ok(None);
         };
         let (sender, wakes) = mpsc::channel();
@@ -64,27 +72,29 @@ impl Instance {
             .name("signals".into())
             .spawn(move || signals.forever().try_for_each(|_| stop.send(Wake::Stop)))?;
         // On a full disk, jobs can be recorded without these, but a dead sampler's pid must not stay.
-        let _ = fs::remove_file(runtime.pid_file());
+        let follows_a_crash = fs::remove_file(runtime.pid_file()).is_ok();
         let pid = format!("{}\n", std::process::id());
-        if let Err(error) =
-            runtime.remember(config).and(files::replace(&runtime.pid_file(), pid.as_bytes(), 0o644))
-        {
+        if let Err(error) = settings::remember(&runtime, config).and(files::replace(
+            &runtime.pid_file(),
+            pid.as_bytes(),
+            0o644,
+        )) {
             log.warn(format!("cannot write to {}: {error}", runtime.path().display()));
         }
         control_socket::listen(&runtime, move |caller| drop(sender.send(Wake::Caller(caller))))?;
-        Ok(Some(Self { lifetime, runtime, lock, parent, wakes }))
+        Ok(Some(Self { role, follows_a_crash, runtime, lock, parent, wakes }))
     }
 
-    /// Sleeps for at most this long. Returns who rang, and whether a signal said to stop.
-    pub fn wait(&self, pause: Duration) -> (Vec<Caller>, bool) {
-        let (mut callers, mut must_stop) = (Vec::new(), false);
+    /// Sleeps until a caller or a signal comes, for at most `pause`.
+    pub fn wait(&self, pause: Duration) -> Wakeup {
+        let mut wakeup = Wakeup::default();
         for wake in self.wakes.recv_timeout(pause).into_iter().chain(self.wakes.try_iter()) {
             match wake {
-                Wake::Caller(caller) => callers.push(caller),
-                Wake::Stop => must_stop = true,
+                Wake::Caller(caller) => wakeup.callers.push(caller),
+                Wake::Stop => wakeup.has_stop_signal = true,
             }
         }
-        (callers, must_stop)
+        wakeup
     }
 
     pub fn has_lost_its_directory(&self) -> io::Result<bool> {
@@ -92,19 +102,19 @@ impl Instance {
     }
 
     pub fn has_lost_its_supervisor(&self) -> bool {
-        self.lifetime == Lifetime::OnDemand && getppid() != self.parent
+        self.role == Role::OnDemand && getppid() != self.parent
     }
 }
 
-fn keep_to(cpus: &[usize]) -> nix::Result<()> {
+fn pin_to_cpus(cpus: &[usize]) -> nix::Result<()> {
     let mut set = CpuSet::new();
     cpus.iter().try_for_each(|cpu| set.set(*cpu))?;
     if cpus.is_empty() { Ok(()) } else { sched_setaffinity(Pid::from_raw(0), &set) }
 }
 
-fn lock(runtime: &RuntimeDir, lifetime: Lifetime) -> io::Result<Option<File>> {
+fn lock(runtime: &RuntimeDir, role: Role) -> io::Result<Option<File>> {
     const NAME: &str = "sampler.lock";
-    if lifetime == Lifetime::OnDemand {
+    if role == Role::OnDemand {
         return runtime
             .try_lock(NAME)
             .or_else(|error| if runtime.path().exists() { Err(error) } else { Ok(None) });
@@ -115,9 +125,9 @@ fn lock(runtime: &RuntimeDir, lifetime: Lifetime) -> io::Result<Option<File>> {
         if let Some(lock) = runtime.try_lock(NAME)? {
             return Ok(Some(lock));
         }
-        // One that gives way exits without an answer.
-        if control_socket::ring(runtime, ControlRequest::Yield, until).is_ok() {
-            let Some(pid) = runtime.sampler_pid().filter(|_| lifetime == Lifetime::Last) else {
+        // An on-demand sampler exits without an answer. One that answers is resident.
+        if control_socket::request(runtime, ControlRequest::Yield, until).is_ok() {
+            let Some(pid) = runtime.sampler_pid().filter(|_| role == Role::Retire) else {
                 break;
             };
             kill(pid, Signal::SIGTERM)?;

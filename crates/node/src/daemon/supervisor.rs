@@ -13,35 +13,37 @@ use sys::detach;
 use sys::log::{Log, SYSLOG_VARIABLE};
 
 use super::placement::Starter;
+use super::role::Role;
 use super::systemd;
-use crate::ipc::control_socket::{Answer, ControlRequest, carry, ring};
+use crate::ipc::control_socket::{self, Answer, ControlRequest};
+use crate::ipc::hook_event::HookEvent;
 use crate::ipc::runtime_dir::RuntimeDir;
 
-/// With this a sampler that was told to stop asks for a successor.
+/// The exit status with which an on-demand sampler asks to be started again.
 pub const RESTART_STATUS: u8 = 75;
 const START_AGAIN_AFTER: Duration = Duration::from_millis(250);
 const POLL_EVERY: Duration = Duration::from_millis(2);
-/// After this many short lives in a row, trying again is left to the next hook.
+/// After this many samplers in a row have died early, trying again is left to the next hook.
 const MAX_FAILURES: u32 = 5;
 const SHORT_LIFE: Duration = Duration::from_secs(10);
 
-/// Rings until a sampler answers, starting one where there is none. `unposted` is a notice
-/// that could not be put in the inbox.
-pub fn ring_or_start(
+/// Tells the sampler of a hook event and waits for its answer, starting a sampler if none runs.
+/// `unposted` is the event, if it could not be put in the inbox.
+pub fn notify_or_start(
     runtime: &RuntimeDir,
-    unposted: Option<&[u8]>,
+    unposted: Option<&HookEvent>,
     config: &Config,
     until: Instant,
 ) -> io::Result<Answer> {
     let mut started: Option<Instant> = None;
     let mut pause = POLL_EVERY;
     loop {
-        match unposted.map_or_else(
-            || ring(runtime, ControlRequest::HookEvent, until),
-            |notice| carry(runtime, notice, until),
-        ) {
-            Err(_) if Instant::now() < until => {}
-            outcome => return outcome,
+        let answer = match unposted {
+            Some(event) => control_socket::send_event(runtime, event, until),
+            None => control_socket::request(runtime, ControlRequest::ReadInbox, until),
+        };
+        if answer.is_ok() || Instant::now() >= until {
+            return answer;
         }
         if started.is_none_or(|at| at.elapsed() > START_AGAIN_AFTER) && start(runtime, config)? {
             started = Some(Instant::now());
@@ -62,8 +64,8 @@ pub fn start(runtime: &RuntimeDir, config: &Config) -> io::Result<bool> {
     match Starter::for_this_process(&config.host.proc_root) {
         Starter::Systemd => systemd::start(runtime, path)?,
         Starter::Itself => {
-            let mut command = detach::command(&detach::own_path());
-            with_sampler_args(&mut command, "--supervise", path).stdin(lock).current_dir("/").env_clear();
+            let mut command = Role::Supervisor.command(detach::command, path);
+            command.stdin(lock).current_dir("/").env_clear();
             command
                 .envs(std::env::var_os(SYSLOG_VARIABLE).map(|socket| (SYSLOG_VARIABLE, socket)))
                 .spawn()?;
@@ -78,24 +80,14 @@ pub fn start(runtime: &RuntimeDir, config: &Config) -> io::Result<bool> {
     Ok(true)
 }
 
-pub(super) fn with_sampler_args<'a>(
-    command: &'a mut Command,
-    role: &str,
-    config: Option<&Path>,
-) -> &'a mut Command {
-    command.args(["sampler", role]).args(config.into_iter().flat_map(|path| ["--config".as_ref(), path]))
-}
-
 /// Runs samplers until one exits of its own accord. Standard input is the supervisor's lock.
-pub fn supervise(config: Option<&Path>) {
-    let log = Log::unattended("sampler");
+pub fn supervise(config: Option<&Path>, log: &Log) {
     let mut failures = 0;
     // Once the lock's file is gone, so is the runtime directory.
     while nix::sys::stat::fstat(io::stdin()).is_ok_and(|lock| lock.st_nlink > 0) {
         let began = Instant::now();
-        let program = detach::own_path();
-        let mut command = Command::new(&program);
-        match with_sampler_args(&mut command, "--on-demand", config).stdin(Stdio::null()).status() {
+        let mut command = Role::OnDemand.command(|path| Command::new(path), config);
+        match command.stdin(Stdio::null()).status() {
             Ok(status) if status.success() => return,
             Ok(status) if status.code() == Some(RESTART_STATUS.into()) => continue,
             Ok(status) => {
@@ -105,10 +97,11 @@ pub fn supervise(config: Option<&Path>) {
                 }
             }
             // An installer may be writing it.
-            Err(error) => log.warn(format!("cannot start {}: {error}", program.display())),
+            Err(error) => log.warn(format!("cannot start {}: {error}", command.get_program().display())),
         }
         failures = if began.elapsed() < SHORT_LIFE { failures + 1 } else { 1 };
         if failures == MAX_FAILURES {
+            log.warn("the sampler keeps failing; the next hook will try again");
             return;
         }
         sleep(START_AGAIN_AFTER * failures);

@@ -3,9 +3,10 @@
 use std::io;
 use std::path::Path;
 
-use sys::detach;
+use sys::{detach, programs};
 
-use super::supervisor::{RESTART_STATUS, with_sampler_args};
+use super::role::Role;
+use super::supervisor::RESTART_STATUS;
 use crate::ipc::runtime_dir::RuntimeDir;
 
 /// As in `slurm/gpuacct-sampler.service`, but the unit ends when the sampler exits with 0.
@@ -29,7 +30,10 @@ pub fn start(runtime: &RuntimeDir, config: Option<&Path>) -> io::Result<()> {
     for property in PROPERTIES.into_iter().chain(successor.iter().map(String::as_str)) {
         command.args(["--property", property]);
     }
-    let output = with_sampler_args(command.arg(detach::installed_path()), "--on-demand", config)
+    let output = command
+        .arg(programs::installed_main())
+        .arg("sampler")
+        .args(Role::OnDemand.args(config))
         .output()
         .map_err(|error| io::Error::other(format!("cannot run systemd-run: {error}")))?;
     let complaint = String::from_utf8_lossy(&output.stderr);

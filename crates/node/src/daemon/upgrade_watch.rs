@@ -1,53 +1,63 @@
-//! Noticing that the program has been upgraded or removed under the sampler.
+//! Noticing that gpuacct has been upgraded or removed while the sampler runs.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use sys::detach;
+use sys::programs;
 
-/// An installer may remove the old file first, and take a while to write the new one.
+/// An installer may remove the old files first, and take a while to write the new ones.
 const SETTLED_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Change {
-    None,
-    UnderWay,
+pub enum Installation {
+    Unchanged,
+    Changing,
     Replaced,
     Removed,
 }
 
-/// Inode, size and time of modification. `None` where there is no file.
-type Identity = Option<(u64, u64, i64)>;
-
-pub struct Executable {
-    path: PathBuf,
-    own: Identity,
-    /// What was last found at the path, and since when.
-    seen: (Identity, Instant),
+/// Tells a file from its replacement.
+#[derive(Clone, Copy, PartialEq)]
+struct FileId {
+    inode: u64,
+    bytes: u64,
+    modified: i64,
 }
 
-fn identity(path: &Path) -> Identity {
-    path.metadata().ok().map(|file| (file.ino(), file.len(), file.mtime()))
+impl FileId {
+    fn of(path: &Path) -> Option<Self> {
+        let file = path.metadata().ok()?;
+        Some(Self { inode: file.ino(), bytes: file.len(), modified: file.mtime() })
+    }
 }
 
-impl Executable {
-    pub fn of_this_process() -> Self {
-        let path = detach::installed_path();
-        let own = identity(&path);
-        Self { path, own, seen: (own, Instant::now()) }
+/// Each array is about `gpuacct`, and then about the sampler's own executable.
+pub struct UpgradeWatch {
+    paths: [PathBuf; 2],
+    at_start: [Option<FileId>; 2],
+    latest: [Option<FileId>; 2],
+    changed_at: Instant,
+}
+
+impl UpgradeWatch {
+    pub fn start() -> Self {
+        let paths = [programs::installed_main(), programs::installed_sampler()];
+        let at_start = paths.each_ref().map(|path| FileId::of(path));
+        Self { paths, at_start, latest: at_start, changed_at: Instant::now() }
     }
 
-    pub fn look(&mut self) -> Change {
-        let found = identity(&self.path);
-        if found != self.seen.0 {
-            self.seen = (found, Instant::now());
+    pub fn check(&mut self) -> Installation {
+        let found = self.paths.each_ref().map(|path| FileId::of(path));
+        if found != self.latest {
+            self.latest = found;
+            self.changed_at = Instant::now();
         }
         match found {
-            Some(_) if found == self.own => Change::None,
-            _ if self.seen.1.elapsed() < SETTLED_AFTER => Change::UnderWay,
-            Some(_) => Change::Replaced,
-            None => Change::Removed,
+            [Some(_), _] if found == self.at_start => Installation::Unchanged,
+            _ if self.changed_at.elapsed() < SETTLED_AFTER => Installation::Changing,
+            [Some(_), _] => Installation::Replaced,
+            [None, _] => Installation::Removed,
         }
     }
 }

@@ -14,9 +14,9 @@ use std::time::Duration;
 use config::DEFAULT_HOOK_DEADLINE;
 use serde::{Deserialize, Serialize};
 use sys::clock::{self, Stamp};
-use sys::detach;
 use sys::log::Log;
-pub use worker::{HookArgs, work};
+use sys::{detach, programs};
+pub use worker::work;
 
 /// Carries the hook's stamp, and so marks the process that has it as the worker.
 const STAMP_VARIABLE: &str = "GPUACCT_HOOK_STAMP";
@@ -29,7 +29,9 @@ const MAX_WORKERS: usize = 3;
 enum Message {
     Started,
     DeadlineMs(i64),
-    Trouble(String),
+    /// During an upgrade, a hook may have a worker of another release, so the name is fixed.
+    #[serde(rename = "Trouble")]
+    Warning(String),
     Done,
 }
 
@@ -43,7 +45,7 @@ pub fn wait_for_worker(role: &'static str) {
     let stamp = Stamp::now();
     let log = Log::unattended(role);
     let mut deadline_ms = clock::millis(DEFAULT_HOOK_DEADLINE);
-    // With the same stamp a second worker leaves the same notice, which counts once.
+    // With the same stamp a second worker posts the same event, which counts once.
     for _ in 0..MAX_WORKERS {
         let messages = match start_worker(stamp) {
             Ok(messages) => messages,
@@ -54,7 +56,7 @@ pub fn wait_for_worker(role: &'static str) {
             match messages.recv_timeout(Duration::from_millis(left_ms.max(0) as u64)) {
                 Ok(Message::Started) => {}
                 Ok(Message::DeadlineMs(configured)) => deadline_ms = configured,
-                Ok(Message::Trouble(text)) => {
+                Ok(Message::Warning(text)) => {
                     drop(io::stderr().write_all(format!("gpuacct {role}: {text}\n").as_bytes()))
                 }
                 Ok(Message::Done) => return,
@@ -70,7 +72,7 @@ pub fn wait_for_worker(role: &'static str) {
 }
 
 fn start_worker(stamp: Stamp) -> io::Result<Receiver<Message>> {
-    let mut command = detach::command(&detach::own_path());
+    let mut command = detach::command(&programs::runnable_main());
     command.args(std::env::args_os().skip(1)).env(STAMP_VARIABLE, serde_json::json!(stamp).to_string());
     let output = command.stdout(Stdio::piped()).spawn()?.stdout.take();
     let (sender, messages) = mpsc::channel();

@@ -1,7 +1,7 @@
 //! What a hook leaves for the sampler.
 
-use jiff::Timestamp;
 use model::{GpuSelector, JobInfo};
+use scheduler::hook::Allocation;
 use serde::{Deserialize, Serialize};
 use storage::sqlite::{StorageError, from_versioned};
 use sys::clock::Stamp;
@@ -22,45 +22,45 @@ impl Hook {
     }
 }
 
+/// One call of a prolog or an epilog.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HookEvent {
-    pub version: u32,
+    version: u32,
     pub hook: Hook,
-    /// When Slurm called the hook. This bounds the run, however late the notice is read.
+    /// When the scheduler called the hook. This bounds the run, however late the event is read.
     pub stamp: Stamp,
     pub boot_id: String,
-    /// For this long after the stamp the hook holds Slurm back, so no job is on its GPUs.
+    /// For this long after the stamp the hook holds the scheduler back, so no job is on its GPUs.
     pub deadline_ms: i64,
-    /// In an epilog, `attempt` may already count the requeue that ended the run.
-    pub job: JobInfo,
-    pub node: String,
-    /// Repeats `job.sluid`, because the first release's sampler reads it here.
+    /// Repeats `job.sluid`, because the first release reads and writes it here.
     pub sluid: Option<String>,
-    pub slurm_start: Option<Timestamp>,
-    pub cpus: Option<u32>,
-    pub claims: Vec<GpuSelector>,
-    pub mapping_problem: Option<String>,
-    pub uses_mps: bool,
-    pub refuses_dcgm: bool,
+    #[serde(flatten)]
+    pub allocation: Allocation,
 }
 
 impl HookEvent {
     /// Raised only for a change that an older sampler, which may still be running, would misread.
     const VERSION: u32 = 2;
 
-    /// The lowest version that can hold these claims. An older sampler takes such a notice itself,
-    /// and leaves one of a higher version to its successor.
-    pub fn version_for(claims: &[GpuSelector]) -> u32 {
-        if claims.iter().any(|claim| matches!(claim, GpuSelector::NthMinor(_))) { 2 } else { 1 }
+    /// Makes an event of the lowest version that can hold it. An older sampler then takes it
+    /// itself, and leaves only one of a higher version to its successor.
+    pub fn new(hook: Hook, stamp: Stamp, boot_id: String, deadline_ms: i64, allocation: Allocation) -> Self {
+        let is_new_kind = |gpu: &GpuSelector| matches!(gpu, GpuSelector::NthMinor(_));
+        let version = if allocation.gpus.selectors.iter().any(is_new_kind) { 2 } else { 1 };
+        Self { version, hook, stamp, boot_id, deadline_ms, sluid: allocation.job.sluid.clone(), allocation }
     }
 
     pub fn read(json: &[u8]) -> Result<Self, StorageError> {
         from_versioned(json, Self::VERSION)
     }
 
-    /// The ID of the run that this notice opens. Reading a notice twice gives the same run.
+    pub fn job(&self) -> &JobInfo {
+        &self.allocation.job
+    }
+
+    /// The ID of the run that this event opens. Reading an event twice gives the same run.
     pub fn run_id(&self) -> String {
-        let Self { job, node, stamp, .. } = self;
-        job.run_id(&format!("{node}/{}.{}", stamp.unix_ms, stamp.boot_ms))
+        let Stamp { unix_ms, boot_ms } = self.stamp;
+        self.job().run_id(&format!("{}/{unix_ms}.{boot_ms}", self.allocation.node))
     }
 }

@@ -1,4 +1,4 @@
-//! The sampler's side of the hooks' notices: each has its effect once, in the order of the stamps.
+//! The sampler's side of the hook events' files. Each event is applied once, in the order of the stamps.
 
 use std::collections::HashSet;
 use std::fs;
@@ -11,16 +11,16 @@ use sys::log::Log;
 use super::hook_event::HookEvent;
 use super::runtime_dir::RuntimeDir;
 
-/// A hook may be killed between posting and ringing.
+/// The inbox is also listed unasked, because a hook may be killed between posting and calling.
 const LIST_EVERY: Duration = Duration::from_secs(4);
 
 pub struct Inbox {
     runtime: RuntimeDir,
     log: Log,
-    /// Read, but without effect so far. One that came through the doorbell has no file.
+    /// Read, but not yet applied. One that came through the socket has no file.
     waiting: Vec<(HookEvent, Option<PathBuf>)>,
-    /// These have had their effect in memory. Their files stay until it would outlive the sampler.
-    taken: Vec<PathBuf>,
+    /// The files of applied events. They stay until the effect is stored, in case the sampler is killed.
+    applied: Vec<PathBuf>,
     /// The files of both kinds, and those that are left to a newer release.
     known: HashSet<PathBuf>,
     listed_at: Option<Instant>,
@@ -29,40 +29,47 @@ pub struct Inbox {
 impl Inbox {
     pub fn new(runtime: &RuntimeDir, log: &Log) -> Self {
         let (runtime, log) = (runtime.clone(), log.clone());
-        Self { runtime, log, waiting: Vec::new(), taken: Vec::new(), known: HashSet::new(), listed_at: None }
-    }
-
-    /// For a notice that its hook could not post.
-    pub fn hand_in(&mut self, json: &[u8]) {
-        match HookEvent::read(json) {
-            Ok(notice) => self.waiting.push((notice, None)),
-            Err(fault) => self.log.warn(format!("cannot read a hook's notice: {fault}")),
+        Self {
+            runtime,
+            log,
+            waiting: Vec::new(),
+            applied: Vec::new(),
+            known: HashSet::new(),
+            listed_at: None,
         }
     }
 
-    /// `take` returns false for a notice that has to wait.
-    pub fn offer(&mut self, is_rung: bool, mut take: impl FnMut(&HookEvent) -> bool) {
-        if is_rung || self.listed_at.is_none_or(|at| at.elapsed() > LIST_EVERY) {
+    /// Adds an event that its hook could not post.
+    pub fn add(&mut self, json: &[u8]) {
+        match HookEvent::read(json) {
+            Ok(event) => self.waiting.push((event, None)),
+            Err(error) => self.log.warn(format!("cannot read a hook event: {error}")),
+        }
+    }
+
+    /// Passes each new event to `apply`, which returns false for one that has to wait.
+    pub fn drain(&mut self, must_list: bool, mut apply: impl FnMut(&HookEvent) -> bool) {
+        if must_list || self.listed_at.is_none_or(|at| at.elapsed() > LIST_EVERY) {
             self.listed_at = Some(Instant::now());
-            for path in self.runtime.notices() {
+            for path in self.runtime.event_files() {
                 if !self.known.contains(&path) {
                     self.read(path);
                 }
             }
         }
-        self.waiting.sort_by_key(|(notice, _)| notice.stamp.boot_ms);
-        let taken = self.waiting.extract_if(.., |(notice, _)| take(notice));
-        self.taken.extend(taken.filter_map(|(_, path)| path));
+        self.waiting.sort_by_key(|(event, _)| event.stamp.boot_ms);
+        let applied = self.waiting.extract_if(.., |(event, _)| apply(event));
+        self.applied.extend(applied.filter_map(|(_, path)| path));
     }
 
     fn read(&mut self, mut path: PathBuf) {
         match fs::read(&path).map_err(StorageError::from).and_then(|json| HookEvent::read(&json)) {
-            Ok(notice) => {
+            Ok(event) => {
                 self.known.insert(path.clone());
-                self.waiting.push((notice, Some(path)));
+                self.waiting.push((event, Some(path)));
             }
-            Err(fault) => {
-                match fault {
+            Err(error) => {
+                match error {
                     StorageError::Newer { .. } => drop(self.known.insert(path.clone())),
                     StorageError::Damaged(_)
                         if fs::rename(&path, path.with_extension("unreadable")).is_ok() =>
@@ -71,15 +78,15 @@ impl Inbox {
                     }
                     _ => {}
                 }
-                self.log.warn(format!("cannot read the hook's notice {}: {fault}", path.display()));
+                self.log.warn(format!("cannot read the hook event {}: {error}", path.display()));
             }
         }
     }
 
-    /// Returns whether there were any.
-    pub fn remove_taken(&mut self) -> bool {
-        let has_any = !self.taken.is_empty();
-        for path in self.taken.extract_if(.., |path| fs::remove_file(&*path).is_ok() || !path.exists()) {
+    /// Removes the files of the applied events. Returns whether there were any.
+    pub fn remove_applied(&mut self) -> bool {
+        let has_any = !self.applied.is_empty();
+        for path in self.applied.extract_if(.., |path| fs::remove_file(&*path).is_ok() || !path.exists()) {
             self.known.remove(&path);
         }
         has_any

@@ -6,7 +6,6 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use config::Config;
 use nix::unistd::Pid;
 use sys::{clock, files};
 
@@ -40,13 +39,9 @@ impl RuntimeDir {
         self.0.join("unsaved")
     }
 
-    fn config_file(&self) -> PathBuf {
+    /// Holds the settings with which a sampler last started.
+    pub fn config_file(&self) -> PathBuf {
         self.0.join("config.json")
-    }
-
-    /// Keeps the sampler's settings, against the day that their file is broken.
-    pub fn remember(&self, config: &Config) -> io::Result<()> {
-        files::replace(&self.config_file(), &serde_json::to_vec(&(&config.path, config))?, 0o600)
     }
 
     pub fn create(&self) -> io::Result<()> {
@@ -64,14 +59,14 @@ impl RuntimeDir {
         }
     }
 
-    pub fn post(&self, notice: &HookEvent) -> io::Result<()> {
+    pub fn post(&self, event: &HookEvent) -> io::Result<()> {
         self.create()?;
-        let name = format!("{:015}-{}.json", notice.stamp.boot_ms, std::process::id());
-        files::replace(&self.inbox().join(name), &serde_json::to_vec(notice)?, 0o600)
+        let name = format!("{:015}-{}.json", event.stamp.boot_ms, std::process::id());
+        files::replace(&self.inbox().join(name), &serde_json::to_vec(event)?, 0o600)
     }
 
-    /// The files of the posted notices, oldest stamp first.
-    pub fn notices(&self) -> Vec<PathBuf> {
+    /// The files of the posted events, oldest stamp first.
+    pub fn event_files(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.inbox()).into_iter().flatten().flatten().map(|entry| entry.path());
         let mut paths: Vec<_> =
             entries.filter(|path| path.extension().is_some_and(|end| end == "json")).collect();
@@ -98,29 +93,5 @@ impl RuntimeDir {
     pub fn is_driver_released(&self) -> bool {
         let until_ms = fs::read_to_string(self.release_file()).ok().and_then(|text| text.parse::<i64>().ok());
         until_ms.is_some_and(|until_ms| clock::boot_ms() < until_ms)
-    }
-}
-
-/// The configuration for hooks and the sampler, and what is wrong with it. A broken file gives
-/// way to the settings with which a sampler last started, so that a slip of the pen loses no job.
-pub fn usable_config(named: Option<&Path>) -> (Option<Config>, Vec<String>) {
-    let remembered = || {
-        let runtime = RuntimeDir::new(&Config::salvage(named)?.runtime_dir);
-        let (path, config): (Option<PathBuf>, Config) =
-            serde_json::from_slice(&fs::read(runtime.config_file()).ok()?).ok()?;
-        // A sampler that found no file had the default's path in mind.
-        let is_of_this_file = named.is_none_or(|named| std::path::absolute(named).ok() == path);
-        is_of_this_file.then_some(Config { path, ..config })
-    };
-    match Config::load(named) {
-        Ok(mut config) => {
-            let problems = std::mem::take(&mut config.unknown_keys);
-            (Some(config), problems)
-        }
-        Err(error) => {
-            let config = remembered();
-            let remedy = if config.is_some() { "; going on with the last sound settings" } else { "" };
-            (config, vec![format!("{error}{remedy}")])
-        }
     }
 }

@@ -10,7 +10,7 @@ use std::process::Stdio;
 use config::{ClusterConfig, Config, Place};
 use model::Record;
 use serde::{Deserialize, Serialize};
-use sys::detach;
+use sys::{detach, programs};
 
 /// What the hidden command `gpuacct sampler-task` reads from its standard input.
 ///
@@ -27,7 +27,7 @@ pub enum Task {
 impl Task {
     /// Runs the task to its end, which may never come. The error is what the process printed.
     pub(crate) fn run(&self) -> io::Result<()> {
-        let program = detach::main_program();
+        let program = programs::runnable_main();
         let mut command = detach::dependent_command(&program);
         command.arg("sampler-task").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
         let cannot_run = |error| io::Error::other(format!("cannot run {}: {error}", program.display()));

@@ -1,245 +1,150 @@
-//! The files that the sampler keeps for others: the textfile, reports and dcgm-exporter's map.
-//!
-//! Their directories may be on a file system that hangs, so threads of their own write them.
+//! The files that the sampler keeps for others: the textfile, reports and dcgm-exporter's job map.
 
+mod dcgm_map;
 pub mod delegate;
+mod output_dir;
 pub mod textfile;
 pub mod uploader;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use config::Config;
+use dcgm_map::JobMap;
 use delegate::Task;
+use jiff::Timestamp;
 use model::Record;
-use sys::files;
+use output_dir::OutputDir;
 use sys::log::Log;
-use sys::worker::Worker;
 use textfile::{SamplerStatus, Textfile};
 
 use crate::runs::live::{LiveRun, timeout};
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(15);
-/// A beat goes with a reading that is this near, to spare the sampler a wake-up.
+/// A heartbeat is moved by up to this much to go with a reading, which spares the sampler a wake-up.
 const HEARTBEAT_SLACK: Duration = Duration::from_millis(400);
-/// A record costs as much as some readings, so a running job's is renewed no oftener than this.
+/// Archiving a record costs as much as several readings, so a long job's is renewed only this often.
 const MAX_ARCHIVED_AGE_MS: i64 = 60_000;
-/// Reports held back while their directory hangs. The archive has them all.
+/// How many reports wait while their directory fails. Later ones are left out; the archive has them all.
 const MAX_WAITING_REPORTS: usize = 1000;
 
-/// Whether the archive's figures of a run are a minute old, or lack half of it.
-pub fn is_outdated(live: &LiveRun) -> bool {
+/// Whether a running job's record in the archive is due to be renewed: each time the job's age has
+/// doubled, and then once a minute.
+pub fn needs_new_record(live: &LiveRun) -> bool {
     let at_ms = live.summary.last_ms().unwrap_or(0);
     live.published_ms.is_none_or(|published_ms| at_ms - published_ms > published_ms.min(MAX_ARCHIVED_AGE_MS))
 }
 
-/// Returns what went wrong.
-type Errand = Box<dyn FnOnce() -> Vec<String> + Send>;
-
-struct Runner {
-    worker: Option<Worker<Errand, Vec<String>>>,
-    dir: PathBuf,
-}
-
-impl Runner {
-    fn new(dir: &Option<PathBuf>) -> Option<Self> {
-        Some(Self { worker: None, dir: dir.clone()? })
-    }
-
-    /// Runs an errand and waits a little. Returns whether it could be started: not while the
-    /// one before is still stuck.
-    fn run(
-        &mut self,
-        log: &Log,
-        timeout: Duration,
-        errand: impl FnOnce(&Path) -> Vec<String> + Send + 'static,
-    ) -> bool {
-        let worker = self
-            .worker
-            .get_or_insert_with(|| Worker::spawn("files", |worker| worker.serve(|errand: Errand| errand())));
-        let mut problems = worker.late_answer().unwrap_or_default();
-        let dir = self.dir.clone();
-        let is_started = worker.ask(Box::new(move || errand(&dir)));
-        let hangs = || vec![format!("{} does not answer", self.dir.display())];
-        problems.extend(worker.answer(Instant::now() + timeout).unwrap_or_else(hangs));
-        problems.iter().for_each(|problem| log.warn(problem));
-        is_started
-    }
-
-    fn is_stuck(&self) -> bool {
-        self.worker.as_ref().is_some_and(Worker::is_overdue)
-    }
-}
-
-fn write(path: &Path, contents: &[u8], mode: u32) -> Option<String> {
-    files::replace(path, contents, mode)
-        .err()
-        .map(|error| format!("cannot write {}: {error}", path.display()))
-}
-
-fn remove(path: &Path) -> Option<String> {
-    let failure = fs::remove_file(path).err().filter(|error| error.kind() != io::ErrorKind::NotFound);
-    failure.map(|error| format!("cannot remove {}: {error}", path.display()))
-}
-
-/// The job IDs on each GPU, by dcgm-exporter's name for it.
-type JobMap = BTreeMap<String, BTreeSet<String>>;
-
+/// Each directory is `None` where the site has not set it.
 pub struct Publisher {
     config: Config,
-    log: Log,
-    textfile: Option<(Runner, Textfile)>,
-    /// Set while gpuacct is switched off or removed. Then it leaves no textfile to go stale.
-    pub is_withdrawn: bool,
-    /// The textfile's pulse, and whether it was removed instead; `None` when it is out of date.
-    written: Option<(SamplerStatus, bool)>,
-    beat_at: Instant,
-    reports: Option<Runner>,
+    textfile_dir: Option<OutputDir>,
+    textfile: Textfile,
+    /// The status that the textfile shows.
+    status: Option<SamplerStatus>,
+    is_withdrawn: bool,
+    heartbeat_at: Instant,
+    reports_dir: Option<OutputDir>,
     waiting_reports: Vec<Record>,
-    mapping: Option<Runner>,
-    mapped: Option<JobMap>,
+    map_dir: Option<OutputDir>,
+    map: Option<JobMap>,
 }
 
 impl Publisher {
     pub fn new(config: &Config, log: &Log) -> Self {
-        let prometheus = &config.prometheus;
+        let dir = |path: &Option<PathBuf>| Some(OutputDir::new(path.as_ref()?, timeout(config), log));
         Self {
             config: config.clone(),
-            log: log.clone(),
-            textfile: Runner::new(&prometheus.textfile_dir).map(|runner| (runner, Textfile::new(prometheus))),
+            textfile_dir: dir(&config.prometheus.textfile_dir),
+            textfile: Textfile::new(&config.prometheus),
+            status: None,
             is_withdrawn: false,
-            written: None,
-            beat_at: Instant::now(),
-            reports: Runner::new(&config.reports.dir),
+            heartbeat_at: Instant::now(),
+            reports_dir: dir(&config.reports.dir),
             waiting_reports: Vec::new(),
-            mapping: Runner::new(&prometheus.dcgm_mapping_dir),
-            mapped: None,
+            map_dir: dir(&config.prometheus.dcgm_mapping_dir),
+            map: None,
         }
     }
 
-    pub fn has_textfile(&self) -> bool {
-        self.textfile.is_some()
+    /// Has the textfile removed, or written again. gpuacct leaves none to go stale while it is
+    /// switched off or uninstalled.
+    pub fn withdraw_textfile(&mut self, is_withdrawn: bool) {
+        if std::mem::replace(&mut self.is_withdrawn, is_withdrawn) != is_withdrawn {
+            self.textfile_dir.iter_mut().for_each(OutputDir::mark_outdated);
+        }
     }
 
-    /// Whether it is time to renew the textfile, and every running job's figures in it.
-    pub fn take_beat(&mut self) -> bool {
-        let is_due =
-            self.next_beat().is_some() && self.beat_at.elapsed() + HEARTBEAT_SLACK >= HEARTBEAT_EVERY;
+    /// Returns whether it is time to renew the textfile. The caller must then show every running job.
+    pub fn take_heartbeat(&mut self) -> bool {
+        let is_due = self.next_heartbeat().is_some_and(|at| Instant::now() + 2 * HEARTBEAT_SLACK >= at);
         if is_due {
-            (self.beat_at, self.written) = (Instant::now(), None);
+            self.heartbeat_at = Instant::now();
+            self.textfile_dir.iter_mut().for_each(OutputDir::mark_outdated);
         }
         is_due
     }
 
-    pub fn next_beat(&self) -> Option<Instant> {
-        (self.has_textfile() && !self.is_withdrawn).then(|| self.beat_at + HEARTBEAT_EVERY + HEARTBEAT_SLACK)
+    pub fn next_heartbeat(&self) -> Option<Instant> {
+        let is_shown = self.textfile_dir.is_some() && !self.is_withdrawn;
+        is_shown.then(|| self.heartbeat_at + HEARTBEAT_EVERY + HEARTBEAT_SLACK)
     }
 
-    /// Puts a run's figures in the textfile.
-    pub fn show(&mut self, record: &Record) {
-        self.update(record, Duration::ZERO);
-    }
-
-    /// The same for a job that ended under an earlier sampler. Only here does the wall clock count.
-    pub fn show_again(&mut self, record: &Record) {
-        self.update(record, jiff::Timestamp::now().duration_since(record.end).try_into().unwrap_or_default());
-    }
-
-    fn update(&mut self, record: &Record, shown_for: Duration) {
-        if let Some((_, textfile)) = &mut self.textfile {
-            textfile.update(record, shown_for);
-            self.written = None;
+    /// Puts a run's figures in the textfile. `ended_for` is how long a finished run has been over.
+    pub fn show(&mut self, record: &Record, ended_for: Duration) {
+        if let Some(dir) = &mut self.textfile_dir {
+            self.textfile.update(record, ended_for);
+            dir.mark_outdated();
         }
     }
 
+    /// Shows a run that has just ended, and queues its reports.
     pub fn finished(&mut self, record: &Record) {
-        self.show(record);
-        if self.reports.is_some() && self.waiting_reports.len() < MAX_WAITING_REPORTS {
+        self.show(record, Duration::ZERO);
+        if let Some(dir) =
+            self.reports_dir.as_mut().filter(|_| self.waiting_reports.len() < MAX_WAITING_REPORTS)
+        {
             self.waiting_reports.push(record.clone());
+            dir.mark_outdated();
         }
     }
 
     /// Writes whatever is out of date.
-    pub fn flush(
-        &mut self,
-        runs: &[LiveRun],
-        pulse: SamplerStatus,
-        last_gpu_reading: Option<jiff::Timestamp>,
-    ) {
-        let timeout = timeout(&self.config);
-        if let Some((runner, textfile)) = &mut self.textfile {
-            let wanted = (pulse, self.is_withdrawn);
-            if textfile.expire() || self.written != Some(wanted) {
-                let text = (!self.is_withdrawn).then(|| textfile.render(pulse, last_gpu_reading));
-                let errand = move |dir: &Path| {
-                    let path = dir.join("gpuacct.prom");
-                    text.map_or_else(|| remove(&path), |text| write(&path, text.as_bytes(), 0o644))
-                        .into_iter()
-                        .collect()
-                };
-                self.written = runner.run(&self.log, timeout, errand).then_some(wanted);
+    pub fn flush(&mut self, runs: &[LiveRun], status: SamplerStatus, last_gpu_reading: Option<Timestamp>) {
+        if let Some(dir) = &mut self.textfile_dir {
+            if self.textfile.expire() | (self.status.replace(status) != Some(status)) {
+                dir.mark_outdated();
             }
+            dir.flush(|| {
+                let text = (!self.is_withdrawn).then(|| self.textfile.render(status, last_gpu_reading));
+                move |dir: &Path| output_dir::put(&dir.join("gpuacct.prom"), text.as_deref())
+            });
         }
-        if let Some(runner) = &mut self.mapping {
-            let map = job_map(runs);
-            if self.mapped.as_ref() != Some(&map) {
-                let wanted = map.clone();
-                self.mapped =
-                    runner.run(&self.log, timeout, move |dir| write_map(dir, &wanted)).then_some(map);
+        if let Some(dir) = &mut self.map_dir {
+            let map = JobMap::of(runs);
+            if self.map.as_ref() != Some(&map) {
+                self.map = Some(map.clone());
+                dir.mark_outdated();
             }
+            dir.flush(|| move |dir: &Path| map.write(dir));
         }
-        if let Some(runner) =
-            self.reports.as_mut().filter(|runner| runner.is_stuck() || !self.waiting_reports.is_empty())
-        {
-            let (records, config) = (self.waiting_reports.clone(), self.config.clone());
-            let errand = move |dir: &Path| {
-                let task = Task::WriteReports { dir: dir.to_owned(), config: Box::new(config), records };
-                task.run().err().iter().map(ToString::to_string).collect()
-            };
-            if runner.run(&self.log, timeout, errand) {
-                self.waiting_reports.clear();
-            }
+        let write_reports = || {
+            let records = self.waiting_reports.clone();
+            let config = Box::new(self.config.clone());
+            |dir: &Path| Task::WriteReports { dir: dir.to_owned(), config, records }.run()
+        };
+        if self.reports_dir.as_mut().is_some_and(|dir| dir.flush(write_reports)) {
+            self.waiting_reports.clear();
         }
     }
 
-    /// When a finished job next leaves the textfile. Until the last has, the sampler must stay.
+    /// When a finished job next leaves the textfile. Until the last one has, the sampler must stay.
     pub fn next_expiry(&self) -> Option<Instant> {
-        self.textfile.as_ref().filter(|_| !self.is_withdrawn).and_then(|(_, textfile)| textfile.next_expiry())
+        self.textfile.next_expiry().filter(|_| !self.is_withdrawn)
     }
 
-    pub fn has_reports_to_write(&self) -> bool {
-        !self.waiting_reports.is_empty() || self.reports.as_ref().is_some_and(Runner::is_stuck)
+    /// Whether reports or the job map are still to be written. The next sampler renews the textfile anyway.
+    pub fn has_backlog(&self) -> bool {
+        [&self.reports_dir, &self.map_dir].into_iter().flatten().any(OutputDir::is_outdated)
     }
-}
-
-fn job_map(runs: &[LiveRun]) -> JobMap {
-    let mut map = JobMap::new();
-    for live in runs.iter().filter(|live| live.ending.is_none()) {
-        for identity in live.run.gpus.iter().map(|gpu| &gpu.identity) {
-            let instance = identity.mig.as_ref().and_then(|slice| slice.gpu_instance);
-            let name = identity
-                .index
-                .map(|index| instance.map_or(index.to_string(), |instance| format!("{index}.{instance}")));
-            if let Some(name) = name {
-                map.entry(name).or_default().insert(live.run.job.job_id.clone());
-            }
-        }
-    }
-    map
-}
-
-fn write_map(dir: &Path, map: &JobMap) -> Vec<String> {
-    let lines = |jobs: &BTreeSet<String>| jobs.iter().map(|job| format!("{job}\n")).collect::<String>();
-    let mut problems: Vec<_> =
-        map.iter().filter_map(|(name, jobs)| write(&dir.join(name), lines(jobs).as_bytes(), 0o644)).collect();
-    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let is_gpu = name.splitn(2, '.').all(|number| number.parse::<u32>().is_ok());
-        if is_gpu && !map.contains_key(&name) {
-            problems.extend(remove(&entry.path()));
-        }
-    }
-    problems
 }

@@ -1,11 +1,10 @@
 //! What node_exporter's textfile holds: running jobs, recently finished ones, and a heartbeat.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use config::PrometheusConfig;
 use jiff::Timestamp;
-use model::prometheus::{self, Exposition, Sample};
+use model::prometheus::{self, Exposition, Family, Sample};
 use model::{Job, Record, Status};
 
 /// The sampler's own state, for alerts.
@@ -19,8 +18,8 @@ pub struct SamplerStatus {
 struct Entry {
     /// A reused job ID replaces the older job, whose series would be the same.
     key: (String, String, u32),
-    /// The job's own exposition, rendered once. Empty for a finished job that found no room.
-    text: String,
+    /// The job's series, rendered once. Empty for a finished job that found no room.
+    families: Vec<Family>,
     series: usize,
     /// `None` while the job runs.
     expires: Option<Instant>,
@@ -37,18 +36,19 @@ impl Textfile {
         Self { config: config.clone(), entries: Vec::new() }
     }
 
-    /// `shown_for` is how long a finished job has been in the file already.
+    /// Adds or replaces a job's series. `shown_for` is how long a finished job has been in the file already.
     pub fn update(&mut self, record: &Record, shown_for: Duration) {
         let key = (record.job.job_id.clone(), record.node.clone(), record.job.attempt);
         let place = self.entries.iter().position(|entry| entry.key == key);
         if let Some(place) = place {
             self.entries.remove(place);
         }
-        let mut entry = Entry { key, text: String::new(), series: 0, expires: None };
+        let mut entry = Entry { key, families: Vec::new(), series: 0, expires: None };
         let fill = |entry: &mut Entry| {
             let job = Job::from_records(vec![record.clone()]);
             let samples = prometheus::job_samples(&job, &self.config.labels, self.config.ranks);
-            (entry.series, entry.text) = (samples.len(), exposition(samples));
+            entry.series = samples.len();
+            entry.families = families(samples);
         };
         if record.status == Status::Running {
             fill(&mut entry);
@@ -65,10 +65,10 @@ impl Textfile {
         }
     }
 
-    /// Returns whether any job has left the file.
+    /// Drops the finished jobs whose time is up. Returns whether there were any.
     pub fn expire(&mut self) -> bool {
-        let (now, before) = (Instant::now(), self.entries.len());
-        self.entries.retain(|entry| entry.expires.is_none_or(|expires| expires > now));
+        let before = self.entries.len();
+        self.entries.retain(|entry| entry.expires.is_none_or(|expires| expires > Instant::now()));
         self.entries.len() < before
     }
 
@@ -76,8 +76,8 @@ impl Textfile {
         self.entries.iter().filter_map(|entry| entry.expires).min()
     }
 
-    /// A job is shown whole or not at all.
-    pub fn render(&self, pulse: SamplerStatus, last_gpu_reading: Option<Timestamp>) -> String {
+    /// The file's text. Under `max_series`, a job is shown whole or not at all.
+    pub fn render(&self, status: SamplerStatus, last_gpu_reading: Option<Timestamp>) -> String {
         let seconds = |time: Timestamp| time.as_duration().as_secs_f64();
         let own = |left_out: usize| {
             [
@@ -94,13 +94,13 @@ impl Textfile {
                 (
                     "sampler_running",
                     "0 after the sampler has exited in good order.",
-                    Some(u8::from(pulse.is_running).into()),
+                    Some(u8::from(status.is_running).into()),
                 ),
-                ("sampler_open_runs", "Jobs that are being recorded.", Some(pulse.open_runs as f64)),
+                ("sampler_open_runs", "Jobs that are being recorded.", Some(status.open_runs as f64)),
                 (
                     "sampler_stuck_driver_calls",
                     "Calls to the GPU driver that have not returned.",
-                    Some(pulse.stuck_driver_calls as f64),
+                    Some(status.stuck_driver_calls as f64),
                 ),
                 (
                     "textfile_jobs_left_out",
@@ -110,12 +110,13 @@ impl Textfile {
             ]
         };
         let mut room = self.config.max_series.saturating_sub(own(0).len());
-        let (mut texts, mut left_out) = (Vec::new(), 0);
+        let mut shown = Vec::new();
+        let mut left_out = 0;
         for entry in &self.entries {
             match room.checked_sub(entry.series).filter(|_| entry.series > 0) {
                 Some(rest) => {
                     room = rest;
-                    texts.push(entry.text.as_str());
+                    shown.extend(&entry.families);
                 }
                 None => left_out += 1,
             }
@@ -123,32 +124,23 @@ impl Textfile {
         let own = own(left_out)
             .into_iter()
             .filter_map(|(name, help, value)| Some(Sample::new(name, help, "", value?)));
-        joined(texts.into_iter().chain([exposition(own).as_str()]))
+        joined(shown.into_iter().chain(&families(own)).collect())
     }
 }
 
-fn exposition(samples: impl IntoIterator<Item = Sample>) -> String {
+fn families(samples: impl IntoIterator<Item = Sample>) -> Vec<Family> {
     let mut exposition = Exposition::default();
     exposition.extend(samples);
-    let mut text = exposition.render(true);
-    text.shrink_to_fit();
-    text
+    exposition.families().collect()
 }
 
-/// One exposition of several that have no series in common: a name's series must stand together,
-/// under one pair of comments. A label holds no raw line break, so it cannot pass for a comment.
-fn joined<'a>(texts: impl Iterator<Item = &'a str>) -> String {
-    let mut families: BTreeMap<&str, (&str, Vec<&str>)> = BTreeMap::new();
-    for family in texts.flat_map(|text| text.trim_start_matches("# HELP ").trim_end().split("\n# HELP ")) {
-        if let [help, kind, series] = family.splitn(3, '\n').collect::<Vec<_>>()[..] {
-            families.entry(kind).or_insert((help, Vec::new())).1.push(series);
-        }
-    }
+/// Joins the families of several jobs. All series of a name must stand together, under one pair of comments.
+fn joined(mut families: Vec<&Family>) -> String {
+    families.sort_unstable_by_key(|family| (&family.name, &family.lines));
     let mut text = String::new();
-    for (kind, (help, mut series)) in families {
-        series.sort_unstable();
-        text.push_str("# HELP ");
-        text.extend([help, kind].into_iter().chain(series).flat_map(|lines| [lines, "\n"]));
+    for of_one_name in families.chunk_by(|a, b| a.name == b.name) {
+        text.push_str(&of_one_name[0].comments);
+        text.extend(of_one_name.iter().map(|family| family.lines.as_str()));
     }
     text
 }

@@ -5,15 +5,14 @@ use std::time::Duration;
 
 use config::{Config, HostConfig};
 use model::metrics::{self, Metric};
-use model::{Frame, GpuSelector, NoteCode, Run, Subject, Summary};
+use model::{Frame, NoteCode, Run, Subject, Summary};
 use probes::gpu::GpuProcess;
 use probes::host::{
     Census, Companions, Earlier, HostProbe, HostReading, MAX_PROCESSES, MAX_RANKS, Members, Presence, Request,
 };
-use serde::{Deserialize, Serialize};
-use sys::clock;
 use sys::worker::Worker;
 
+pub use super::plan::Plan;
 use crate::sampling::instrumentation::Inside;
 
 /// Raw frames kept in memory while the store cannot be written. The summary loses nothing.
@@ -21,66 +20,18 @@ const MAX_UNSAVED_FRAMES: usize = 1200;
 /// The same, for a run with many ranks.
 const MAX_UNSAVED_ROWS: usize = 100_000;
 
-/// What a sampler needs to know to carry on with a run that another began.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Plan {
-    pub boot_id: String,
-    pub start_boot_ms: i64,
-    /// Until this long after the start, the prolog held the job back.
-    pub start_window_ms: i64,
-    pub max_gap_ms: i64,
-    pub members: Members,
-    /// The GPUs as the scheduler named them.
-    pub asked: Vec<GpuSelector>,
-    /// One for each of the run's GPUs, until the driver has found it.
-    pub claims: Vec<Option<GpuSelector>>,
-    /// Whether Slurm gave the job shards or MPS, rather than whole GPUs.
-    pub shares_gpus: bool,
-    /// The UUIDs of its GPUs on which strangers have worked.
-    #[serde(default)]
-    pub gpus_with_strangers: Vec<String>,
-    pub refuses_dcgm: bool,
-    /// The most that has been seen of the job's cgroup.
-    pub presence: Presence,
-    pub epilog: Option<EpilogSeen>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct EpilogSeen {
-    pub boot_ms: i64,
-    pub restart_count: u32,
-}
-
-impl Plan {
-    pub fn new(config: &Config, start_boot_ms: i64, members: Members, claims: &[GpuSelector]) -> Self {
-        // A reading may be held up by one wait for a GPU, and one for the host.
-        let max_gap = config.interval * 3 / 2 + 2 * timeout(config) + Duration::from_secs(1);
-        Self {
-            boot_id: clock::boot_id(&config.host.proc_root),
-            start_boot_ms,
-            start_window_ms: clock::millis(config.hook_deadline),
-            max_gap_ms: clock::millis(max_gap),
-            members,
-            asked: claims.to_vec(),
-            claims: claims.iter().cloned().map(Some).collect(),
-            shares_gpus: false,
-            gpus_with_strangers: Vec::new(),
-            refuses_dcgm: false,
-            presence: Presence::Absent,
-            epilog: None,
-        }
-    }
-}
-
 /// How long to wait for something that may hang. Two such waits fit in a hook's deadline.
 pub fn timeout(config: &Config) -> Duration {
     (config.hook_deadline * 2 / 5).min(Duration::from_secs(4))
 }
 
+/// The end of a run whose record is still to be made.
 #[derive(Clone, Copy, Debug)]
 pub struct Ending {
+    /// Counted from the start of the run.
     pub end_ms: i64,
-    /// Until when, since boot, a last reading is still the run's own. `None` once there will be none.
+    /// The time since boot until which the epilog holds the GPUs, so that a last reading is still the
+    /// run's own. `None` once no more reading is wanted.
     pub snapshot_until_ms: Option<i64>,
     pub has_snapshot: bool,
 }
@@ -96,12 +47,12 @@ pub struct LiveRun {
     pub plan: Plan,
     pub summary: Summary,
     pub ending: Option<Ending>,
-    /// Since when the cgroup that had been seen is away.
+    /// When the job's cgroup, after it had been seen, was first missing. Counted from the start.
     pub cgroup_gone_ms: Option<i64>,
     /// Taken up from the store, and not read since.
     pub is_resumed: bool,
     pub saving: Saving,
-    /// When its figures were last published.
+    /// When its provisional record was last archived, counted from the start.
     pub published_ms: Option<i64>,
     /// Under `run`, the node's other tasks.
     pub companions: Arc<Mutex<Companions>>,
@@ -111,7 +62,7 @@ pub struct LiveRun {
     host: Option<Worker<Request, HostReading>>,
 }
 
-/// How far the store is behind.
+/// What the store still lacks of a run.
 #[derive(Default)]
 pub struct Saving {
     pub frames: Vec<Frame>,
@@ -146,6 +97,12 @@ impl LiveRun {
         Summary::new(self.run.start.as_millisecond(), self.plan.max_gap_ms)
     }
 
+    /// Whether nothing has ended the run yet.
+    pub fn is_open(&self) -> bool {
+        self.ending.is_none()
+    }
+
+    /// Whether it has had no reading yet.
     pub fn is_new(&self) -> bool {
         self.summary.frames() == 0
     }
@@ -186,7 +143,8 @@ impl LiveRun {
             frame.rows.entry(Subject::Node).or_default().set(metrics::INTERRUPTED, 1);
         }
         if let Some(ending) = &mut self.ending {
-            (ending.snapshot_until_ms, ending.has_snapshot) = (None, true);
+            ending.snapshot_until_ms = None;
+            ending.has_snapshot = true;
         }
         self.summary.add(&frame);
         let unsaved = &mut self.saving.frames;
@@ -198,21 +156,22 @@ impl LiveRun {
         self.saving.frames.push(frame);
     }
 
-    /// Returns whether the note is new.
+    /// Adds a note. Returns whether it is new.
     pub fn note(&mut self, code: NoteCode, message: impl Into<String>) -> bool {
         let is_new = self.run.note(code, message);
         self.saving.header_changed |= is_new;
         is_new
     }
 
-    /// Ends the run where its readings end, or its cgroup did, because no epilog will come.
+    /// Ends a run that will get no epilog: when its cgroup went, or else at its last reading, but no
+    /// later than `before_ms`.
     pub fn abandon(&mut self, why: &str, before_ms: i64) {
         let last_ms = self.cgroup_gone_ms.or(self.summary.last_ms()).unwrap_or(0);
         self.ending = Some(Ending::new(last_ms.min(before_ms), None));
         self.note(NoteCode::NoEpilog, format!("no epilog came: {why}"));
     }
 
-    /// The run has a thread of its own for `/proc`, where one stuck process can block a reader.
+    /// The run's worker for `/proc`. Each run has its own, because one stuck process can block a reader.
     pub fn host(&mut self, config: &HostConfig) -> &mut Worker<Request, HostReading> {
         let Self { run, plan, summary, host, companions, .. } = self;
         host.get_or_insert_with(|| {
@@ -231,7 +190,8 @@ impl LiveRun {
     /// Takes in all that a host reading says besides its values.
     pub fn learn(&mut self, reading: &mut HostReading, at_ms: i64) {
         if let Some(ranks) = reading.ranks.take() {
-            (self.run.ranks, self.saving.header_changed) = (ranks, true);
+            self.run.ranks = ranks;
+            self.saving.header_changed = true;
         }
         self.strangers = std::mem::take(&mut reading.strangers);
         if let Some(census) = &reading.census {
@@ -242,7 +202,7 @@ impl LiveRun {
         }
     }
 
-    /// For `run`, which follows only its command's own processes.
+    /// Notes what `run` misses, because it follows only its command's own processes.
     fn note_others_work(&mut self, census: &Census) {
         if census.has_srun {
             self.run.note_srun();
@@ -258,26 +218,28 @@ impl LiveRun {
         }
     }
 
+    /// Takes in how much of the job's cgroup a reading has found.
+    pub fn see_cgroup(&mut self, presence: Presence, at_ms: i64) {
+        self.saving.header_changed |= presence > self.plan.presence;
+        self.plan.presence = self.plan.presence.max(presence);
+        let is_gone = presence == Presence::Absent && self.plan.presence > Presence::Absent;
+        self.cgroup_gone_ms = is_gone.then(|| self.cgroup_gone_ms.unwrap_or(at_ms));
+    }
+
     fn take_census(&mut self, census: &Census, at_ms: i64) {
         let (run, plan, facts) = (&mut self.run, &mut self.plan, &census.facts);
-        let before =
-            (run.job.clone(), run.memory_limit_bytes, plan.shares_gpus, plan.refuses_dcgm, plan.presence);
+        let before = (run.job.clone(), run.memory_limit_bytes, plan.refuses_dcgm);
         if plan.members != Members::OwnDescendants {
             run.job.name = run.job.name.take().or(facts.name.clone());
             if let Some((array, task)) = facts.array_task {
                 run.job.claim_array(array, task);
             }
-            plan.shares_gpus |= facts.has_shards;
         }
         run.memory_limit_bytes = census.memory_limit_bytes.or(run.memory_limit_bytes);
         plan.refuses_dcgm |= facts.refuses_dcgm;
-        plan.presence = plan.presence.max(census.presence);
-        let after =
-            (run.job.clone(), run.memory_limit_bytes, plan.shares_gpus, plan.refuses_dcgm, plan.presence);
+        let after = (run.job.clone(), run.memory_limit_bytes, plan.refuses_dcgm);
         self.saving.header_changed |= before != after;
-
-        let is_gone = census.presence == Presence::Absent && plan.presence > Presence::Absent;
-        self.cgroup_gone_ms = is_gone.then(|| self.cgroup_gone_ms.unwrap_or(at_ms));
+        self.see_cgroup(census.presence, at_ms);
         if census.has_too_many_ranks {
             self.note(
                 NoteCode::RanksDropped,

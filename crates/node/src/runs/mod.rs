@@ -1,4 +1,7 @@
 //! The runs that are being recorded, and what opens and closes them.
 
 pub mod live;
+pub mod plan;
 pub mod table;
+#[cfg(test)]
+mod tests;

@@ -1,265 +1,276 @@
-//! Which run a notice opens or closes.
+//! The life of runs: which one a hook event opens or ends, and when one ends without an epilog.
 //!
-//! Notices may come late, twice or without their partner. Their stamps decide, never the
-//! order of their arrival.
-
-use std::collections::HashSet;
+//! Events may come late, twice, out of order or never. Their stamps decide, not the order in which
+//! they arrive. The table does no I/O and reads no clock, so a test can play any history quickly.
 
 use config::Config;
-use model::{FINAL_REVISION, Note, NoteCode, Run, RunGpu, Status};
+use model::{NoteCode, Run, RunGpu};
 use probes::host::{JobLocator, Members, Presence};
 use storage::store::StoredRun;
 use sys::clock;
-use sys::log::Log;
 
-use super::live::{Ending, EpilogSeen, LiveRun, Plan};
+use super::live::{Ending, LiveRun};
+use super::plan::{EpilogSeen, Plan};
 use crate::ipc::hook_event::{Hook, HookEvent};
-use crate::persistence::Persistence;
 
-/// Under cgroup v1, a node with no step running has no cgroup for the job, however long
-/// that lasts. Only after this long is that taken for the job's end.
-const STEPLESS_GRACE_MS: i64 = 24 * 3_600_000;
-/// A job whose epilog ran this long ago is another job with the same ID.
-const SAME_JOB_WITHIN_MS: i64 = 3_600_000;
+const HOUR_MS: i64 = 3_600_000;
+/// Under cgroup v1, a job has no cgroup on a node while it runs no step there. So a job whose cgroup
+/// had only steps is taken to be over only after this long without one.
+const STEPLESS_GRACE_MS: i64 = 24 * HOUR_MS;
+/// A job whose cgroup has never been seen may be an allocation that has started no process, or another
+/// scheduler's. It is taken to be over only at this age.
+pub const UNSEEN_LIMIT_MS: i64 = 60 * 24 * HOUR_MS;
+/// Hooks with the same job ID and attempt that are further apart than this belong to two jobs.
+const SAME_JOB_WITHIN_MS: i64 = HOUR_MS;
 
-pub struct Lifecycle<'a> {
-    pub config: &'a Config,
-    pub log: &'a Log,
-    pub boot_id: &'a str,
-    pub runs: &'a mut Vec<LiveRun>,
-    pub persistence: &'a mut Persistence,
-    /// Whether `runs` holds those of the previous sampler yet.
-    pub is_recovered: bool,
-    /// The names of the nodes whose orphans have been closed.
-    pub tidied_nodes: &'a mut HashSet<String>,
+pub struct RunTable<'a> {
+    config: &'a Config,
+    boot_id: String,
+    /// The open runs, and the ended ones whose record is still to be made. Readings and saving change
+    /// a run's data, but only the table opens or ends one.
+    pub runs: Vec<LiveRun>,
 }
 
-impl Lifecycle<'_> {
-    /// Returns false for a notice that has to wait until the store can be read.
-    pub fn take(&mut self, notice: &HookEvent) -> bool {
-        if self.is_recovered && !self.tidied_nodes.contains(&notice.node) {
-            self.close_orphans(&notice.node);
+/// The runs with an event's job ID that have left the table.
+pub struct ClosedRuns {
+    pub runs: Vec<StoredRun<Plan>>,
+    /// False while the store cannot be read, so that there may be more.
+    pub is_complete: bool,
+}
+
+impl<'a> RunTable<'a> {
+    pub fn new(config: &'a Config, boot_id: String) -> Self {
+        Self { config, boot_id, runs: Vec::new() }
+    }
+
+    pub fn has_run(&self, run_id: &str) -> bool {
+        self.runs.iter().any(|live| live.run.id == run_id)
+    }
+
+    /// Adds the open runs of an earlier sampler, unless they are here already.
+    pub fn resume(&mut self, runs: Vec<LiveRun>) {
+        for mut live in runs {
+            if !self.has_run(&live.run.id) {
+                if live.plan.boot_id == self.boot_id {
+                    live.note(NoteCode::SamplerRestarted, "the sampler was restarted during the run");
+                }
+                live.is_resumed = true;
+                // If the next reading finds no cgroup, the job may have ended right after the last one.
+                live.cgroup_gone_ms =
+                    live.summary.last_ms().filter(|_| live.plan.presence > Presence::Absent);
+                self.runs.push(live);
+            }
         }
-        match notice.hook {
-            Hook::Prolog => self.prolog(notice),
-            Hook::Epilog => return self.epilog(notice),
+        self.close_replaced_runs();
+    }
+
+    /// Applies a hook event. Returns false if it must be tried again once the store can be read.
+    pub fn apply(&mut self, event: &HookEvent, closed: impl FnOnce() -> ClosedRuns) -> bool {
+        if event.hook == Hook::Epilog && self.end_open_run(event) {
+            return true;
         }
+        let closed = closed();
+        let stored = closed.runs.iter().map(|stored| (&stored.run, &stored.plan));
+        let live = self.runs.iter().filter(|live| event.hook == Hook::Prolog || !live.is_open());
+        let mut known = stored.chain(live.map(|live| (&live.run, &live.plan)));
+        if known.any(|(run, plan)| is_of_job(run, event) && accounts_for(run, plan, event)) {
+            return true;
+        }
+        match event.hook {
+            Hook::Prolog => self.runs.push(self.new_run(event)),
+            Hook::Epilog if closed.is_complete => self.runs.push(self.run_without_prolog(event)),
+            Hook::Epilog => return false,
+        }
+        self.close_replaced_runs();
         true
     }
 
-    /// A run that a corrupt store took with it is still running in the archive. What was last
-    /// published of it becomes its record.
-    fn close_orphans(&mut self, node: &str) {
-        let Some(running) = self.persistence.archived(|archive| archive.running_on(node)) else {
-            return;
+    /// Whether a fresh reading would tell if this prolog's job shares a GPU with an open run, or comes
+    /// after it. Where the scheduler's configuration is unknown, only that run's cgroup can.
+    pub fn needs_reading_before(&self, event: &HookEvent) -> bool {
+        let gpus = &event.allocation.gpus;
+        let is_in_doubt = |live: &LiveRun| {
+            live.is_open()
+                && live.plan.presence > Presence::Absent
+                && live.plan.allocated.iter().any(|gpu| gpus.selectors.contains(gpu))
         };
-        self.tidied_nodes.insert(node.to_owned());
-        for mut record in running {
-            let id = record.run_id.clone();
-            if self.runs.iter().any(|live| live.run.id == id) || self.persistence.has_finished(&id) {
-                continue;
-            }
-            let message = "the node's store lost the run, so it ends where it was last published";
-            self.log.warn(format!("job {}: {message}", record.job.job_id));
-            record.notes.push(Note { code: NoteCode::NoEpilog, message: message.to_owned() });
-            let end_ms = record.end.as_millisecond() - record.start.as_millisecond();
-            (record.status, record.revision) = (Status::Partial, record.revision + FINAL_REVISION);
-            let run = Run {
-                id,
-                job: record.job.clone(),
-                node: node.to_owned(),
-                start: record.start,
-                ..Run::default()
+        event.hook == Hook::Prolog && gpus.is_exclusive.is_none() && self.runs.iter().any(is_in_doubt)
+    }
+
+    /// Ends the runs that will get no epilog. `now_ms` is the time since boot.
+    pub fn close_stale_runs(&mut self, now_ms: i64) {
+        self.close_replaced_runs();
+        let grace_ms = clock::millis(self.config.epilog_grace);
+        // A resumed run is judged after its first reading.
+        for live in self.runs.iter_mut().filter(|live| live.is_open() && !live.is_resumed) {
+            let age_ms = now_ms - live.plan.start_boot_ms;
+            let gone_for_ms = live.cgroup_gone_ms.map_or(0, |gone_ms| age_ms - gone_ms);
+            let why = match live.plan.presence {
+                Presence::Absent if age_ms > UNSEEN_LIMIT_MS => "the job had no cgroup for 60 days",
+                Presence::WholeJob if gone_for_ms > grace_ms => "the job's cgroup went away",
+                _ if gone_for_ms > grace_ms.max(STEPLESS_GRACE_MS) => "the job's cgroup went away",
+                _ => continue,
             };
-            let plan = Plan::new(self.config, 0, Members::OwnDescendants, &[]);
-            self.persistence.close(LiveRun::new(run, plan), end_ms, record);
+            live.abandon(why, i64::MAX);
         }
     }
 
-    /// The runs of this job that have ended, and whether the store could add its own.
-    fn ended_runs(&mut self, notice: &HookEvent) -> (Vec<StoredRun<Plan>>, bool) {
-        let (mut runs, is_complete) = self.persistence.closed_runs(&notice.job.job_id);
-        runs.extend(self.runs.iter().filter_map(|live| {
-            let end_ms = Some(live.ending?.end_ms);
-            Some(StoredRun { run: live.run.clone(), plan: live.plan.clone(), end_ms })
-        }));
-        // Stamps of another boot mean nothing, but a run that a reboot closed is still owed its epilog.
-        let is_comparable = |plan: &Plan| plan.boot_id == notice.boot_id || plan.epilog.is_none();
-        runs.retain(|stored| is_of_job(&stored.run, notice) && is_comparable(&stored.plan));
-        (runs, is_complete && self.is_recovered)
+    pub fn close_all(&mut self, why: &str) {
+        self.runs.iter_mut().filter(|live| live.is_open()).for_each(|live| live.abandon(why, i64::MAX));
     }
 
-    fn prolog(&mut self, notice: &HookEvent) {
-        let (run_id, stamp_ms) = (notice.run_id(), notice.stamp.boot_ms);
-        let ends_later =
-            |stored: &StoredRun<Plan>| stored.plan.epilog.is_some_and(|epilog| epilog.boot_ms > stamp_ms);
-        let (ended, _) = self.ended_runs(notice);
-        if self.runs.iter().any(|live| live.run.id == run_id)
-            || ended.iter().any(|old| old.run.id == run_id || ends_later(old))
-        {
-            return;
+    /// Removes the runs that have ended. This comes after a round of readings, so one that still
+    /// waits for its end snapshot has missed it.
+    pub fn take_ended(&mut self) -> Vec<(LiveRun, Ending)> {
+        let with_ending = |mut live: LiveRun| {
+            if live.ending.as_mut()?.snapshot_until_ms.take().is_some() {
+                let message = "the epilog was handled late, so the run's last moments are not measured";
+                live.note(NoteCode::LateSnapshot, message);
+            }
+            live.ending.map(|ending| (live, ending))
+        };
+        self.runs.extract_if(.., |live| !live.is_open()).filter_map(with_ending).collect()
+    }
+
+    /// Ends the runs from before a reboot, and those that a later run shows to be over.
+    fn close_replaced_runs(&mut self) {
+        for live in self.runs.iter_mut().filter(|live| live.is_open() && live.plan.boot_id != self.boot_id) {
+            live.abandon("the node was restarted", i64::MAX);
         }
-        let live = self.open(notice);
-        self.runs.push(live);
-        self.close_superseded();
-    }
-
-    /// Of several open runs of one job, only the newest goes on.
-    pub fn close_superseded(&mut self) {
-        let open = self.runs.iter().filter(|live| live.ending.is_none());
-        let starts: Vec<_> = open
-            .map(|live| (live.run.job.job_id.clone(), live.run.node.clone(), live.plan.start_boot_ms))
-            .collect();
-        for live in self.runs.iter_mut().filter(|live| live.ending.is_none()) {
-            let later = starts.iter().filter(|(job_id, node, start_ms)| {
-                (job_id, node) == (&live.run.job.job_id, &live.run.node)
-                    && *start_ms > live.plan.start_boot_ms
-            });
-            if let Some(next_ms) = later.map(|(.., start_ms)| *start_ms).min() {
-                live.abandon("the job was started again", next_ms - live.plan.start_boot_ms);
+        for position in 0..self.runs.len() {
+            let old = &self.runs[position];
+            let since_start = |new: &LiveRun| new.plan.start_boot_ms - old.plan.start_boot_ms;
+            let successors =
+                self.runs.iter().filter_map(|new| Some((since_start(new), replacement(old, new)?)));
+            if let Some((before_ms, why)) = successors.min() {
+                self.runs[position].abandon(why, before_ms);
             }
         }
     }
 
-    fn open(&self, notice: &HookEvent) -> LiveRun {
-        let HookEvent { job, node, stamp, .. } = notice;
+    /// Ends the open run that an epilog belongs to. Returns false if there is none.
+    fn end_open_run(&mut self, epilog: &HookEvent) -> bool {
+        let is_its_run = |live: &&mut LiveRun| {
+            live.is_open()
+                && is_of_job(&live.run, epilog)
+                && live.plan.boot_id == epilog.boot_id
+                && live.plan.start_boot_ms <= epilog.stamp.boot_ms
+        };
+        let Some(live) = self.runs.iter_mut().find(is_its_run) else {
+            return false;
+        };
+        live.run.job.take_ending(epilog.job());
+        end_at(live, epilog);
+        true
+    }
+
+    fn new_run(&self, event: &HookEvent) -> LiveRun {
+        let HookEvent { allocation, stamp, .. } = event;
+        let gpus = &allocation.gpus;
         let locator = JobLocator {
-            job_id: job.job_id.clone(),
-            sluid: notice.sluid.clone(),
-            uid: job.uid,
-            node: node.clone(),
+            job_id: event.job().job_id.clone(),
+            sluid: event.sluid.clone(),
+            uid: event.job().uid,
+            node: allocation.node.clone(),
         };
         let plan = Plan {
-            boot_id: notice.boot_id.clone(),
-            start_window_ms: notice.deadline_ms,
-            shares_gpus: notice.uses_mps,
-            refuses_dcgm: notice.refuses_dcgm,
-            ..Plan::new(self.config, stamp.boot_ms, Members::Job(locator), &notice.claims)
+            start_window_ms: event.deadline_ms,
+            allocated: gpus.selectors.clone(),
+            claims: gpus.selectors.iter().cloned().map(Some).collect(),
+            shares_gpus: gpus.is_partial,
+            has_exclusive_gpus: gpus.is_exclusive,
+            refuses_dcgm: allocation.refuses_dcgm,
+            ..Plan::new(self.config, event.boot_id.clone(), stamp.boot_ms, Members::Job(locator))
         };
-        let gpus = notice
-            .claims
-            .iter()
-            .map(|claim| RunGpu { identity: claim.known_identity(), ..RunGpu::default() });
+        let unread =
+            gpus.selectors.iter().map(|gpu| RunGpu { identity: gpu.known_identity(), ..RunGpu::default() });
         let mut run = Run {
-            id: notice.run_id(),
-            job: job.clone(),
-            node: node.clone(),
+            id: event.run_id(),
+            job: event.job().clone(),
+            node: allocation.node.clone(),
             start: stamp.time(),
-            cpus: notice.cpus,
-            gpus: gpus.collect(),
+            cpus: allocation.cpus,
+            gpus: unread.collect(),
             ..Run::default()
         };
-        if let Some(problem) = &notice.mapping_problem {
-            self.log.warn(format!("job {}: {problem}", job.job_id));
+        if let Some(problem) = &gpus.mapping_problem {
             run.note(NoteCode::GpuMapping, problem);
         }
         LiveRun::new(run, plan)
     }
 
-    fn epilog(&mut self, notice: &HookEvent) -> bool {
-        let stamp_ms = notice.stamp.boot_ms;
-        let seen = EpilogSeen { boot_ms: stamp_ms, restart_count: notice.job.attempt };
-        let snapshot_until_ms = Some(stamp_ms + notice.deadline_ms);
-        let is_its_run = |live: &&mut LiveRun| {
-            live.ending.is_none()
-                && is_of_job(&live.run, notice)
-                && live.plan.boot_id == notice.boot_id
-                && live.plan.start_boot_ms <= stamp_ms
-        };
-        if let Some(live) = self.runs.iter_mut().find(is_its_run) {
-            live.run.job.take_ending(&notice.job);
-            live.plan.epilog = Some(seen);
-            live.ending = Some(Ending::new(stamp_ms - live.plan.start_boot_ms, snapshot_until_ms));
-            return true;
-        }
-        let (ended, is_complete) = self.ended_runs(notice);
-        if !ended.iter().any(|old| accounts_for(old, notice)) {
-            if !is_complete {
-                return false;
-            }
-            let mut live = self.open(notice);
-            // Without Slurm's word on the start, the run has no length.
-            let start = notice.slurm_start.unwrap_or(live.run.start).min(live.run.start);
-            let length_ms = live.run.start.as_millisecond() - start.as_millisecond();
-            (live.run.start, live.plan.start_boot_ms) = (start, stamp_ms - length_ms);
-            live.summary = live.empty_summary();
-            live.plan.epilog = Some(seen);
-            live.ending = Some(Ending::new(length_ms, snapshot_until_ms));
-            live.note(
-                NoteCode::NoBaseline,
-                "no prolog ran on this node, so there is no baseline and nothing was measured",
-            );
-            self.runs.push(live);
-        }
-        true
-    }
-
-    pub fn close_all(&mut self, why: &str) {
-        self.runs
-            .iter_mut()
-            .filter(|live| live.ending.is_none())
-            .for_each(|live| live.abandon(why, i64::MAX));
-    }
-
-    /// Slurm hands a whole GPU on only after an epilog. So where a run's cgroup is gone and a
-    /// later run has its GPU, that epilog has been missed.
-    fn close_displaced(&mut self) {
-        for position in 0..self.runs.len() {
-            let LiveRun { plan, ending: None, cgroup_gone_ms: Some(_), is_resumed: false, .. } =
-                &self.runs[position]
-            else {
-                continue;
-            };
-            // The heir's own snapshot may be the first reading to miss the cgroup.
-            let newcomers = self.runs.iter().filter(|live| live.summary.frames() <= 1).map(|live| &live.plan);
-            let heirs = newcomers.filter(|other| {
-                other.start_boot_ms > plan.start_boot_ms
-                    && other.asked.iter().any(|claim| plan.asked.contains(claim))
-            });
-            let handed_on_ms = heirs.map(|heir| heir.start_boot_ms - plan.start_boot_ms).min();
-            if let Some(at_ms) = handed_on_ms.filter(|_| !plan.shares_gpus) {
-                self.runs[position].abandon("its GPU went to another job", at_ms);
-            }
-        }
-    }
-
-    /// Ends the runs from before a reboot, and those whose cgroup has stayed away.
-    pub fn close_forsaken(&mut self) {
-        for live in self.runs.iter_mut().filter(|live| live.ending.is_none()) {
-            let grace_ms = clock::millis(self.config.epilog_grace);
-            let grace_ms = if live.plan.presence == Presence::WholeJob {
-                grace_ms
-            } else {
-                grace_ms.max(STEPLESS_GRACE_MS)
-            };
-            let away_ms =
-                live.summary.last_ms().zip(live.cgroup_gone_ms).map(|(now_ms, gone_ms)| now_ms - gone_ms);
-            if live.plan.boot_id != self.boot_id {
-                live.abandon("the node was restarted", i64::MAX);
-            } else if away_ms.is_some_and(|away_ms| away_ms > grace_ms) {
-                live.abandon("the job's cgroup went away", i64::MAX);
-            }
-        }
-        self.close_displaced();
+    /// Makes the run of an epilog that had no prolog. It has a length only if the scheduler says when
+    /// the job started.
+    fn run_without_prolog(&self, epilog: &HookEvent) -> LiveRun {
+        let LiveRun { mut run, mut plan, .. } = self.new_run(epilog);
+        run.start = epilog.allocation.start.map_or(run.start, |start| start.min(run.start));
+        plan.start_boot_ms -= epilog.stamp.unix_ms - run.start.as_millisecond();
+        run.note(
+            NoteCode::NoBaseline,
+            "no prolog ran on this node, so there is no baseline and nothing was measured",
+        );
+        let mut live = LiveRun::new(run, plan);
+        end_at(&mut live, epilog);
+        live
     }
 }
 
-fn is_of_job(run: &Run, notice: &HookEvent) -> bool {
-    run.job.job_id == notice.job.job_id && run.node == notice.node
+fn end_at(live: &mut LiveRun, epilog: &HookEvent) {
+    let stamp_ms = epilog.stamp.boot_ms;
+    live.plan.epilog = Some(EpilogSeen { boot_ms: stamp_ms, restart_count: epilog.job().attempt });
+    live.ending = Some(Ending::new(stamp_ms - live.plan.start_boot_ms, Some(stamp_ms + epilog.deadline_ms)));
 }
 
-/// Whether an epilog that found no open run is only a repeat of, or late for, this ended one.
-///
-/// A requeue raises the restart count before the epilog. So an epilog with the same count
-/// as the last one, but well after it, ends an attempt whose prolog Slurm left out.
-fn accounts_for(old: &StoredRun<Plan>, epilog: &HookEvent) -> bool {
-    let (stamp_ms, count) = (epilog.stamp.boot_ms, epilog.job.attempt);
-    match old.plan.epilog {
-        None => true,
-        Some(seen) => {
-            let since_ms = stamp_ms - seen.boot_ms;
-            let is_same_attempt = old.run.job.attempt >= count && since_ms < SAME_JOB_WITHIN_MS;
-            is_same_attempt || (seen.restart_count == count && since_ms <= epilog.deadline_ms)
+fn is_of_job(run: &Run, event: &HookEvent) -> bool {
+    run.job.job_id == event.job().job_id && run.node == event.allocation.node
+}
+
+/// Whether an event is only a repeat for this run of its job, or has come too late for it.
+fn accounts_for(run: &Run, plan: &Plan, event: &HookEvent) -> bool {
+    let job = event.job();
+    let stamp_ms = event.stamp.boot_ms;
+    match (event.hook, plan.epilog) {
+        // The run was ended without its epilog, perhaps by a reboot.
+        (Hook::Epilog, None) => true,
+        // Stamps of different boots cannot be compared.
+        _ if plan.boot_id != event.boot_id => false,
+        (Hook::Prolog, Some(epilog)) => run.id == event.run_id() || epilog.boot_ms > stamp_ms,
+        // slurm.conf may lead to the same prolog twice.
+        (Hook::Prolog, None) => {
+            (run.job.attempt, run.job.uid, &run.job.sluid) == (job.attempt, job.uid, &job.sluid)
+                && plan.allocated == event.allocation.gpus.selectors
+                && (stamp_ms - plan.start_boot_ms).abs() < SAME_JOB_WITHIN_MS
+        }
+        // A requeue raises the restart count before the epilog. So an epilog with the same count as
+        // the last one, but well after it, ends an attempt whose prolog Slurm left out.
+        (Hook::Epilog, Some(epilog)) => {
+            let since_ms = stamp_ms - epilog.boot_ms;
+            (run.job.attempt >= job.attempt && since_ms < SAME_JOB_WITHIN_MS)
+                || (epilog.restart_count == job.attempt && since_ms <= event.deadline_ms)
         }
     }
+}
+
+/// Why the prolog of `new` shows that the open run `old` has missed its epilog, if it does.
+fn replacement(old: &LiveRun, new: &LiveRun) -> Option<&'static str> {
+    let is_later = new.plan.boot_id == old.plan.boot_id && new.plan.start_boot_ms > old.plan.start_boot_ms;
+    if !old.is_open() || !is_later || new.run.node != old.run.node || new.run.has_note(NoteCode::NoBaseline) {
+        return None;
+    }
+    if new.run.job.job_id == old.run.job.job_id {
+        return Some("the job was started again");
+    }
+    let has_same_gpu = new.plan.allocated.iter().any(|gpu| old.plan.allocated.contains(gpu));
+    let was_handed_on = match (old.plan.has_exclusive_gpus, new.plan.has_exclusive_gpus) {
+        (Some(false), _) | (_, Some(false)) => false,
+        (_, Some(true)) => true,
+        // Without the scheduler's word, the old job's cgroup must be gone by the new one's first reading.
+        (_, None) => {
+            old.cgroup_gone_ms.is_some()
+                && !old.is_resumed
+                && !old.plan.shares_gpus
+                && new.summary.frames() <= 1
+        }
+    };
+    (has_same_gpu && was_handed_on).then_some("its GPU went to another job")
 }

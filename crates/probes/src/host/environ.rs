@@ -31,7 +31,6 @@ const NAMES: &[&str] = &[
     "PMI_RANK",
     "PMI_SIZE",
     "RANK",
-    "SLURM_SHARDS_ON_NODE",
     "SSH_CONNECTION",
     "WORLD_SIZE",
 ];
@@ -55,7 +54,6 @@ pub struct RankLabel {
 pub struct TaskFacts {
     pub name: Option<String>,
     pub array_task: Option<(u32, u32)>,
-    pub has_shards: bool,
     pub refuses_dcgm: bool,
 }
 
@@ -163,7 +161,6 @@ impl Environ {
             facts.name = self.get(JOB_NAME).map(str::to_owned);
             facts.array_task = self.number(ARRAY_JOB_ID).zip(self.number(ARRAY_TASK_ID)).or(facts.array_task);
         }
-        facts.has_shards |= self.number("SLURM_SHARDS_ON_NODE").is_some_and(|shards| shards > 0);
         facts.refuses_dcgm |= self.get("GPUACCT_DCGM") == Some("off");
     }
 }

@@ -1,5 +1,6 @@
 //! From Slurm's GRES indices to devices, by way of gres.conf.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use model::{GpuSelector, hostlist};
@@ -30,6 +31,8 @@ const KEYS: [&str; 13] = [
 pub struct GresConf {
     /// In the order of their GRES indices, unless AutoDetect is on.
     gpus: Vec<Gpu>,
+    /// The `Name` of each of the node's lines, lower-cased.
+    names: BTreeSet<String>,
     autodetect_everywhere: AutoDetect,
     autodetect_here: Option<AutoDetect>,
 }
@@ -90,6 +93,7 @@ impl GresConf {
                 None => self.autodetect_everywhere = autodetect,
             }
         }
+        self.names.extend(pairs.get("name").map(|name| name.to_lowercase()));
         if pairs.get("name").is_some_and(|name| name.eq_ignore_ascii_case("gpu")) {
             let single = list("file")?.or(list("files")?).into_iter().flatten().map(|file| vec![file]);
             let kind = pairs.get("type").map(|kind| kind.to_lowercase());
@@ -111,12 +115,17 @@ impl GresConf {
         Some(self.gpus.len()).filter(|count| *count > 0)
     }
 
+    /// The kinds of GRES that it lists for the node, such as `gpu` and `shard`.
+    pub fn names(&self) -> BTreeSet<&str> {
+        self.names.iter().map(String::as_str).collect()
+    }
+
     pub fn has_slices(&self) -> bool {
         self.gpus.iter().any(|gpu| gpu.files.len() > 1)
     }
 
     /// The device behind a GRES index. `mig_minors` is the driver's table of capability files.
-    pub fn claim(&self, index: u32, mig_minors: &str) -> GpuSelector {
+    pub fn selector(&self, index: u32, mig_minors: &str) -> GpuSelector {
         let autodetect = self.autodetect();
         if self.gpus.is_empty() {
             return if autodetect == AutoDetect::FileOrder {
@@ -126,8 +135,8 @@ impl GresConf {
             };
         }
         let unknown = |why: String| GpuSelector::Unknown(format!("GRES index {index} {why}"));
-        let claim = |Gpu { files, .. }: &Gpu| {
-            device_claim(files, mig_minors)
+        let select = |Gpu { files, .. }: &Gpu| {
+            device_selector(files, mig_minors)
                 .unwrap_or_else(|| unknown(format!("is {}, which is no NVIDIA GPU", files.join(","))))
         };
         // Slurm matches the library's GPUs with the listed ones by name, so a link matches none.
@@ -143,15 +152,15 @@ impl GresConf {
         match (index as usize).checked_sub(matched.len()).map(|position| rest.get(position)) {
             None => GpuSelector::DetectedAmong {
                 position: index,
-                listed: matched.into_iter().map(claim).collect(),
+                listed: matched.into_iter().map(select).collect(),
             },
-            Some(Some(gpu)) => claim(gpu),
+            Some(Some(gpu)) => select(gpu),
             Some(None) => unknown(format!("is beyond the {} GPUs in gres.conf", self.gpus.len())),
         }
     }
 }
 
-/// A key that we do not know may be a newer Slurm's. One that is nearly a known one is a slip.
+/// Refuses a key that is nearly a known one, as a typo. Any other may be a newer Slurm's.
 fn check_spelling(key: &str) -> Result<(), String> {
     let distance = |known: &&str| strsim::osa_distance(key, &known.to_lowercase());
     match KEYS.into_iter().min_by_key(distance) {
@@ -162,7 +171,7 @@ fn check_spelling(key: &str) -> Result<(), String> {
     }
 }
 
-fn device_claim(files: &[String], mig_minors: &str) -> Option<GpuSelector> {
+fn device_selector(files: &[String], mig_minors: &str) -> Option<GpuSelector> {
     // The number in the name of the device behind any links, or else in the name as written.
     let numbered = |prefix: &'static str| {
         let number = move |path: &Path| path.file_name()?.to_str()?.strip_prefix(prefix)?.parse::<u32>().ok();
@@ -228,7 +237,7 @@ mod tests {
             });
             let conf = parse(&lines.collect::<String>()).unwrap();
             for (index, minor) in (0..).zip(minors) {
-                prop_assert_eq!(conf.claim(index, ""), GpuSelector::Minor(minor));
+                prop_assert_eq!(conf.selector(index, ""), GpuSelector::Minor(minor));
             }
         }
     }

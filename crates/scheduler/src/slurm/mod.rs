@@ -5,6 +5,7 @@ mod conf;
 mod file_pattern;
 pub mod gres;
 pub mod hook_env;
+pub(crate) mod hook_gpus;
 pub mod sacct;
 pub(crate) mod sacct_row;
 pub(crate) mod sacctmgr;

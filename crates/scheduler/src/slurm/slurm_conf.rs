@@ -1,6 +1,6 @@
 //! What slurm.conf says of the cluster, and of one node.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use model::hostlist;
@@ -74,6 +74,13 @@ impl SlurmConf {
     /// Whether a list such as `PrologFlags=Alloc,X11` has this entry.
     pub fn lists(&self, key: &str, entry: &str) -> bool {
         self.value(key).is_some_and(|list| list.split(',').any(|listed| listed.eq_ignore_ascii_case(entry)))
+    }
+
+    /// The names, types and flags in the node's `Gres=`. A node that is not listed, such as a dynamic
+    /// one, may have any of `GresTypes`. `None` if the file has neither.
+    pub fn gres_words(&self) -> Option<BTreeSet<&str>> {
+        let list = self.node.as_ref().map(|node| node.gres.as_str()).or(self.value("GresTypes"))?;
+        Some(list.split([',', ':', '(']).collect())
     }
 
     /// Whether the job's own slurmstepd runs the hooks, and not slurmd.
