@@ -1,4 +1,4 @@
-//! The archives that reports read: whether they open, who can read them, and whether they are fed.
+//! The archives that reports read: whether they open, who can read them, and whether a collector fills them.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use config::Place;
 use model::prometheus::JobLabel;
 use storage::archive::{self, Mark};
-use storage::{Destination, sqlite};
+use storage::{Destination, StorageError, sqlite};
 
 use super::context::Age;
 use super::finding::{fault, note, ok, reaching, warning};
@@ -15,7 +15,7 @@ use super::{CheckContext, access};
 
 const COLLECT: &str = "Run `systemctl enable --now gpuacct-collect`, and see its journal";
 
-/// `central` is what a collector fills. A compute node has no business with it, and often no role.
+/// Checks a compute node's own archive, and on any other host `central`, which a collector fills.
 pub fn check(context: &CheckContext, central: &Place) {
     let config = &context.config;
     reaching("the list of groups");
@@ -31,23 +31,35 @@ pub fn check(context: &CheckContext, central: &Place) {
     let own = Place::Path(archive::path(&config.state_dir));
     let place = if context.is_compute_node() { &own } else { central };
     reaching(place);
-    let is_fed = !context.is_compute_node() && config.cluster.deliver_to.is_some();
-    match cluster::open_archive(place, &config.cluster)
-        .and_then(|found| found.map(|open| open.mark(Mark::LastPass)).transpose())
-    {
-        Err(error) if !context.is_admin() && !matches!(error.fault, sqlite::StorageError::Newer { .. }) => {
+    let needs_collector = !context.is_compute_node() && config.cluster.deliver_to.is_some();
+    let last_pass = || {
+        let opened = cluster::open_archive(place, &config.cluster)?;
+        if let Place::Path(path) = place
+            && !archive::check_integrity(path, context.limits.timeout / 4)?
+        {
+            note(format!("{place} is too large to check every page in a quarter of --timeout"));
+        }
+        opened.map(|archive| archive.mark(Mark::LastPass)).transpose()
+    };
+    match last_pass() {
+        Err(error) if !context.is_admin() && !matches!(error.fault, StorageError::Newer { .. }) => {
             warning(format!("you cannot read {error}"), "Ask your admins whether you should be able to");
         }
         Err(error) => fault(&error, mend_for(&error)),
-        Ok(None | Some(None)) if is_fed => warning(format!("no collector has filled {place}"), COLLECT),
+        Ok(None | Some(None)) if needs_collector => {
+            warning(format!("no collector has filled {place}"), COLLECT)
+        }
         Ok(None) => note(format!("there is no {place} yet")),
-        Ok(Some(Some(pass))) if is_fed && Age::of(pass).0 >= context.limits.max_delay => {
+        Ok(Some(Some(pass))) if needs_collector && Age::of(pass).0 >= context.limits.max_delay => {
             fault(format!("the last pass of a collector over {place} was {} ago", Age::of(pass)), COLLECT);
         }
         Ok(Some(_)) => ok(format!("{place} can be read")),
     }
     if let Place::Path(path) = place {
         check_readers(context, path, group);
+        if let Err(error) = sqlite::check_wal(path) {
+            warning(error, "End that reader; `fuser` names it. The file shrinks after the next job or pass");
+        }
     }
     if context
         .slurm()

@@ -99,5 +99,5 @@ fn check_cgroup(config: &Config, runtime: &RuntimeDir, is_on_demand: bool) {
 fn open_runs(context: &CheckContext) -> usize {
     reaching(store::path(&context.config.state_dir).display());
     let store = Store::read(&context.config.state_dir).ok().flatten();
-    store.and_then(|store| store.open_runs::<IgnoredAny>(drop).ok()).map_or(0, |runs| runs.len())
+    store.and_then(|store| store.open_runs::<IgnoredAny>().ok()).map_or(0, |runs| runs.sound.len())
 }

@@ -22,10 +22,12 @@ use nix::unistd::{Gid, Uid, User, setfsgid, setfsuid};
 use serde_json::value::RawValue;
 use sys::files;
 
+use crate::StorageError;
 use crate::archive::Delivery;
-use crate::sqlite::{StorageError, decompress, pack};
+use crate::codec::{decompress, pack};
+use crate::mount_check::{LastDelivery, MountCheck};
 
-const ENDING: &str = ".json.zst";
+const SUFFIX: &str = ".json.zst";
 /// Keeps a folder to some thousands of files at a million jobs a day.
 pub const FOLDER_SECONDS: i64 = 600;
 
@@ -34,13 +36,22 @@ pub struct Spool {
     root: PathBuf,
     /// Whom to act as, where the file server does not trust root.
     user: Option<String>,
-    ids: OnceLock<(Uid, Gid)>,
+    /// That user's IDs, looked up once because a name service can be slow.
+    ids: OnceLock<Ids>,
     mode: u32,
+    mount_check: Option<MountCheck>,
 }
 
+#[derive(Clone, Copy)]
+struct Ids {
+    uid: Uid,
+    gid: Gid,
+}
+
+/// Why a file of the spool was not read.
 #[derive(Debug, thiserror::Error)]
 pub enum Unread {
-    /// A record can name any job and any owner, so only a node's word counts.
+    /// A record can name any job and any owner, so only files that a node can have written are trusted.
     #[error("it belongs to uid {0}, who is not root, the spool's owner or `cluster.deliver_as`")]
     Foreign(u32),
     #[error(transparent)]
@@ -48,23 +59,31 @@ pub enum Unread {
 }
 
 /// While this lives, the calling thread, and no other, reaches files as another user.
-struct FsUidGuard(Uid, Gid);
+struct FsUidGuard {
+    previous: Ids,
+}
+
+impl FsUidGuard {
+    fn new(ids: Ids) -> Self {
+        Self { previous: Ids { gid: setfsgid(ids.gid), uid: setfsuid(ids.uid) } }
+    }
+}
 
 impl Drop for FsUidGuard {
     fn drop(&mut self) {
-        setfsuid(self.0);
-        setfsgid(self.1);
+        setfsuid(self.previous.uid);
+        setfsgid(self.previous.gid);
     }
 }
 
 /// Makes a part of a file's name out of any text.
-fn part(text: &str) -> String {
+fn name_part(text: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() || "._-+@[]".contains(c) { c } else { '_' };
     text.chars().take(64).map(safe).collect()
 }
 
-/// The entries of a directory that may not exist yet, without hidden ones. Links and pipes are
-/// nothing of ours, and are never followed or opened.
+/// The subdirectories or else the files of a directory that may not exist yet, each with its name.
+/// Hidden entries, links and pipes are left out.
 fn entries(
     dir: &Path,
     wants_dirs: bool,
@@ -89,80 +108,106 @@ impl Spool {
             user: user.map(str::to_owned),
             ids: OnceLock::new(),
             mode: mode & !0o022,
+            mount_check: None,
         }
+    }
+
+    /// Has deliveries fail while the spool's file system seems not to be mounted. `collector` is
+    /// the name that a collector on this host would have.
+    pub(crate) fn with_mount_check(self, state_dir: &Path, collector: &str) -> Self {
+        Self { mount_check: Some(MountCheck::new(state_dir, self.watermark_file(collector))), ..self }
     }
 
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    /// Looked up once, because a name service can be slow.
-    fn deliverer(&self) -> io::Result<Option<(Uid, Gid)>> {
+    /// The IDs of `cluster.deliver_as`, if it is set.
+    fn user_ids(&self) -> io::Result<Option<Ids>> {
         if let (Some(name), None) = (&self.user, self.ids.get()) {
             let user = User::from_name(name)?
                 .ok_or(io::Error::other(format!("`cluster.deliver_as` names no user: {name}")))?;
-            self.ids.get_or_init(|| (user.uid, user.gid));
+            self.ids.get_or_init(|| Ids { uid: user.uid, gid: user.gid });
         }
         Ok(self.ids.get().copied())
     }
 
-    /// The spool's own directory must exist. Where a mount has gone, making it would hide
-    /// records on the node's disk.
-    fn within<T>(&self, act: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        let ids = if Uid::effective().is_root() { self.deliverer()? } else { None };
-        let _disguise = ids.map(|(uid, gid)| {
-            let gid = setfsgid(gid);
-            FsUidGuard(setfsuid(uid), gid)
-        });
+    /// Runs `act` as the spool's user. The spool's own directory must exist: where a mount has gone,
+    /// making it would hide records on the node's disk.
+    fn as_user<T>(&self, act: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let ids = if Uid::effective().is_root() { self.user_ids()? } else { None };
+        let _guard = ids.map(FsUidGuard::new);
         self.root.metadata()?;
         act()
     }
 
-    /// Whether records could be delivered, found without leaving anything.
+    /// Fails if the spool's file system seems not to be mounted.
+    fn check_mount(&self) -> io::Result<Option<LastDelivery>> {
+        let Some(check) = &self.mount_check else {
+            return Ok(None);
+        };
+        let last = check.last_delivery(&self.root);
+        self.as_user(|| check.check(&self.root, last)).map(Some)
+    }
+
+    /// Checks that records could be delivered, and leaves no file behind.
     pub fn check_writable(&self) -> io::Result<()> {
+        self.check_mount()?;
         let dirs = ["", "finished", "running"].map(|name| self.root.join(name));
-        // Before Linux 5.8, no access check goes by the user that `within` acts as; only a write does.
+        // Before Linux 5.8, no access check goes by the user that `as_user` acts as; only a write does.
         let check = |dir| tempfile::tempfile_in(dir).map(drop);
-        self.within(|| dirs.iter().filter(|dir| dir.exists()).try_for_each(check))
+        self.as_user(|| dirs.iter().filter(|dir| dir.exists()).try_for_each(check))
     }
 
     fn write(&self, path: &Path, records: &[Record]) -> io::Result<()> {
-        files::replace_durably(path, &pack(&records).map_err(io::Error::other)?, self.mode)
+        let delivery = self.check_mount()?;
+        let packed = pack(&records).map_err(io::Error::other)?;
+        self.as_user(|| files::replace_durably(path, &packed, self.mode))?;
+        if let (Some(check), Some(delivery)) = (&self.mount_check, delivery) {
+            check.remember(delivery);
+        }
+        Ok(())
     }
 
+    /// Writes a finished record to the current folder.
+    ///
     /// A write that hung may land in a folder that collectors have left behind, so it is repeated.
     pub fn deliver(&self, record: &Record) -> io::Result<()> {
-        let (job, start_ms) = (&record.job, record.start.as_millisecond());
-        let name =
-            format!("{},{},{},{start_ms}{ENDING}", part(&job.job_id), part(&job.cluster), part(&record.node));
+        let job = &record.job;
+        let start_ms = record.start.as_millisecond();
+        let name = format!(
+            "{},{},{},{start_ms}{SUFFIX}",
+            name_part(&job.job_id),
+            name_part(&job.cluster),
+            name_part(&record.node)
+        );
         let current = || Timestamp::now().as_second() / FOLDER_SECONDS * FOLDER_SECONDS;
         loop {
             let folder = Timestamp::from_second(current()).map_err(io::Error::other)?;
             let path = self.root.join(folder.strftime("finished/%Y-%m-%d/%H%M").to_string()).join(&name);
-            self.within(|| self.write(&path, std::slice::from_ref(record)))?;
+            self.write(&path, std::slice::from_ref(record))?;
             if current() == folder.as_second() {
                 return Ok(());
             }
-            // Still ours to remove, and a collector may just as well have read it.
-            let _ = self.within(|| fs::remove_file(&path));
+            // If a collector has read the file already, the second copy does no harm.
+            let _ = self.as_user(|| fs::remove_file(&path));
         }
     }
 
-    /// Replaces what one recorder has running. `writer` tells it from all others.
-    pub fn show_running(&self, writer: &[String], records: &[Record]) -> io::Result<()> {
-        let name = writer.iter().map(|text| part(text)).collect::<Vec<_>>().join(",");
-        let path = self.root.join("running").join(name + ENDING);
-        self.within(|| match records {
-            [] if path.exists() => fs::remove_file(&path),
-            [] => Ok(()),
-            _ => self.write(&path, records),
-        })
+    /// Replaces the file of one recorder's running jobs. The parts of `writer` make its name.
+    pub fn replace_running(&self, writer: &[String], records: &[Record]) -> io::Result<()> {
+        let name = writer.iter().map(|text| name_part(text)).collect::<Vec<_>>().join(",");
+        let path = self.root.join("running").join(name + SUFFIX);
+        if !records.is_empty() {
+            return self.write(&path, records);
+        }
+        self.as_user(|| if path.exists() { fs::remove_file(&path) } else { Ok(()) })
     }
 
     /// The folders of finished records from a time on, oldest first.
     pub fn folders(&self, since: Timestamp) -> io::Result<Vec<(Timestamp, PathBuf)>> {
         let first_day = since.strftime("%Y-%m-%d").to_string();
-        self.within(|| {
+        self.as_user(|| {
             let mut folders = Vec::new();
             for day in entries(&self.root.join("finished"), true)? {
                 let (day, dir) = day?;
@@ -186,21 +231,23 @@ impl Spool {
 
     /// The names of a folder's record files, in no order.
     pub fn listing(&self, folder: &Path) -> io::Result<impl Iterator<Item = io::Result<String>> + use<>> {
-        let names = self.within(|| entries(folder, false))?.map(|entry| entry.map(|(name, _)| name));
-        Ok(names.filter(|name| !name.as_ref().is_ok_and(|name| !name.ends_with(ENDING))))
+        let names = self.as_user(|| entries(folder, false))?.map(|entry| entry.map(|(name, _)| name));
+        Ok(names.filter(|name| !name.as_ref().is_ok_and(|name| !name.ends_with(SUFFIX))))
     }
 
+    /// All of [`Self::listing`] at once.
     pub fn files(&self, folder: &Path) -> io::Result<Vec<String>> {
         self.listing(folder)?.collect()
     }
 
+    /// When a file was last written.
     pub fn written(&self, file: &Path) -> io::Result<Timestamp> {
-        self.within(|| file.symlink_metadata()?.modified()?.try_into().map_err(io::Error::other))
+        self.as_user(|| file.symlink_metadata()?.modified()?.try_into().map_err(io::Error::other))
     }
 
     /// Whether a folder from this time on holds a record of the job.
     pub fn holds(&self, job_id: &str, since: Timestamp) -> io::Result<bool> {
-        let start = format!("{},", part(job_id));
+        let start = format!("{},", name_part(job_id));
         let holds = |(_, folder): &(_, PathBuf)| {
             self.listing(folder)
                 .is_ok_and(|names| names.map_while(Result::ok).any(|name| name.starts_with(&start)))
@@ -208,15 +255,16 @@ impl Spool {
         Ok(self.folders(since)?.iter().any(holds))
     }
 
+    /// Reads the records in a file, if its owner is trusted.
     pub fn read(&self, path: &Path) -> Result<Vec<Delivery>, Unread> {
-        let read = self.within(|| {
+        let read = self.as_user(|| {
             // The listing's file may have been swapped since.
             let mut file =
                 OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
             let owner = file.metadata()?.uid();
             let is_trusted = owner == 0
                 || owner == self.root.metadata()?.uid()
-                || self.deliverer()?.is_some_and(|(uid, _)| uid.as_raw() == owner);
+                || self.user_ids()?.is_some_and(|ids| ids.uid.as_raw() == owner);
             if !is_trusted {
                 return Ok(Err(Unread::Foreign(owner)));
             }
@@ -229,26 +277,30 @@ impl Spool {
         Ok(records.into_iter().map(|record| Delivery::of_json(record.get())).collect::<Result<_, _>>()?)
     }
 
-    /// Returns where the file now is.
+    /// Moves a damaged file to `damaged/`, and returns its new path.
     pub fn set_aside(&self, file: &Path) -> io::Result<PathBuf> {
         let relative = file.strip_prefix(&self.root).unwrap_or(file).to_string_lossy().replace('/', "-");
         let aside = self.root.join("damaged").join(relative);
-        self.within(|| {
+        self.as_user(|| {
             files::create_dirs(&self.root.join("damaged"))?;
             fs::rename(file, &aside)
         })?;
         Ok(aside)
     }
 
-    /// Says that this collector needs no folder from before the time.
-    pub fn publish_watermark(&self, collector: &str, time: Timestamp) -> io::Result<()> {
-        let path = self.root.join("collectors").join(part(collector));
-        self.within(|| files::replace(&path, format!("{time}\n").as_bytes(), 0o644))
+    fn watermark_file(&self, collector: &str) -> PathBuf {
+        self.root.join("collectors").join(name_part(collector))
     }
 
-    /// The collector that is furthest behind, and how far it has come.
+    /// Says that this collector needs no folder from before the time.
+    pub fn publish_watermark(&self, collector: &str, time: Timestamp) -> io::Result<()> {
+        let path = self.watermark_file(collector);
+        self.as_user(|| files::replace(&path, format!("{time}\n").as_bytes(), 0o644))
+    }
+
+    /// The watermark of the collector that is furthest behind, and its file.
     pub fn lowest_watermark(&self) -> io::Result<Option<(Timestamp, PathBuf)>> {
-        self.within(|| {
+        self.as_user(|| {
             let read = |entry: io::Result<(String, DirEntry)>| {
                 let path = entry?.1.path();
                 Ok((fs::read_to_string(&path)?.trim().parse().unwrap_or_default(), path))
@@ -259,8 +311,9 @@ impl Spool {
         })
     }
 
+    /// Removes a folder of finished records.
     pub fn remove(&self, folder: &Path) -> io::Result<()> {
-        self.within(|| {
+        self.as_user(|| {
             fs::remove_dir_all(folder)?;
             // The day's directory goes with its last folder.
             let _ = folder.parent().map(fs::remove_dir);

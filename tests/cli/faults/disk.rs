@@ -4,7 +4,7 @@ use std::fs;
 
 use super::rig::{ENERGY, Rig, notes, unseen};
 use super::shim::{Disk, Shim};
-use crate::support::{Run, assert_has, csv_rows, eventually};
+use crate::support::{Run, assert_has, csv_rows, eventually, text};
 
 const FAILURES: [(Disk, &str); 2] = [(Disk::Full, "No space left"), (Disk::ReadOnly, "read-only file")];
 
@@ -50,10 +50,10 @@ fn jobs_outlast_a_disk_that_holds_the_runtime_directory_too() {
         assert_has(&rig.end(1), cause);
         assert_has(&rig.run_job(2, 100), cause);
         let logged = rig.syslog();
-        let complaints = logged
+        let warnings = logged
             .lines()
             .filter(|line| line.contains("sampler: cannot write to") && line.contains("unsaved"));
-        assert_eq!(complaints.count(), 1, "{logged}");
+        assert_eq!(warnings.count(), 1, "{logged}");
         shim.disk("", Disk::Sound);
         eventually("the records", || (rig.report(1)["status"] == "complete").then_some(()));
         rig.assert_books(&[70.0, 30.0]);
@@ -61,7 +61,7 @@ fn jobs_outlast_a_disk_that_holds_the_runtime_directory_too() {
 }
 
 #[test]
-fn an_unusable_state_directory_loses_nothing_once_mended() {
+fn an_unusable_state_directory_loses_nothing_once_repaired() {
     let rig = Rig::with_gpus(1);
     rig.write("state", "a file where the directory belongs");
     assert_has(&rig.run_job(1, 70), "store.db");
@@ -107,4 +107,55 @@ fn a_record_whose_write_hung_reaches_a_collector_that_has_moved_on() {
     rig.gpuacct(&["collect", "--config", "collector.toml"]).out();
     shim.disk("spool/finished", Disk::Sound);
     rig.assert_books(&[70.0, 30.0]);
+}
+
+#[test]
+fn more_records_than_memory_holds_are_all_written_once_the_disk_has_room() {
+    const JOBS: u32 = 2010;
+    let mut rig = Rig::with_gpus(0);
+    let shim = Shim::install(&mut rig.node);
+    // They stay in the outbound queue, which spares the test as many synced files.
+    fs::remove_dir(rig.path("spool")).unwrap();
+    let unit = rig.start_unit();
+    shim.disk("state", Disk::Full);
+    rig.start(1, "");
+    rig.end(1);
+    drop(unit);
+    // So many hooks would take a minute, so the other jobs are copies of the first.
+    let name = rig.files_in("run/unsaved").remove(0);
+    let json = zstd::decode_all(fs::File::open(rig.path(&format!("run/unsaved/{name}"))).unwrap()).unwrap();
+    for job in 2..JOBS {
+        let copy = text(&json).replace("lab/1/", &format!("lab/{job}/"));
+        let copy = copy.replace(r#""job_id":"1""#, &format!(r#""job_id":"{job}""#));
+        let name = name.replace("lab,1,", &format!("lab,{job},"));
+        rig.write(&format!("run/unsaved/{name}"), zstd::encode_all(copy.as_bytes(), 1).unwrap());
+    }
+    let _unit = rig.start_unit();
+    rig.start(JOBS, "");
+    rig.end(JOBS);
+    assert_has(&rig.syslog(), "over 2000 records are waiting");
+    assert_has(&rig.doctor("store"), "the store has not taken 2010 runs");
+
+    shim.disk("state", Disk::Sound);
+    eventually("an empty spill directory", || rig.files_in("run/unsaved").is_empty().then_some(()));
+    eventually("an empty outbox", || (rig.count("state/store.db", "outbox") == 0).then_some(()));
+    assert_eq!(rig.count("state/store.db", "outbound"), JOBS);
+    assert_eq!(rig.count("state/archive.db", "records WHERE status <> 'running'"), JOBS);
+}
+
+#[test]
+fn a_record_waits_while_the_spools_mount_is_away() {
+    const WARNING: &str = "so its file system seems not to be mounted";
+    let rig = Rig::with_gpus(1);
+    rig.run_job(1, 70);
+    rig.assert_books(&[70.0]);
+    // Unmounting leaves an empty directory, and mounting hides whatever is in that.
+    fs::rename(rig.path("spool"), rig.path("unmounted")).unwrap();
+    fs::create_dir(rig.path("spool")).unwrap();
+    rig.run_job(2, 100);
+    rig.wait_for_log(WARNING);
+    assert_has(&rig.doctor("delivery"), WARNING);
+    fs::rename(rig.path("unmounted"), rig.path("spool")).unwrap();
+    rig.assert_books(&[70.0, 30.0]);
+    assert_has(&rig.log(), "delivery works again");
 }

@@ -1,4 +1,4 @@
-//! A node that delivers to a spool, and the promises that hold under every fault.
+//! A node that delivers to a spool, with checks of what must hold under every fault.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -63,7 +63,7 @@ impl Rig {
         self.configure(&format!("hook_deadline = \"{seconds}s\""));
     }
 
-    /// Runs hooks at the same time. Each must exit 0 by its deadline. Returns what they said.
+    /// Runs hooks at the same time. Each must exit 0 by its deadline. Returns their standard error.
     #[track_caller]
     pub fn call_all(
         &self,
@@ -76,10 +76,10 @@ impl Rig {
         let last_start = hooks.last().unwrap().1;
         meanwhile(&pids);
         let outputs: Vec<_> = hooks.into_iter().map(|(hook, _)| hook.wait_with_output().unwrap()).collect();
-        let said: String = outputs.iter().map(|output| text(&output.stderr)).collect();
-        assert!(outputs.iter().all(|output| output.status.success()), "{said}");
-        assert!(last_start.elapsed() < self.deadline + LEEWAY, "{:?}\n{said}", last_start.elapsed());
-        said
+        let stderr: String = outputs.iter().map(|output| text(&output.stderr)).collect();
+        assert!(outputs.iter().all(|output| output.status.success()), "{stderr}");
+        assert!(last_start.elapsed() < self.deadline + LEEWAY, "{:?}\n{stderr}", last_start.elapsed());
+        stderr
     }
 
     #[track_caller]
@@ -92,12 +92,12 @@ impl Rig {
         self.call_all([self.hook("epilog", job, "")], |_| {})
     }
 
-    /// A job on GPU 0, whose counter stands at `joules` by its end.
+    /// Runs a job on GPU 0, whose counter stands at `joules` by its end.
     #[track_caller]
     pub fn run_job(&self, job: u32, joules: u64) -> String {
-        let said = self.start(job, "0");
+        let stderr = self.start(job, "0");
         self.spend(0, joules);
-        said + &self.end(job)
+        stderr + &self.end(job)
     }
 
     pub fn start_unit(&self) -> Unit {
@@ -111,9 +111,9 @@ impl Rig {
 
     /// Returns once the sampler has done what is due. Unlike a report, this has it save nothing early.
     pub fn ring(&self) -> Option<()> {
-        let mut doorbell = UnixStream::connect(self.path("run/sampler.sock")).ok()?;
-        doorbell.write_all(b"n").ok()?;
-        doorbell.read_exact(&mut [0]).ok()
+        let mut socket = UnixStream::connect(self.path("run/sampler.sock")).ok()?;
+        socket.write_all(b"n").ok()?;
+        socket.read_exact(&mut [0]).ok()
     }
 
     /// Kills the sampler that a hook started, which must come back by itself.
@@ -123,10 +123,33 @@ impl Rig {
         eventually("another sampler", || self.sampler_pid().filter(|pid| *pid != first));
     }
 
+    pub fn log(&self) -> String {
+        self.read("state/gpuacct.log")
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, part: &str) {
+        eventually(part, || self.log().contains(part).then_some(()));
+    }
+
+    /// The warnings and faults of one of doctor's checks, a line of CSV each.
+    pub fn doctor(&self, check: &str) -> String {
+        let mut doctor =
+            self.gpuacct(&["doctor", "-q", "--format", "csv", "--timeout", "80s", "--only", check]);
+        text(&doctor.output().unwrap().stdout).split_once('\n').unwrap().1.to_owned()
+    }
+
     pub fn database(&self, name: &str) -> Connection {
         let connection = Connection::open(self.path(name)).unwrap();
         connection.busy_timeout(Duration::from_secs(60)).unwrap();
         connection
+    }
+
+    /// The number of rows in a table.
+    pub fn count(&self, database: &str, table: &str) -> u32 {
+        self.database(database)
+            .query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0))
+            .unwrap()
     }
 
     pub fn files_in(&self, dir: &str) -> Vec<String> {

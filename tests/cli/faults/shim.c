@@ -26,7 +26,7 @@
 static struct control {
     /* Added to the wall clock alone, and to every clock. */
     _Atomic int64_t stepped_ns, skipped_ns;
-    /* What a change beneath `dir` meets: 0, ENOSPC, EROFS or HANG. */
+    /* The result of a change beneath `dir`: 0, ENOSPC, EROFS or HANG. */
     _Atomic int64_t disk;
     /* The change that counts this down to 0 is not made, and its process is killed. */
     _Atomic int64_t countdown;

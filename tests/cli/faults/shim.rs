@@ -7,7 +7,7 @@ use std::process::Command;
 use crate::node::Node;
 use crate::support::Run;
 
-/// What a change to the disk meets.
+/// How writes to the disk behave.
 #[derive(Clone, Copy)]
 pub enum Disk {
     Sound = 0,
@@ -64,12 +64,12 @@ impl Shim {
         self.add_seconds(Field::SteppedNs, seconds);
     }
 
-    /// A sampler that is asleep notices when it is rung.
+    /// Moves every clock forward. A sleeping sampler notices when it is next woken.
     pub fn skip(&self, seconds: i64) {
         self.add_seconds(Field::SkippedNs, seconds);
     }
 
-    /// `dir` is relative to the node's directory.
+    /// Sets how writes beneath `dir` behave. It is relative to the node's directory.
     pub fn disk(&self, dir: &str, state: Disk) {
         self.set(Field::Dir, format!("{}{dir}\0", self.root).as_bytes());
         self.set(Field::Disk, &(state as i64).to_ne_bytes());
@@ -79,13 +79,13 @@ impl Shim {
         self.get(Field::HungCalls) > 0
     }
 
-    /// Kills whichever process is about to make that many-th change to the node's files.
+    /// Counts changes to the node's files, and kills the process that is about to make change number `count`.
     pub fn kill_at_change(&self, count: i64) {
         self.disk("", Disk::Sound);
         self.set(Field::Countdown, &count.to_ne_bytes());
     }
 
-    /// Returns whether it had killed.
+    /// Cancels [`Self::kill_at_change`]. Returns whether it had killed a process.
     pub fn disarm(&self) -> bool {
         let has_killed = self.get(Field::Countdown) <= 0;
         self.kill_at_change(0);

@@ -3,18 +3,20 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use model::{Record, Run, Summary};
 use serde::{Deserialize, Serialize};
-use storage::sqlite::{StorageError, decompress, from_versioned, pack};
+use storage::StorageError;
+use storage::codec::{pack, unpack_versioned};
 use sys::files;
 use sys::log::Log;
 
+use super::reopening_db::Unavailable;
 use crate::runs::live::Plan;
 
 const VERSION: u32 = 1;
-const ENDING: &str = ".json.zst";
+const SUFFIX: &str = ".json.zst";
 
 /// All of a run but its raw readings.
 #[derive(Serialize, Deserialize)]
@@ -44,41 +46,45 @@ impl Spill {
     }
 
     fn path(&self, run_id: &str) -> PathBuf {
-        self.dir.join(run_id.replace('/', ",") + ENDING)
+        self.dir.join(run_id.replace('/', ",") + SUFFIX)
     }
 
-    /// What an earlier sampler left. A file that cannot be read is named, and stays.
-    pub fn load(&mut self) -> Vec<SpilledRun<'static>> {
+    /// Reads the files that an earlier sampler left. One that cannot be read is logged, and stays.
+    pub fn load(&mut self) -> impl Iterator<Item = SpilledRun<'static>> {
         let paths = fs::read_dir(&self.dir).into_iter().flatten().flatten().map(|entry| entry.path());
-        let read = |path: PathBuf| {
-            let json = fs::read(&path).map_err(StorageError::from).and_then(|packed| decompress(&packed));
-            let spilled = json.and_then(|json| from_versioned::<SpilledRun>(&json, VERSION));
-            spilled.inspect_err(|fault| self.log.warn(format!("{}: {fault}", path.display()))).ok()
-        };
-        let runs: Vec<_> =
-            paths.filter(|path| path.to_string_lossy().ends_with(ENDING)).filter_map(read).collect();
-        self.held.extend(runs.iter().map(|spilled| spilled.run.id.clone()));
-        runs
+        paths.filter(|path| path.to_string_lossy().ends_with(SUFFIX)).filter_map(|path| {
+            let spilled = self.read_file(&path)?;
+            self.held.insert(spilled.run.id.clone());
+            Some(spilled)
+        })
+    }
+
+    pub fn read(&self, run_id: &str) -> Option<SpilledRun<'static>> {
+        self.holds(run_id).then(|| self.read_file(&self.path(run_id)))?
+    }
+
+    fn read_file(&self, path: &Path) -> Option<SpilledRun<'static>> {
+        let packed = fs::read(path).map_err(StorageError::from);
+        let spilled = packed.and_then(|packed| unpack_versioned(&packed, VERSION));
+        spilled.inspect_err(|error| self.log.warn(format!("{}: {error}", path.display()))).ok()
     }
 
     pub fn holds(&self, run_id: &str) -> bool {
         self.held.contains(run_id)
     }
 
-    /// Returns whether the run is safe.
-    pub fn put(&mut self, run: &Run, plan: &Plan, progress: Progress) -> bool {
+    pub fn put(&mut self, run: &Run, plan: &Plan, progress: Progress) -> Result<(), Unavailable> {
         let spilled =
             SpilledRun { version: VERSION, run: Cow::Borrowed(run), plan: Cow::Borrowed(plan), progress };
         let written =
             pack(&spilled).and_then(|packed| Ok(files::replace(&self.path(&run.id), &packed, 0o600)?));
-        match &written {
-            Ok(()) => drop(self.held.insert(run.id.clone())),
-            Err(fault) => self.log.warn(format!("cannot write to {}: {fault}", self.dir.display())),
-        }
-        written.is_ok()
+        let written = written.map_err(|error| format!("cannot write to {}: {error}", self.dir.display()));
+        self.log.outcome("spilling runs", written).ok_or(Unavailable)?;
+        self.held.insert(run.id.clone());
+        Ok(())
     }
 
-    /// For a run that the store has taken.
+    /// Removes a run's file, once the store has taken the run.
     pub fn release(&mut self, run_id: &str) {
         if self.held.remove(run_id) {
             let _ = fs::remove_file(self.path(run_id));

@@ -17,12 +17,33 @@ use crate::runs::live::LiveRun;
 
 const RECORDS_PER_BATCH: usize = 50;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LAST_RETRY: Duration = Duration::from_mins(1);
+const LONGEST_RETRY: Duration = Duration::from_mins(1);
 
 struct Batch {
     finished: Vec<Record>,
-    /// Who is writing, and all that it has running.
-    running: Option<(Vec<String>, Vec<Record>)>,
+    running: Option<Running>,
+}
+
+/// All the jobs that one recorder has running.
+struct Running {
+    /// The parts of the name of its file in a spool.
+    writer: Vec<String>,
+    records: Vec<Record>,
+}
+
+/// What the destination was last told of running jobs.
+struct LastRunning {
+    at: Instant,
+    /// Empty until it has been told, and again after a failure.
+    writer: Vec<String>,
+    run_ids: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Retry {
+    at: Instant,
+    /// Doubles with each failure.
+    pause: Duration,
 }
 
 pub struct Uploader {
@@ -34,10 +55,8 @@ pub struct Uploader {
     sent_at: Instant,
     /// Whether the store may hold undelivered records.
     has_backlog: bool,
-    /// After a failure, when to try again, and the pause before that.
-    retry: Option<(Instant, Duration)>,
-    /// When the destination was last told of running jobs, under what name, and of which.
-    shown: (Instant, Vec<String>, Vec<String>),
+    retry: Option<Retry>,
+    last_running: LastRunning,
     /// Tells this recorder from the node's others.
     suffix: Option<String>,
 }
@@ -52,7 +71,6 @@ impl Uploader {
         let worker = Worker::spawn("uploader", move |worker| {
             worker.serve(|batch| send(&destination, batch));
         });
-        let shown = (Instant::now(), Vec::new(), Vec::new());
         Self {
             log: log.clone(),
             worker,
@@ -61,30 +79,26 @@ impl Uploader {
             sent_at: Instant::now(),
             has_backlog: true,
             retry: None,
-            shown,
+            last_running: LastRunning { at: Instant::now(), writer: Vec::new(), run_ids: Vec::new() },
             suffix,
         }
     }
 
-    /// Sends what is due, and waits for a destination that answers promptly.
+    /// Sends what is due, and waits up to `timeout` for the destination to confirm it.
     pub fn dispatch(&mut self, persistence: &mut Persistence, runs: &[LiveRun], timeout: Duration) {
         self.has_backlog |= persistence.take_news();
         let until = Instant::now() + timeout;
         loop {
-            self.take_receipt(persistence, until);
-            if self.under_way.is_some() || Instant::now() > until {
-                return;
-            }
-            if let Some((at, _)) = self.retry
-                && Instant::now() < at
-            {
+            self.await_batch(persistence, until);
+            let now = Instant::now();
+            if self.under_way.is_some() || now > until || self.retry.is_some_and(|retry| now < retry.at) {
                 return;
             }
             let finished =
-                if self.has_backlog { persistence.undelivered(RECORDS_PER_BATCH) } else { Some(Vec::new()) };
-            self.has_backlog = finished.as_ref().is_none_or(|records| !records.is_empty());
+                if self.has_backlog { persistence.undelivered(RECORDS_PER_BATCH) } else { Ok(Vec::new()) };
+            self.has_backlog = !finished.as_ref().is_ok_and(Vec::is_empty);
             let finished = finished.unwrap_or_default();
-            let running = self.running(runs, finished.first());
+            let running = self.running_if_due(runs, finished.first());
             if finished.is_empty() && running.is_none() {
                 return;
             }
@@ -94,54 +108,54 @@ impl Uploader {
         }
     }
 
-    /// The running jobs, when their turn has come or the destination has one that is over.
-    fn running(&mut self, runs: &[LiveRun], finished: Option<&Record>) -> Option<(Vec<String>, Vec<Record>)> {
-        let (shown_at, writer, shown_ids) = &mut self.shown;
+    /// The running jobs, if `provisional_every` has passed or the destination lists one that has ended.
+    fn running_if_due(&mut self, runs: &[LiveRun], finished: Option<&Record>) -> Option<Running> {
+        let last = &mut self.last_running;
         let open: Vec<&LiveRun> = runs.iter().filter(|live| live.ending.is_none()).collect();
-        let is_due = !open.is_empty() && shown_at.elapsed() >= self.provisional_every;
-        let is_outdated = shown_ids.iter().any(|id| open.iter().all(|live| live.run.id != *id));
+        let is_due = !open.is_empty() && last.at.elapsed() >= self.provisional_every;
+        let is_outdated = last.run_ids.iter().any(|id| open.iter().all(|live| live.run.id != *id));
         // An earlier sampler may have left its file behind.
-        let is_first_end = writer.is_empty() && finished.is_some();
+        let is_first_end = last.writer.is_empty() && finished.is_some();
         if !is_due && !is_outdated && !is_first_end {
             return None;
         }
         let records: Vec<Record> =
             open.iter().map(|live| Record::provisional(&live.run, &live.summary)).collect();
-        if let (true, Some(record)) = (writer.is_empty(), records.first().or(finished)) {
-            *writer = [record.job.cluster.clone(), record.node.clone()]
-                .into_iter()
-                .chain(self.suffix.clone())
-                .collect();
+        if let Some(record) = records.first().or(finished).filter(|_| last.writer.is_empty()) {
+            last.writer = vec![record.job.cluster.clone(), record.node.clone()];
+            last.writer.extend(self.suffix.clone());
         }
-        (*shown_at, *shown_ids) =
-            (Instant::now(), records.iter().map(|record| record.run_id.clone()).collect());
-        Some((writer.clone(), records))
+        last.at = Instant::now();
+        last.run_ids = records.iter().map(|record| record.run_id.clone()).collect();
+        Some(Running { writer: last.writer.clone(), records })
     }
 
-    fn take_receipt(&mut self, persistence: &mut Persistence, until: Instant) {
-        let Some(ids) = self.under_way.take() else {
+    /// Waits for the batch that is under way. Dequeues its records, or else plans a retry.
+    fn await_batch(&mut self, persistence: &mut Persistence, until: Instant) {
+        let Some(run_ids) = self.under_way.take() else {
             return;
         };
         let outcome = match self.worker.answer(until) {
             Some(outcome) => outcome,
             None if self.worker.is_overdue() => {
-                if self.sent_at.elapsed() > LAST_RETRY {
+                if self.sent_at.elapsed() > LONGEST_RETRY {
                     self.log.warn("a delivery of records hangs; they are kept until it returns");
                 }
-                self.under_way = Some(ids);
+                self.under_way = Some(run_ids);
                 return;
             }
             None => Err(io::Error::other("the thread that delivers records has died")),
         };
-        let is_done =
-            outcome.inspect_err(|problem| self.log.warn(problem)).is_ok() && persistence.mark_sent(&ids);
-        let pause = self.retry.map_or(FIRST_RETRY, |(_, pause)| (2 * pause).min(LAST_RETRY));
-        self.retry = (!is_done).then(|| (Instant::now() + pause, pause));
-        if !is_done {
-            self.shown.1.clear();
+        if self.log.outcome("delivery", outcome).is_some() && persistence.mark_sent(&run_ids).is_ok() {
+            self.retry = None;
+        } else {
+            let pause = self.retry.map_or(FIRST_RETRY, |retry| (2 * retry.pause).min(LONGEST_RETRY));
+            self.retry = Some(Retry { at: Instant::now() + pause, pause });
+            self.last_running.writer.clear();
         }
     }
 
+    /// Whether a record is under way, or may be waiting.
     pub fn is_busy(&self) -> bool {
         self.has_backlog || self.under_way.is_some()
     }
@@ -152,13 +166,13 @@ pub fn deliver(destination: &Destination, record: Record) -> io::Result<()> {
     send(destination, Batch { finished: vec![record], running: None })
 }
 
-/// Hands a batch to the destination. Doing it again does no harm. It may block for good.
+/// Hands a batch to the destination. Doing it again does no harm. It may block for ever.
 fn send(destination: &Destination, Batch { finished, running }: Batch) -> io::Result<()> {
     match destination {
         Destination::Spool(spool) => {
             let sent = finished.iter().try_for_each(|record| spool.deliver(record));
             sent.and_then(|()| {
-                running.map_or(Ok(()), |(writer, records)| spool.show_running(&writer, &records))
+                running.map_or(Ok(()), |running| spool.replace_running(&running.writer, &running.records))
             })
             .map_err(|error| {
                 io::Error::other(format!("cannot deliver to {}: {error}", spool.root().display()))
@@ -167,7 +181,7 @@ fn send(destination: &Destination, Batch { finished, running }: Batch) -> io::Re
         // Each batch makes its own connection, because a server cannot hold one for every node.
         Destination::Postgres(place, cluster) => {
             let records: Vec<Record> =
-                finished.into_iter().chain(running.into_iter().flat_map(|(_, records)| records)).collect();
+                finished.into_iter().chain(running.into_iter().flat_map(|running| running.records)).collect();
             if records.is_empty() {
                 return Ok(());
             }

@@ -5,10 +5,10 @@ use model::Job;
 
 use super::Archive;
 use super::sql::{Value, key};
-use crate::sqlite::DatabaseError;
+use crate::DatabaseError;
 
-/// An attempt's start moves back when a late node arrives, so it is known by the span in which
-/// its nodes started. The parameters are those of [`attempt`].
+/// Selects an attempt by the span in which its nodes started, because its start moves back when an
+/// earlier node's record arrives late. [`attempt`] gives the parameters.
 const OF_ATTEMPT: &str = "cluster = ?1 AND job_id = ?2 AND start_time BETWEEN ?3 AND ?4";
 const UNANNOUNCED: &str = "is_announced = 0 AND origin = 'hooks'";
 
@@ -43,13 +43,13 @@ impl Archive {
         }
     }
 
-    /// Gives up, untold, the records that ended before a time.
+    /// Marks the records that ended before a time as announced, so that they never will be.
     pub fn settle_before(&self, time: Timestamp) -> Result<(), DatabaseError> {
         let sql = format!("UPDATE records SET is_announced = 1 WHERE {UNANNOUNCED} AND end_time < ?1");
         self.0.write(&[(&sql, vec![time.as_millisecond().into()])]).map(drop)
     }
 
-    /// The raw IDs, newest first, of unsettled jobs that a node or sacct has seen end.
+    /// The raw IDs, newest first, of the jobs that have ended and are not yet marked as announced.
     pub fn unannounced(&self) -> Result<Vec<String>, DatabaseError> {
         let sql = format!(
             "SELECT job_id FROM records WHERE {UNANNOUNCED} AND (status <> 'running' OR is_accounted = 1)
@@ -72,7 +72,7 @@ impl Archive {
         Ok(self.0.write(&[(sql, values)])? == 1)
     }
 
-    /// Stops looking at an attempt, until another record of it arrives.
+    /// Marks an attempt as announced, until another record of it arrives.
     pub fn settle(&self, job: &Job) -> Result<(), DatabaseError> {
         let sql = format!("UPDATE records SET is_announced = 1 WHERE {UNANNOUNCED} AND {OF_ATTEMPT}");
         self.0.write(&[(&sql, attempt(job))]).map(drop)

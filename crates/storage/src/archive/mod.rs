@@ -2,10 +2,12 @@
 
 mod accounting;
 mod announcements;
+mod collect_state;
 mod cursor;
-mod ledger;
 mod query;
 mod records;
+mod repair;
+mod retention;
 pub mod sql;
 
 use std::fs::{self, Permissions};
@@ -15,15 +17,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use accounting::Unaccounted;
+pub use collect_state::{Mark, SpoolFile};
 use config::ArchiveConfig;
 pub use cursor::JobCursor;
-pub use ledger::{Mark, SpoolFile};
 use nix::unistd::Group;
 pub use query::{Owner, Query};
 pub use records::Delivery;
+pub use repair::{check_integrity, is_check_due, repair};
 use sql::Backend;
+use sys::log::Log;
 
-use crate::sqlite::{self, Database, DatabaseError};
+use crate::DatabaseError;
+use crate::sqlite::{self, Database};
 
 const MIGRATIONS: &[&str] = &[include_str!("../../../../schema/sqlite/001-records.sql")];
 
@@ -44,7 +49,19 @@ impl Archive {
         access: &ArchiveConfig,
         busy_timeout: Duration,
     ) -> Result<Self, DatabaseError> {
-        create_file(&path(state_dir), access, busy_timeout).map(Self::new)
+        Self::create_with_log(state_dir, access, busy_timeout, &Log::default())
+    }
+
+    /// The same, but names damaged rows in a log rather than on standard error.
+    pub fn create_with_log(
+        state_dir: &Path,
+        access: &ArchiveConfig,
+        busy_timeout: Duration,
+        log: &Log,
+    ) -> Result<Self, DatabaseError> {
+        let mut database = create_file(&path(state_dir), access, busy_timeout)?;
+        database.log = log.clone();
+        Ok(Self::new(database))
     }
 
     /// Opens a SQLite archive for a collector, which writes large batches.
@@ -65,6 +82,7 @@ impl Archive {
         Ok(Database::read(path, MIGRATIONS)?.map(Self::new))
     }
 
+    /// Waits until what has been written is on the disk.
     pub fn sync(&self) -> Result<(), DatabaseError> {
         self.0.sync()
     }
@@ -97,3 +115,6 @@ fn grant(path: &Path, access: &ArchiveConfig) -> io::Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;

@@ -7,7 +7,7 @@ use model::{Job, JobSelector, Status};
 
 use super::Archive;
 use super::sql::{Value, key};
-use crate::sqlite::DatabaseError;
+use crate::DatabaseError;
 
 /// A job's owner, as far as it is known. A job matches by either.
 #[derive(Clone, Debug)]
@@ -16,7 +16,7 @@ pub struct Owner {
     pub name: Option<String>,
 }
 
-/// An empty list, or no time, leaves that side open.
+/// Selects jobs. A list that is empty, or a time that is not set, restricts nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Query {
     pub jobs: Vec<JobSelector>,
@@ -29,7 +29,7 @@ pub struct Query {
 }
 
 impl Query {
-    /// The same test as the query's own, for a job that only shares its raw ID with a match.
+    /// Whether a job matches. An archive finds raw IDs, which other jobs may have had too.
     pub fn admits(&self, job: &Job) -> bool {
         let info = &job.info;
         let owns = |owner: &Owner| {
@@ -52,19 +52,20 @@ pub(super) struct Condition {
 }
 
 impl Condition {
+    /// Adds a parameter, and returns its placeholder.
     fn bind(&mut self, value: impl Into<Value>) -> String {
         self.values.push(value.into());
         format!("?{}", self.values.len())
     }
 
-    /// Demands one of the terms, if there are any.
-    fn demand_any(&mut self, terms: Vec<String>) {
+    /// Requires one of the terms, if there are any.
+    fn require_any(&mut self, terms: Vec<String>) {
         if !terms.is_empty() {
             self.sql += &format!(" AND ({})", terms.join(" OR "));
         }
     }
 
-    /// With one more term, which the value ends.
+    /// Returns this condition `AND term value`.
     fn and(&self, term: &str, value: impl Into<Value>) -> Self {
         let mut both = self.clone();
         let parameter = both.bind(value);
@@ -72,8 +73,8 @@ impl Condition {
         both
     }
 
-    /// Makes lists rather than chains of OR, which SQLite limits to a thousand.
-    fn demand_jobs(&mut self, jobs: &[JobSelector]) {
+    /// Requires one of the jobs. It makes lists rather than chains of OR, which SQLite limits to a thousand.
+    fn require_jobs(&mut self, jobs: &[JobSelector]) {
         let (mut ids, mut tasks, mut terms) = (Vec::new(), BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for selector in jobs {
             match selector {
@@ -102,39 +103,40 @@ impl Condition {
             let array = self.bind(array.clone());
             terms.push(format!("array_job_id = {array} AND array_task_id IN ({})", tasks.join(", ")));
         }
-        self.demand_any(terms);
+        self.require_any(terms);
     }
 
-    /// The sums keep a planner from the owners' indexes, which would lead through all their history.
-    fn demand_owners(&mut self, owners: &[Owner]) {
+    /// Requires one of the owners. `uid + 0` and `user_name || ''` stop the planner from choosing the
+    /// indexes on those columns, which would lead through all of an owner's history.
+    fn require_owners(&mut self, owners: &[Owner]) {
         let term = |owner: &Owner| {
             let (uid, name) = (self.bind(owner.uid), self.bind(owner.name.as_deref().map(key)));
             format!("uid + 0 = {uid} OR user_name || '' = {name}")
         };
         let terms = owners.iter().map(term).collect();
-        self.demand_any(terms);
+        self.require_any(terms);
     }
 }
 
 impl Archive {
-    /// The records of a query are those that meet any of these. Each is one stretch of one index,
-    /// so that no planner has a choice, and the archive's size is of no account.
+    /// Turns a query into conditions, of which a record must meet any. Each is one range of one index,
+    /// so that the planner has no choice, and the time does not grow with the archive.
     pub(super) fn conditions(&self, query: &Query) -> Result<Vec<Condition>, DatabaseError> {
         let [since, until] = [query.since, query.until].map(|time| time.map(Timestamp::as_millisecond));
         let mut common = Condition { sql: "TRUE".to_owned(), values: Vec::new() };
         let clusters = query.clusters.iter().map(|name| format!("cluster = {}", common.bind(key(name))));
         let clusters = clusters.collect();
-        common.demand_any(clusters);
+        common.require_any(clusters);
         if let Some(until) = until {
             common = common.and("queued_time <=", until);
         }
         let mut owned = common.clone();
-        owned.demand_owners(&query.owners);
+        owned.require_owners(&query.owners);
         if !query.jobs.is_empty() {
-            owned.demand_jobs(&query.jobs);
+            owned.require_jobs(&query.jobs);
             let recent =
                 since.map(|since| format!("end_time + 0 >= {} OR status = 'running'", owned.bind(since)));
-            owned.demand_any(Vec::from_iter(recent));
+            owned.require_any(Vec::from_iter(recent));
             return Ok(vec![owned]);
         }
 
@@ -169,7 +171,8 @@ impl Archive {
         };
         let mut latest = None;
         for condition in self.conditions(query)? {
-            // Only ends have an index. What started later than the last to end has ended later than that too.
+            // Only `end_time` has an index. A run that started after the one that ended last also
+            // ended after that one's start, which bounds the second search.
             if let Some((start, id)) = last_by("end_time", condition.clone())? {
                 let later = last_by("start_time", condition.and("end_time >=", start))?;
                 latest = latest.max(later).max(Some((start, id)));
@@ -178,8 +181,8 @@ impl Archive {
         Ok(latest)
     }
 
-    /// The owner of the job whose raw ID this one names as its array's. IDs come round again, so it
-    /// is the nearest in time.
+    /// The owner of the job whose raw ID is this job's array ID. IDs are reused, so it takes the job
+    /// that is nearest in time.
     pub fn array_owner(&self, job: &Job) -> Result<Option<u32>, DatabaseError> {
         let sql =
             "SELECT uid FROM records WHERE job_id = ?1 AND cluster = ?2 AND origin = 'hooks' AND uid + 0 >= 0

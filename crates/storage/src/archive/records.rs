@@ -7,7 +7,8 @@ use model::{Mapper, RECORD_VERSION, Record};
 
 use super::Archive;
 use super::sql::{Statement, Value, key};
-use crate::sqlite::{DatabaseError, StorageError, compressed, decompress, from_versioned};
+use crate::codec::{compress, decompress, from_versioned};
+use crate::{DatabaseError, StorageError};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read the record of job {job_id} on {node}: {fault}")]
@@ -17,14 +18,14 @@ pub struct UnreadableRecord {
     fault: StorageError,
 }
 
-/// A record as the archive takes it.
+/// A record, ready to be inserted into an archive.
 pub struct Delivery {
     pub end: Timestamp,
     columns: Vec<Value>,
 }
 
 impl Delivery {
-    /// Keeps the text as it is, with any fields that only a later release knows.
+    /// Reads a record, but stores its JSON as it is, with any fields that only a later release knows.
     pub(crate) fn of_json(json: &str) -> Result<Self, StorageError> {
         // Looking for the version first would read every record twice.
         let known =
@@ -51,7 +52,7 @@ impl Delivery {
             record.start.as_millisecond().into(),
             record.end.as_millisecond().into(),
             record.version.into(),
-            compressed(|out| Ok(out.write_all(json.as_bytes())?)).ok().into(),
+            compress(|out| Ok(out.write_all(json.as_bytes())?)).ok().into(),
         ];
         Self { end: record.end, columns }
     }
@@ -110,9 +111,26 @@ impl Archive {
         Ok(mapper.map(stored.len(), stored, Stored::unpack))
     }
 
+    /// The readable records that ended at or after a time, oldest first.
     pub fn ended_since(&self, time: Timestamp) -> Result<Vec<Record>, DatabaseError> {
         let stored = self.stored("end_time >= ?1 ORDER BY end_time", time.as_millisecond().into())?;
         Ok(stored.into_iter().flat_map(Stored::unpack).collect())
+    }
+
+    /// The run IDs of the finished records that ended at or after a time, without imported logs.
+    pub fn finished_since(&self, time: Timestamp) -> Result<Vec<String>, DatabaseError> {
+        let sql =
+            "SELECT run_id FROM records WHERE end_time >= ?1 AND status <> 'running' AND origin <> 'import'
+                   ORDER BY end_time";
+        self.0.rows(sql, vec![time.as_millisecond().into()], |row| row.get(0))
+    }
+
+    /// A run's record, if the run has finished.
+    pub fn finished_record(
+        &self,
+        run_id: &str,
+    ) -> Result<Option<Result<Record, UnreadableRecord>>, DatabaseError> {
+        Ok(self.stored("run_id = ?1 AND status <> 'running'", key(run_id).into())?.pop().map(Stored::unpack))
     }
 
     /// The provisional records that this node's hooks have left.
@@ -125,7 +143,7 @@ impl Archive {
     fn stored(&self, condition: &str, value: Value) -> Result<Vec<Stored>, DatabaseError> {
         let sql = format!("SELECT job_id, node, version, record FROM records WHERE {condition}");
         self.0.rows(&sql, vec![value], |row| {
-            Ok(Stored { job_id: row.get(0)?, node: row.get(1)?, version: row.get(2)?, packed: row.get(3)? })
+            Ok(Stored { job_id: row.label(0), node: row.label(1), version: row.get(2)?, packed: row.get(3)? })
         })
     }
 }

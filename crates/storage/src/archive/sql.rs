@@ -3,10 +3,11 @@
 //! Statements number their parameters `?1`, `?2`, ... and hold no other question mark.
 
 use rusqlite::params_from_iter;
-use rusqlite::types::FromSql;
 pub use rusqlite::types::Value;
+use rusqlite::types::{FromSql, ValueRef};
 
-use crate::sqlite::{Database, DatabaseError, StorageError};
+use crate::sqlite::Database;
+use crate::{DatabaseError, StorageError};
 
 const MAX_KEY_BYTES: usize = 256;
 
@@ -17,6 +18,12 @@ impl Row {
         let value = self.0.get(column).unwrap_or(&Value::Null);
         T::column_result(value.into()).map_err(|error| StorageError::Damaged(error.to_string()))
     }
+
+    /// A column for a message, whatever has become of it.
+    pub(super) fn label(&self, column: usize) -> String {
+        let value = ValueRef::from(self.0.get(column).unwrap_or(&Value::Null));
+        String::from_utf8_lossy(value.as_bytes().unwrap_or(b"?")).into_owned()
+    }
 }
 
 /// A statement with its parameters.
@@ -25,7 +32,8 @@ pub type Statement<'a> = (&'a str, Vec<Value>);
 /// A database that can hold an archive.
 pub trait Backend {
     /// Runs a query and visits its rows one at a time. The read is open meanwhile, so `visit` must
-    /// not wait for anybody.
+    /// not wait for anybody. SQLite has no checksums, so there a row that `visit` finds damaged is
+    /// named and passed over.
     fn visit_rows(
         &self,
         sql: &str,
@@ -74,10 +82,19 @@ impl Backend for Database {
         self.query(|db| {
             let mut statement = db.prepare_cached(sql)?;
             let width = statement.column_count();
-            let rows = statement.query_and_then(params_from_iter(values), |row| {
-                visit(Row((0..width).map(|column| row.get(column)).collect::<Result<_, _>>()?))
-            })?;
-            rows.collect()
+            let mut rows = statement.query(params_from_iter(values))?;
+            while let Some(row) = rows.next()? {
+                let owned =
+                    || Row((0..width).map(|column| owned_value(row.get_ref_unwrap(column))).collect());
+                match visit(owned()) {
+                    Err(damage @ StorageError::Damaged(_)) => {
+                        let (path, name) = (self.path().display(), owned().label(0));
+                        self.log.warn(format!("{path}: the row of {name} is passed over: {damage}"));
+                    }
+                    outcome => outcome?,
+                }
+            }
+            Ok(())
         })
     }
 
@@ -95,8 +112,13 @@ impl Backend for Database {
     }
 }
 
-/// Anybody's text, for a column that is searched. PostgreSQL refuses a NUL, and a long entry in
-/// an index, and one record must not block the rest. The record itself keeps the text whole.
-pub fn key(text: &str) -> String {
+/// Copies a value. Text that is not UTF-8 becomes a blob, which it may well have been before a bit flipped.
+fn owned_value(value: ValueRef) -> Value {
+    value.try_into().unwrap_or_else(|_| Value::Blob(value.as_bytes().unwrap_or_default().to_vec()))
+}
+
+/// Makes any text fit for an indexed column. PostgreSQL refuses a NUL, and a long entry in an index,
+/// and one record must not block the rest. The record itself keeps the text whole.
+pub(super) fn key(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_KEY_BYTES)].replace('\0', "\u{fffd}")
 }

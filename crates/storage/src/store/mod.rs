@@ -1,18 +1,23 @@
-//! The node's private store: open runs, their raw readings and checkpoints, and the outbox.
+//! The node's private store: open runs, their raw readings and checkpoints, and the queues of
+//! finished records.
 
-mod codec;
+mod chunk;
 mod packing;
+mod queue;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use model::{Frame, Origin, RECORD_VERSION, Record, Run, Summary};
-use rusqlite::{Connection, OptionalExtension, Params, params};
+use model::{Frame, Origin, Record, Run, Summary};
+pub use queue::Queue;
+use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::sqlite::{Database, DatabaseError, StorageError, decompress, from_versioned, pack, unpack};
+use crate::codec::{pack, unpack};
+use crate::sqlite::Database;
+use crate::{DatabaseError, StorageError};
 
 const MIGRATIONS: &[&str] = &[include_str!("../../../../schema/store/001-runs.sql")];
 
@@ -22,11 +27,49 @@ pub fn path(state_dir: &Path) -> PathBuf {
 
 pub struct Store(Database);
 
-/// `Plan` is whatever the writer needs to take the run up again.
+/// A run as the store has it. `Plan` is whatever the writer needs to resume it.
 pub struct StoredRun<Plan> {
     pub run: Run,
     pub plan: Plan,
     pub end_ms: Option<i64>,
+}
+
+/// The rows that a query found. One that cannot be read holds up no other.
+pub struct Entries<T> {
+    pub sound: Vec<T>,
+    pub unreadable: Vec<Unreadable>,
+}
+
+impl<T> Default for Entries<T> {
+    fn default() -> Self {
+        Self { sound: Vec::new(), unreadable: Vec::new() }
+    }
+}
+
+/// A row that is damaged, or from a newer release.
+#[derive(Debug, thiserror::Error)]
+#[error("run {run_id} in the {place}: {error}")]
+pub struct Unreadable {
+    rowid: i64,
+    place: &'static str,
+    /// May itself be damaged.
+    pub run_id: String,
+    error: StorageError,
+    /// A queue's record, if only the key beside it is damaged.
+    pub record: Option<Record>,
+}
+
+impl Unreadable {
+    /// The row's first two columns must be its rowid and its run's ID.
+    fn new(row: &Row, place: &'static str, error: StorageError) -> Result<Self, StorageError> {
+        let run_id = String::from_utf8_lossy(bytes(row, 1)).into_owned();
+        Ok(Self { rowid: row.get(0)?, place, run_id, error, record: None })
+    }
+
+    /// Whether it is damaged. If not, it must be left for the release that wrote it.
+    pub fn is_damaged(&self) -> bool {
+        matches!(self.error, StorageError::Damaged(_))
+    }
 }
 
 /// What has changed of a run since it was last saved.
@@ -37,12 +80,20 @@ pub struct Update<'a, Plan> {
     pub frames: &'a [Frame],
     /// Seals the staged chunks. It must be the fold of every frame so far.
     pub checkpoint: Option<&'a Summary>,
-    /// Closes the run at this time and puts its record in the outbox.
-    pub ending: Option<(i64, &'a Record)>,
-    /// Whether that record must also go to the cluster's spool or database.
+    pub end: Option<RunEnd<'a>>,
+}
+
+/// Closes a run, and puts its record in the outbox.
+#[derive(Clone, Copy)]
+pub struct RunEnd<'a> {
+    /// Counts from the run's start.
+    pub end_ms: i64,
+    pub record: &'a Record,
+    /// Whether the record must also go to the cluster's spool or database.
     pub is_outbound: bool,
 }
 
+/// Which of a run's chunks to read.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Chunks {
     All,
@@ -51,16 +102,18 @@ pub enum Chunks {
 }
 
 impl Store {
+    /// Opens the store for writing, and creates it if need be.
     pub fn create(state_dir: &Path, busy_timeout: Duration) -> Result<Self, DatabaseError> {
         Database::create(&path(state_dir), MIGRATIONS, busy_timeout).map(Self)
     }
 
     /// Has all of this process's databases cache only a few pages. A recorder seldom reads one twice.
-    pub fn spare_memory(self) -> Result<Self, DatabaseError> {
+    pub fn limit_memory(self) -> Result<Self, DatabaseError> {
         self.0.query(|db| Ok(db.pragma_update(None, "soft_heap_limit", 400_000)?))?;
         Ok(self)
     }
 
+    /// Opens the store for reading. Returns `None` if nobody has made it yet.
     pub fn read(state_dir: &Path) -> Result<Option<Self>, DatabaseError> {
         Ok(Database::read(&path(state_dir), MIGRATIONS)?.map(Self))
     }
@@ -70,12 +123,9 @@ impl Store {
         self.0.write(|db| updates.iter().try_for_each(|update| save(db, update)))
     }
 
-    /// The runs between hooks that no epilog has closed. A damaged one is named and passed over.
-    pub fn open_runs<Plan: DeserializeOwned>(
-        &self,
-        on_damage: impl Fn(String),
-    ) -> Result<Vec<StoredRun<Plan>>, DatabaseError> {
-        self.runs("hooked = 1 AND end_ms IS NULL", [], on_damage)
+    /// The runs between hooks that no epilog has closed, oldest first.
+    pub fn open_runs<Plan: DeserializeOwned>(&self) -> Result<Entries<StoredRun<Plan>>, DatabaseError> {
+        self.runs("hooked = 1 AND end_ms IS NULL", [])
     }
 
     /// Every sound run with this job ID, oldest first.
@@ -83,39 +133,49 @@ impl Store {
         &self,
         job_id: &str,
     ) -> Result<Vec<StoredRun<Plan>>, DatabaseError> {
-        self.runs("job_id = ?", [job_id], drop)
+        Ok(self.runs("job_id = ?", [job_id])?.sound)
     }
 
     fn runs<Plan: DeserializeOwned>(
         &self,
         condition: &str,
         values: impl Params,
-        on_damage: impl Fn(String),
-    ) -> Result<Vec<StoredRun<Plan>>, DatabaseError> {
+    ) -> Result<Entries<StoredRun<Plan>>, DatabaseError> {
+        let read = |row: &Row| {
+            let plan = serde_json::from_slice(bytes(row, 3))?;
+            Ok(StoredRun { run: unpack(bytes(row, 2))?, plan, end_ms: row.get(4)? })
+        };
         self.0.query(|db| {
-            let sql = format!(
-                "SELECT id, header, plan, end_ms FROM runs JOIN headers ON run = id WHERE {condition}"
-            );
-            let mut statement = db.prepare_cached(&sql)?;
-            let mut runs = Vec::new();
-            for row in statement.query_map(values, |row| <(String, Vec<u8>, String, _)>::try_from(row))? {
-                let (id, header, plan, end_ms) = row?;
-                let read =
-                    || Ok(StoredRun { run: unpack(&header)?, plan: serde_json::from_str(&plan)?, end_ms });
-                runs.extend(read().inspect_err(|fault: &StorageError| {
-                    on_damage(format!("run {id} in the store: {fault}"))
-                }));
+            // A damaged key parts a run from its header. The outer join lets that show.
+            let mut statement = db.prepare_cached(&format!(
+                "SELECT runs.rowid, id, header, plan, end_ms FROM runs LEFT JOIN headers ON run = id
+                 WHERE {condition}"
+            ))?;
+            let mut rows = statement.query(values)?;
+            let mut runs = Entries::default();
+            while let Some(row) = rows.next()? {
+                match read(row) {
+                    Ok(run) => runs.sound.push(run),
+                    Err(error) => runs.unreadable.push(Unreadable::new(row, "store", error)?),
+                }
             }
-            runs.sort_by_key(|stored| stored.run.start);
+            runs.sound.sort_by_key(|stored| stored.run.start);
             Ok(runs)
         })
     }
 
+    /// Marks an open run that cannot be read as ended, so that it is pruned like any other.
+    pub fn close_unreadable(&self, run: &Unreadable) -> Result<(), DatabaseError> {
+        self.0.write(|db| {
+            Ok(db.execute("UPDATE runs SET end_ms = 0 WHERE rowid = ?", [run.rowid]).map(drop)?)
+        })
+    }
+
+    /// The summary of a run's sealed chunks, if it has any and is still open.
     pub fn checkpoint(&self, run_id: &str) -> Result<Option<Summary>, DatabaseError> {
         self.0.query(|db| {
             let sql = "SELECT summary FROM checkpoints WHERE run = ?";
-            let packed: Option<Vec<u8>> = db.query_row(sql, [run_id], |row| row.get(0)).optional()?;
-            packed.map(|packed| unpack(&packed)).transpose()
+            db.query_row(sql, [run_id], |row| Ok(unpack(bytes(row, 0)))).optional()?.transpose()
         })
     }
 
@@ -129,57 +189,6 @@ impl Store {
     ) -> Result<(), DatabaseError> {
         // One transaction, or chunks that are being sealed could be missed in both forms.
         self.0.query(|db| each_frame(&*db.unchecked_transaction()?, run_id, chunks, &mut visit))
-    }
-
-    /// The records that are not yet known to be in the archive.
-    pub fn outbox(&self, on_damage: impl Fn(String)) -> Result<Vec<Record>, DatabaseError> {
-        self.records("SELECT run, record FROM outbox", usize::MAX, on_damage)
-    }
-
-    /// The oldest records that the cluster does not have yet.
-    pub fn outbound(&self, most: usize, on_damage: impl Fn(String)) -> Result<Vec<Record>, DatabaseError> {
-        self.records("SELECT run, record FROM outbound ORDER BY seq", most, on_damage)
-    }
-
-    /// One that is damaged, or from a newer release, is named, stays as it is, and holds up no other.
-    fn records(
-        &self,
-        sql: &str,
-        most: usize,
-        on_damage: impl Fn(String),
-    ) -> Result<Vec<Record>, DatabaseError> {
-        self.0.query(|db| {
-            let mut statement = db.prepare_cached(sql)?;
-            let rows = statement.query_map([], |row| <(String, Vec<u8>)>::try_from(row))?;
-            let read = |(id, packed): (_, Vec<u8>)| {
-                let record = decompress(&packed).and_then(|json| from_versioned(&json, RECORD_VERSION));
-                record.inspect_err(|fault| on_damage(format!("run {id} in the outbox: {fault}"))).ok()
-            };
-            Ok(rows.filter_map(|row| row.map(read).transpose()).take(most).collect::<Result<_, _>>()?)
-        })
-    }
-
-    pub fn add_outbound(&self, records: &[Record]) -> Result<(), DatabaseError> {
-        self.0.write(|db| {
-            records.iter().try_for_each(|record| add_outbound(db, &record.run_id, &pack(record)?))
-        })
-    }
-
-    /// Also seals the runs' last readings, for which no epilog should have to wait.
-    pub fn mark_archived(&self, run_ids: &[String]) -> Result<(), DatabaseError> {
-        self.0.write(|db| {
-            run_ids.iter().try_for_each(|id| {
-                db.execute("DELETE FROM outbox WHERE run = ?", [id])?;
-                seal(db, id, &[])
-            })
-        })
-    }
-
-    pub fn mark_sent(&self, run_ids: &[String]) -> Result<(), DatabaseError> {
-        self.0.write(|db| {
-            let mut delete = db.prepare_cached("DELETE FROM outbound WHERE run = ?")?;
-            Ok(run_ids.iter().try_for_each(|id| delete.execute([id]).map(drop))?)
-        })
     }
 
     /// Forgets the raw readings of runs that are over and older than `keep`, and counts those runs.
@@ -196,6 +205,7 @@ impl Store {
         })
     }
 
+    /// Waits until what has been saved is on the disk.
     pub fn sync(&self) -> Result<(), DatabaseError> {
         self.0.sync()
     }
@@ -204,16 +214,18 @@ impl Store {
 fn save<Plan: Serialize>(db: &Connection, update: &Update<Plan>) -> Result<(), StorageError> {
     let Run { id, job, .. } = update.run;
     // An open run between hooks is never pruned, so its row and indexes need no rewriting.
+    // Closing it writes every column, in case one has been damaged.
     db.prepare_cached(
         "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5)
-         ON CONFLICT (id) DO UPDATE SET touched = ?4, end_ms = ?5 WHERE ?5 IS NOT NULL OR NOT hooked",
+         ON CONFLICT (id) DO UPDATE SET job_id = ?2, hooked = ?3, touched = ?4, end_ms = ?5
+         WHERE ?5 IS NOT NULL OR NOT hooked",
     )?
     .execute(params![
         id,
         job.job_id,
         job.origin == Origin::Hooks,
         Timestamp::now().as_second(),
-        update.ending.map(|(end_ms, _)| end_ms),
+        update.end.map(|end| end.end_ms),
     ])?;
     if let Some(plan) = update.plan {
         let mut insert = db.prepare_cached("INSERT OR REPLACE INTO headers VALUES (?, ?, ?)")?;
@@ -223,21 +235,22 @@ fn save<Plan: Serialize>(db: &Connection, update: &Update<Plan>) -> Result<(), S
         seal(db, id, update.frames)?;
         db.execute("INSERT INTO checkpoints VALUES (?, ?)", params![id, pack(summary)?])?;
     } else if !update.frames.is_empty() {
-        add_chunk(db, id, false, &codec::encode_staged(update.frames)?)?;
+        add_chunk(db, id, false, &chunk::encode_staged(update.frames)?)?;
     }
-    if let Some((_, record)) = update.ending {
-        let packed = pack(record)?;
-        db.execute("INSERT OR REPLACE INTO outbox VALUES (?, ?)", params![id, packed])?;
-        if update.is_outbound {
-            add_outbound(db, id, &packed)?;
+    if let Some(end) = update.end {
+        let packed = pack(end.record)?;
+        Queue::Outbox.insert(db, id, &packed)?;
+        if end.is_outbound {
+            Queue::Outbound.insert(db, id, &packed)?;
         }
     }
     Ok(())
 }
 
-/// Takes a run's staged chunks and checkpoint out, and makes one chunk of those and the newer frames.
+/// Replaces a run's staged chunks by one sealed chunk of their frames and the newer ones. Removes
+/// the checkpoint, which no longer covers all sealed chunks.
 fn seal(db: &Connection, run_id: &str, newer: &[Frame]) -> Result<(), StorageError> {
-    let mut sealed = codec::Sealed::default();
+    let mut sealed = chunk::Sealed::default();
     match each_frame(db, run_id, Chunks::Staged, &mut |frame| sealed.push(&frame)) {
         // Some raw readings are lost, which must not keep the run from ending.
         Ok(()) | Err(StorageError::Damaged(_)) => {}
@@ -254,9 +267,10 @@ fn add_chunk(db: &Connection, run_id: &str, is_sealed: bool, chunk: &[u8]) -> Re
     Ok(insert.execute(params![run_id, is_sealed, chunk]).map(drop)?)
 }
 
-fn add_outbound(db: &Connection, run_id: &str, packed: &[u8]) -> Result<(), StorageError> {
-    db.execute("INSERT OR REPLACE INTO outbound (run, record) VALUES (?, ?)", params![run_id, packed])?;
-    Ok(())
+/// A column's bytes. A flipped bit can turn a blob into text, which does no harm, or into any other
+/// type, which reads as no bytes.
+fn bytes<'a>(row: &'a Row, column: usize) -> &'a [u8] {
+    row.get_ref(column).ok().and_then(|value| value.as_bytes().ok()).unwrap_or_default()
 }
 
 fn each_frame(
@@ -272,7 +286,7 @@ fn each_frame(
     for is_sealed in [true, false].into_iter().filter(|is_sealed| !is_sealed || chunks == Chunks::All) {
         let mut rows = statement.query(params![run_id, is_sealed])?;
         while let Some(row) = rows.next()? {
-            match codec::decode(&row.get::<_, Vec<u8>>(0)?, is_sealed) {
+            match chunk::decode(bytes(row, 0), is_sealed) {
                 Ok(frames) => frames.into_iter().for_each(&mut *visit),
                 Err(fault) => outcome = Err(fault),
             }

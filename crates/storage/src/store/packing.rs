@@ -12,12 +12,12 @@ const BLOCK_LENGTH: usize = 60;
 pub struct Packed {
     blocks: Vec<Block>,
     #[serde(skip)]
-    loose: Vec<i64>,
+    pending: Vec<i64>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Block {
-    /// Where this is given, the numbers are the steps from it to each further value.
+    /// If this is set, it is the first value, and the numbers are the differences between values.
     first: Option<i64>,
     count: u8,
     least: i64,
@@ -29,25 +29,25 @@ struct Block {
 
 impl Packed {
     pub fn push(&mut self, value: i64) {
-        self.loose.push(value);
-        if self.loose.len() == BLOCK_LENGTH {
+        self.pending.push(value);
+        if self.pending.len() == BLOCK_LENGTH {
             self.flush();
         }
     }
 
     /// Packs the values that do not fill a block, without which they would not be serialised.
     pub fn flush(&mut self) {
-        let Some(first) = self.loose.first() else {
+        let Some(first) = self.pending.first() else {
             return;
         };
-        let steps: Vec<i64> = self.loose.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])).collect();
-        let (plain, stepped) = (Block::measure(None, &self.loose), Block::measure(Some(*first), &steps));
+        let steps: Vec<i64> = self.pending.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])).collect();
+        let (plain, stepped) = (Block::measure(None, &self.pending), Block::measure(Some(*first), &steps));
         self.blocks.push(if stepped.width < plain.width {
             stepped.fill(&steps)
         } else {
-            plain.fill(&self.loose)
+            plain.fill(&self.pending)
         });
-        self.loose.clear();
+        self.pending.clear();
     }
 
     pub fn values(&self) -> impl Iterator<Item = i64> {
@@ -60,6 +60,7 @@ fn common_divisor(a: u64, b: u64) -> u64 {
 }
 
 impl Block {
+    /// Makes an empty block with the unit and width that these numbers need.
     fn measure(first: Option<i64>, numbers: &[i64]) -> Self {
         let least = numbers.iter().copied().min().unwrap_or(0);
         let distances = numbers.iter().map(|number| number.abs_diff(least));
@@ -76,7 +77,8 @@ impl Block {
             carried += self.width;
             while carried >= 8 {
                 self.bits.push(carry as u8);
-                (carry, carried) = (carry >> 8, carried - 8);
+                carry >>= 8;
+                carried -= 8;
             }
         }
         self.bits.extend((carried > 0).then_some(carry as u8));
@@ -84,15 +86,18 @@ impl Block {
     }
 
     fn values(&self) -> impl Iterator<Item = i64> {
-        let (mut bytes, mut carry, mut carried) = (self.bits.iter(), 0u128, 0);
-        let (width, mut latest) = (self.width.min(64), self.first);
+        let width = self.width.min(64);
+        let mut bytes = self.bits.iter();
+        let mut latest = self.first;
+        let (mut carry, mut carried) = (0u128, 0);
         let rest = (0..self.count).map_while(move |_| {
             while carried < width {
                 carry |= u128::from(*bytes.next()?) << carried;
                 carried += 8;
             }
             let units = (carry & ((1 << width) - 1)) as u64;
-            (carry, carried) = (carry >> width, carried - width);
+            carry >>= width;
+            carried -= width;
             let number = self.least.wrapping_add_unsigned(units.wrapping_mul(self.unit));
             latest = latest.map(|value| value.wrapping_add(number));
             Some(latest.unwrap_or(number))

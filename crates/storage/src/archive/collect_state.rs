@@ -1,14 +1,14 @@
-//! The archive's own bookkeeping: how far collecting and pruning have come.
+//! How far collecting has come: the spool's files that have been read, and the archive's marks.
 
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use model::RECORD_VERSION;
 
 use super::sql::{Statement, Value};
 use super::{Archive, Delivery};
-use crate::sqlite::DatabaseError;
+use crate::DatabaseError;
 
+/// A time that the archive keeps about itself.
 #[derive(Clone, Copy)]
 pub enum Mark<'a> {
     /// The named spool's folders from before this time will not be read again.
@@ -17,6 +17,8 @@ pub enum Mark<'a> {
     LastPass,
     /// Jobs that ended before this time have been removed.
     PrunedBefore,
+    /// When the corrupt archive with this file name was salvaged into this one.
+    Salvaged(&'a str),
 }
 
 impl Mark<'_> {
@@ -25,16 +27,17 @@ impl Mark<'_> {
             Self::Collected(spool) => format!("collected {spool}"),
             Self::LastPass => "last pass".to_owned(),
             Self::PrunedBefore => "pruned before".to_owned(),
+            Self::Salvaged(file) => format!("salvaged {file}"),
         }
     }
 
-    fn set(self, time: Timestamp) -> Statement<'static> {
+    pub(super) fn set(self, time: Timestamp) -> Statement<'static> {
         let sql = "INSERT INTO marks VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = excluded.value";
         (sql, vec![self.name().into(), time.as_millisecond().into()])
     }
 }
 
-/// One state of one of a spool's files.
+/// One version of a file in the spool.
 #[derive(PartialEq, Eq, Hash)]
 pub struct SpoolFile {
     pub name: String,
@@ -48,16 +51,6 @@ fn folder_key(spool: &str, folder: Option<Timestamp>) -> Vec<Value> {
     vec![spool.to_owned().into(), folder.map_or(-1, Timestamp::as_millisecond).into()]
 }
 
-/// Records whose job has no later one, so that a job goes whole or not at all, and none from a
-/// newer release. The parameters are those of [`limits`].
-const OUTDATED: &str = "end_time < ?1 AND NOT EXISTS (
-    SELECT 1 FROM records AS other WHERE other.job_id = records.job_id AND other.cluster = records.cluster
-    AND (other.version > ?2 OR other.end_time >= ?1 AND other.start_time < records.end_time + 600000))";
-
-fn limits(before: Timestamp) -> Vec<Value> {
-    vec![before.as_millisecond().into(), RECORD_VERSION.into()]
-}
-
 impl Archive {
     pub fn mark(&self, mark: Mark) -> Result<Option<Timestamp>, DatabaseError> {
         let times =
@@ -67,6 +60,7 @@ impl Archive {
         Ok(times.into_iter().find_map(|unix_ms| Timestamp::from_millisecond(unix_ms).ok()))
     }
 
+    /// Sets a mark. [`Mark::Collected`] also forgets the files that its time has passed.
     pub fn set_mark(&self, mark: Mark, time: Timestamp) -> Result<(), DatabaseError> {
         let mut statements = vec![mark.set(time)];
         if let Mark::Collected(spool) = mark {
@@ -77,7 +71,7 @@ impl Archive {
         self.0.write(&statements).map(drop)
     }
 
-    /// Those of a folder's files that have not been read in this state.
+    /// Those of a folder's files that have not been read in this version.
     pub fn uncollected(
         &self,
         spool: &str,
@@ -85,7 +79,8 @@ impl Archive {
         mut files: Vec<SpoolFile>,
     ) -> Result<Vec<SpoolFile>, DatabaseError> {
         // Padded, so that there are only a few statements to prepare.
-        let (mut values, count) = (folder_key(spool, folder), files.len().next_power_of_two());
+        let count = files.len().next_power_of_two();
+        let mut values = folder_key(spool, folder);
         values.extend((0..count).map(|at| files.get(at).map(|file| file.name.clone()).into()));
         let names: Vec<_> = (3..=values.len()).map(|number| format!("?{number}")).collect();
         let sql = format!(
@@ -113,35 +108,5 @@ impl Archive {
             records.into_iter().map(Delivery::statement).chain([(sql, values)])
         });
         self.0.write(&statements.collect::<Vec<_>>()).map(drop)
-    }
-
-    /// How many records [`Self::prune`] would remove.
-    pub fn count_outdated(&self, before: Timestamp) -> Result<u64, DatabaseError> {
-        let sql = format!("SELECT count(*) FROM records WHERE {OUTDATED}");
-        let counts: Vec<i64> = self.0.rows(&sql, limits(before), |row| row.get(0))?;
-        Ok(counts.into_iter().sum::<i64>() as u64)
-    }
-
-    /// Removes the jobs that ended before a time. Returns the number of their records.
-    pub fn prune(&self, before: Timestamp) -> Result<u64, DatabaseError> {
-        let time = || vec![before.as_millisecond().into()];
-        let removed = self.0.write(&[(&format!("DELETE FROM records WHERE {OUTDATED}"), limits(before))])?;
-        if removed > 0 {
-            let orphans = ["accounting", "announcements"].map(|table| {
-                format!(
-                    "DELETE FROM {table} WHERE start_time < ?1 AND NOT EXISTS (SELECT 1 FROM records
-                     WHERE records.job_id = {table}.job_id AND records.cluster = {table}.cluster AND records.start_time < ?1)"
-                )
-            });
-            let latest = self.mark(Mark::PrunedBefore)?.map_or(before, |earlier| earlier.max(before));
-            self.0.write(&[(&orphans[0], time()), (&orphans[1], time()), Mark::PrunedBefore.set(latest)])?;
-        }
-        Ok(removed)
-    }
-
-    /// Removes a node's own copies of old runs between hooks.
-    pub fn prune_node_copies(&self, before: Timestamp) -> Result<(), DatabaseError> {
-        let sql = "DELETE FROM records WHERE end_time < ?1 AND version <= ?2 AND origin = 'hooks' AND status <> 'running'";
-        self.0.write(&[(sql, limits(before))]).map(drop)
     }
 }

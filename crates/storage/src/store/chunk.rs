@@ -1,4 +1,4 @@
-//! The stored forms of a run of frames. Both are zstd over postcard, so the order of the
+//! The two stored forms of a chunk of frames. Both are zstd over postcard, so the order of the
 //! fields here is the format.
 //!
 //! A staged chunk is written every few seconds, and lists its frames' rows as they are. A
@@ -13,11 +13,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::packing::Packed;
-use crate::sqlite::{StorageError, compressed, decompress};
+use crate::StorageError;
+use crate::codec::{compress, decompress};
 
+/// Each frame's time and rows.
 type Staged = Vec<(i64, Vec<(Subject, Vec<(MetricId, i64)>)>)>;
 
-/// Takes frames one at a time, because all of a chunk's would be most of the sampler's memory.
+/// A sealed chunk. It is built a frame at a time, because all of its frames at once would be most of
+/// the sampler's memory.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Sealed {
     frames: usize,
@@ -28,15 +31,15 @@ pub struct Sealed {
 #[derive(Default, Serialize, Deserialize)]
 struct Table {
     /// The frames in which the subject has a row, the empty ones included.
-    rows: Stretches,
-    columns: BTreeMap<MetricId, (Stretches, Packed)>,
+    rows: Ranges,
+    columns: BTreeMap<MetricId, (Ranges, Packed)>,
 }
 
 /// Ascending positions of frames.
 #[derive(Default, Serialize, Deserialize)]
-struct Stretches(Vec<Range<usize>>);
+struct Ranges(Vec<Range<usize>>);
 
-impl Stretches {
+impl Ranges {
     fn push(&mut self, position: usize) {
         match self.0.last_mut().filter(|last| last.end == position) {
             Some(last) => last.end += 1,
@@ -56,15 +59,15 @@ impl Sealed {
             let table = self.subjects.entry(*subject).or_default();
             table.rows.push(self.frames);
             for (metric, value) in values.iter() {
-                let (stretches, packed) = table.columns.entry(metric).or_default();
-                stretches.push(self.frames);
+                let (ranges, packed) = table.columns.entry(metric).or_default();
+                ranges.push(self.frames);
                 packed.push(value);
             }
         }
         self.frames += 1;
     }
 
-    /// `None` without a frame.
+    /// Returns the stored form, or `None` if there is no frame.
     pub fn encode(mut self) -> Result<Option<Vec<u8>>, StorageError> {
         self.times_ms.flush();
         let columns = self.subjects.values_mut().flat_map(|table| table.columns.values_mut());
@@ -82,7 +85,8 @@ pub fn encode_staged(frames: &[Frame]) -> Result<Vec<u8>, StorageError> {
 
 pub fn decode(bytes: &[u8], is_sealed: bool) -> Result<Vec<Frame>, StorageError> {
     if is_sealed {
-        return unseal(from_bytes(bytes)?).ok_or(StorageError::Damaged("a column outruns its chunk".into()));
+        return unseal(from_bytes(bytes)?)
+            .ok_or(StorageError::Damaged("a column is longer than its chunk".into()));
     }
     let frames = from_bytes::<Staged>(bytes)?.into_iter().map(|(at_ms, rows)| {
         let rows = rows.into_iter().map(|(subject, values)| (subject, values.into_iter().collect()));
@@ -98,8 +102,8 @@ fn unseal(chunk: Sealed) -> Option<Vec<Frame>> {
         for position in table.rows.positions() {
             frames.get_mut(position)?.rows.entry(subject).or_default();
         }
-        for (metric, (stretches, packed)) in table.columns {
-            for (position, value) in stretches.positions().zip(packed.values()) {
+        for (metric, (ranges, packed)) in table.columns {
+            for (position, value) in ranges.positions().zip(packed.values()) {
                 frames.get_mut(position)?.rows.get_mut(&subject)?.extend([(metric, value)]);
             }
         }
@@ -108,7 +112,7 @@ fn unseal(chunk: Sealed) -> Option<Vec<Frame>> {
 }
 
 fn to_bytes(value: &impl Serialize) -> Result<Vec<u8>, StorageError> {
-    compressed(|out| {
+    compress(|out| {
         postcard::to_io(value, out).map(drop).map_err(|error| StorageError::Damaged(error.to_string()))
     })
 }
