@@ -1,11 +1,13 @@
-//! What a report says about a job: one fault, warning or note.
+//! What a report says about a job: one fault, warning or note. The `analysis` crate makes findings,
+//! and the `report` crate puts them into words.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
 
-/// In order of seriousness within a severity.
+use crate::evidence::Evidence;
+
+/// The stable name of a kind of finding. Findings of one severity are reported in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {
@@ -47,88 +49,54 @@ pub enum Severity {
     Note,
 }
 
-/// Whose problem it is.
+/// Whose problem a finding is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Owner {
     Job,
     Node,
-    /// Routine, or not to be told from here.
+    /// It is routine, or the figures cannot tell.
     Neither,
 }
 
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     pub code: Code,
     pub severity: Severity,
     pub owner: Owner,
-    /// One line, fit to be the report's verdict.
-    pub headline: String,
-    /// The evidence in words.
-    pub message: String,
-    /// The evidence for programs, in base units.
-    pub evidence: BTreeMap<&'static str, f64>,
-    /// The user's next step.
-    pub action: String,
-    pub admin_action: Option<String>,
-    /// Another finding of which this is the effect. The two are one verdict.
-    pub caused_by: Option<Code>,
-    /// Positions in the job's `gpus`.
+    pub evidence: Evidence,
+    /// The GPUs that it is about, as positions in the job's `gpus`. Empty for the whole job.
     pub gpus: Vec<usize>,
     /// The ranks on those GPUs.
     pub ranks: Vec<u32>,
-    /// The instrumented region that it is about.
-    pub region: Option<String>,
+    /// The finding that explains this one, and supplies its headline and next steps.
+    pub cause: Option<Box<Finding>>,
+    /// The code of the first cause, unless the site has disabled it. The two are shown as one verdict.
+    pub caused_by: Option<Code>,
+    /// The site's page about this code.
     pub link: Option<String>,
 }
 
 impl Finding {
-    /// The words that open its verdict.
-    pub fn banner(&self) -> &'static str {
-        match (self.owner, self.severity) {
-            (Owner::Node, _) => "NODE FAULT",
-            (Owner::Job, Severity::Fault) => "JOB FAULT",
-            (Owner::Job, Severity::Warning) => "JOB ISSUE",
-            (Owner::Job, Severity::Note) => "TIP",
-            (Owner::Neither, Severity::Note) => "NOTE",
-            (Owner::Neither, _) => "WARNING",
-        }
+    /// Says which GPUs the finding is about.
+    pub fn on(self, gpus: &[impl Copy + Into<usize>]) -> Self {
+        Self { gpus: gpus.iter().map(|gpu| (*gpu).into()).collect(), ..self }
     }
 
-    pub fn new(
-        code: Code,
-        severity: Severity,
-        owner: Owner,
-        headline: String,
-        message: String,
-        action: String,
-    ) -> Self {
-        let (evidence, gpus, ranks) = Default::default();
-        Self {
-            code,
-            severity,
-            owner,
-            headline,
-            message,
-            evidence,
-            action,
-            admin_action: None,
-            caused_by: None,
-            gpus,
-            ranks,
-            region: None,
-            link: None,
-        }
+    /// The instrumented region that it is about.
+    pub fn region(&self) -> Option<&str> {
+        if let Evidence::SlowRegion(slow) = &self.evidence { Some(&slow.region) } else { None }
     }
+}
 
-    pub fn with(mut self, name: &'static str, value: impl Into<Option<f64>>) -> Self {
-        self.evidence.extend(value.into().map(|value| (name, value)));
-        self
-    }
-
-    pub fn on(mut self, gpus: &[impl Copy + Into<usize>]) -> Self {
-        self.gpus = gpus.iter().map(|gpu| (*gpu).into()).collect();
-        self
-    }
+/// Why a job gets no advice. Its hardware events are still reported.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NotJudged {
+    TasksElsewhere,
+    StepNodesMissing,
+    ShorterThan(Duration),
+    PoorlyCovered,
+    GpuLost,
+    GpuMapping,
+    Contended,
 }

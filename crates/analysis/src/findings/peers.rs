@@ -1,61 +1,46 @@
-//! GPUs side by side over time.
+//! Comparing each GPU with its peers over time.
 
-use model::Series;
+use model::evidence::Comparison;
 use model::metrics::Metric;
 
 use super::Gpu;
+use crate::interval::Interval;
 
-/// The job's span, cut as finely as the coarsest of some timelines.
-pub struct Grid {
-    /// Start and end of each cell, in Unix seconds.
-    pub cells: Vec<(f64, f64)>,
-}
-
-impl Grid {
-    pub fn new<'a>((from, to): (f64, f64), timelines: impl Iterator<Item = &'a Series>) -> Self {
-        const MAX_CELLS: f64 = 512.0;
-        let coarsest = timelines.map(|series| series.step as f64).fold(1.0, f64::max);
-        let step = coarsest.max((to - from) / MAX_CELLS);
-        let edges = (0..).map(|index| ((from / step).floor() + f64::from(index)) * step);
-        let cells = edges.take_while(|edge| *edge < to).map(|edge| (edge.max(from), (edge + step).min(to)));
-        Self { cells: cells.collect() }
-    }
-
-    /// For each cell, every GPU's mean in it, if they all have one.
-    pub fn across(&self, gpus: &[Gpu], metric: &Metric) -> Vec<Option<Spread>> {
-        let mut cells = vec![Vec::with_capacity(gpus.len()); self.cells.len()];
-        for timeline in gpus.iter().filter_map(|gpu| gpu.figures().timeline(metric)) {
-            for (values, (from, to)) in cells.iter_mut().zip(&self.cells) {
-                values.extend(timeline.mean_between(*from, *to));
-            }
-        }
-        cells
-            .into_iter()
-            .map(|values| Spread::new(values).filter(|all| all.values.len() == gpus.len()))
-            .collect()
-    }
+/// Cuts an interval into cells as long as the coarsest buckets that these GPUs have of a metric.
+pub fn cells(whole: Interval, gpus: &[Gpu], metric: &Metric) -> Vec<Interval> {
+    const MAX_CELLS: f64 = 512.0;
+    let steps = gpus.iter().filter_map(|gpu| Some(gpu.figures().timeline(metric)?.step as f64));
+    whole.cut(steps.fold(1.0, f64::max).max(whole.seconds() / MAX_CELLS))
 }
 
 /// One value for each of at least two GPUs.
-pub struct Spread {
-    pub values: Vec<f64>,
+pub struct PeerValues {
+    values: Vec<f64>,
     sorted: Vec<f64>,
 }
 
-impl Spread {
+impl PeerValues {
     pub fn new(values: Vec<f64>) -> Option<Self> {
         let mut sorted = values.clone();
         sorted.sort_unstable_by(f64::total_cmp);
         (values.len() >= 2).then_some(Self { values, sorted })
     }
 
-    /// A GPU's own value, and the median of the others'.
-    pub fn own_and_peers(&self, place: usize) -> (f64, f64) {
-        let own = self.values[place];
+    /// For each cell, every GPU's mean of a metric, if they all have one.
+    pub fn in_cells(cells: &[Interval], gpus: &[Gpu], metric: &Metric) -> Vec<Option<Self>> {
+        let mut means = vec![Vec::with_capacity(gpus.len()); cells.len()];
+        for timeline in gpus.iter().filter_map(|gpu| gpu.figures().timeline(metric)) {
+            means.iter_mut().zip(cells).for_each(|(values, cell)| values.extend(cell.mean(timeline)));
+        }
+        means.into_iter().map(|values| Self::new(values).filter(|all| all.values.len() == gpus.len())).collect()
+    }
+
+    /// Compares the value at `index` with the median of the others.
+    pub fn compare(&self, index: usize) -> Comparison {
+        let own = self.values[index];
         let others = self.sorted.len() - 1;
-        let at =
-            |index: usize| if self.sorted[index] < own { self.sorted[index] } else { self.sorted[index + 1] };
-        (own, (at((others - 1) / 2) + at(others / 2)) / 2.0)
+        let other = |nth: usize| if self.sorted[nth] < own { self.sorted[nth] } else { self.sorted[nth + 1] };
+        Comparison { own, peers: (other((others - 1) / 2) + other(others / 2)) / 2.0 }
     }
 
     pub fn mean(&self) -> f64 {
@@ -63,7 +48,7 @@ impl Spread {
     }
 }
 
-/// A time-weighted mean in the making.
+/// Accumulates a mean that is weighted by time.
 #[derive(Clone, Copy, Default)]
 pub struct Mean {
     pub seconds: f64,
@@ -78,19 +63,5 @@ impl Mean {
 
     pub fn value(self) -> Option<f64> {
         (self.seconds > 0.0).then(|| self.integral / self.seconds)
-    }
-}
-
-/// `from 2h00m into the run`, for a time in Unix seconds. Findings name no time of day,
-/// which would depend on the reader's zone.
-pub fn onset(job: &model::Job, time: f64) -> String {
-    let offset = time - job.span().0;
-    if offset <= 0.02 * job.elapsed_seconds {
-        "from the start".to_owned()
-    } else {
-        // A timeline's buckets blur the moment.
-        let grain = if offset >= 300.0 { 60.0 } else { 1.0 };
-        let offset = (offset / grain).round() * grain;
-        format!("from about {} into the run", model::metrics::human::duration(offset))
     }
 }

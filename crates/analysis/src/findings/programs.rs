@@ -1,29 +1,31 @@
-//! Which GPUs of a log can have run one program. A log names no processes, and is often of a whole node.
+//! Groups the GPUs of an imported log by the program that they probably ran. A log names no
+//! processes and often covers a whole node, so only their memory use can tell.
 
-use model::{Origin, metrics};
+use model::metrics;
 
-use super::{Case, Gpu};
+use super::{Context, Gpu};
 
-/// Uneven work takes uneven memory, but seldom twice as much.
+/// The GPUs of one program peak within this ratio of each other, even where its work is uneven.
 const LEAST_MEMORY_RATIO: f64 = 0.5;
-/// Below this share of its peak, a GPU's memory is not the program's.
-const HELD: f64 = 0.1;
-/// How far apart one program takes its GPUs or lets go of them: a share of the log, and at least so long.
-const TOGETHER: (f64, f64) = (0.05, 120.0);
+/// A program holds a GPU while its memory is above this share of its peak.
+const HELD_SHARE: f64 = 0.1;
+/// One program takes and releases its GPUs within this share of the log, or within `SLACK_SECONDS`.
+const SLACK_SHARE: f64 = 0.05;
+const SLACK_SECONDS: f64 = 120.0;
 
-/// A GPU's peak memory, and from when to when it held much.
+/// A GPU's peak memory, and when a program held it.
 #[derive(Clone, Copy)]
-struct Footprint {
+struct MemoryUse {
     peak: f64,
     from: f64,
     to: f64,
 }
 
-impl Footprint {
+impl MemoryUse {
     fn of(gpu: &Gpu) -> Option<Self> {
         let memory = gpu.figures().get(metrics::GPU_MEMORY)?;
         let peak = memory.max?;
-        let mut held = memory.timeline.as_ref()?.buckets().filter(|(.., bytes)| *bytes >= HELD * peak);
+        let mut held = memory.timeline.as_ref()?.buckets().filter(|(.., bytes)| *bytes >= HELD_SHARE * peak);
         let (from, to, _) = held.next()?;
         Some(Self { peak, from, to: held.last().map_or(to, |(_, to, _)| to) })
     }
@@ -35,37 +37,21 @@ impl Footprint {
     }
 }
 
-impl<'a> Case<'a> {
-    fn is_log(&self) -> bool {
-        matches!(self.job.info.origin, Origin::Import | Origin::Replay)
+/// Returns the GPUs of each program. Those of a job that is not from a log stay together.
+pub fn group<'a>(cx: &Context, gpus: Vec<Gpu<'a>>) -> Vec<Vec<Gpu<'a>>> {
+    if !cx.job.is_from_log() {
+        return vec![gpus];
     }
-
-    /// Parts a log's GPUs where their memory shows that they ran different things.
-    pub(super) fn programs(&self, gpus: Vec<Gpu<'a>>) -> Vec<Vec<Gpu<'a>>> {
-        if !self.is_log() {
-            return vec![gpus];
-        }
-        let slack = (TOGETHER.0 * self.job.elapsed_seconds).max(TOGETHER.1);
-        let mut programs: Vec<(Option<Footprint>, Vec<Gpu>)> = Vec::new();
-        for gpu in gpus {
-            let own = Footprint::of(&gpu);
-            let fits = |first: Option<Footprint>| {
-                own.zip(first).is_none_or(|(own, first)| own.resembles(first, slack))
-            };
-            match programs.iter_mut().find(|(first, _)| fits(*first)) {
-                Some((_, members)) => members.push(gpu),
-                None => programs.push((own, vec![gpu])),
-            }
-        }
-        programs.into_iter().map(|(_, members)| members).collect()
-    }
-
-    /// Ends a finding that sets GPUs against each other. Programs that look alike cannot be told apart.
-    pub(super) fn one_program_caveat(&self) -> &'static str {
-        if self.is_log() {
-            " This assumes that they ran one program; if not, choose with --only-gpus."
-        } else {
-            ""
+    let slack = (SLACK_SHARE * cx.job.elapsed_seconds).max(SLACK_SECONDS);
+    // Each group is kept with the memory use of its first GPU.
+    let mut groups: Vec<(Option<MemoryUse>, Vec<Gpu>)> = Vec::new();
+    for gpu in gpus {
+        let own = MemoryUse::of(&gpu);
+        let fits = |first| own.zip(first).is_none_or(|(own, first)| own.resembles(first, slack));
+        match groups.iter_mut().find(|(first, _)| fits(*first)) {
+            Some((_, members)) => members.push(gpu),
+            None => groups.push((own, vec![gpu])),
         }
     }
+    groups.into_iter().map(|(_, members)| members).collect()
 }

@@ -1,183 +1,158 @@
 //! Clocks lowered by heat or power.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use model::metrics::{self, Metric, human};
-use model::{Code, Finding, Owner, Severity};
+use model::evidence::{Comparison, Evidence, RoutineCapping, ThrottleReason, Throttled};
+use model::metrics::{self, Metric};
+use model::{Code, Finding};
 
-use super::peers::{Spread, onset};
-use super::{Case, Gpu};
+use super::peers::PeerValues;
+use super::{Context, Gpu};
+use crate::interval::Interval;
 use crate::slowdown;
 
-const THERMAL: [&Metric; 2] = [metrics::SW_THERMAL, metrics::HW_THERMAL];
-/// How much more of the run than its peers a GPU must be capped to stand out.
+/// A GPU stands out if it is capped for this much more of the run than its peers.
 const CAPPED_GAP: f64 = 0.3;
-/// A GPU that is capped for more than this share of the run is held by its limit.
+/// Routine capping is mentioned only if it lasts for more than this share of the run.
 const ROUTINE_SHARE: f64 = 0.5;
 
-fn longest(gpu: &Gpu, reasons: &[&Metric]) -> f64 {
-    reasons.iter().filter_map(|reason| gpu.figures().total(reason)).fold(0.0, f64::max)
+/// The GPUs that earlier rules found throttled through a fault of their node.
+pub struct ThrottledGpus(HashSet<usize>);
+
+impl ThrottledGpus {
+    pub fn found(cx: &Context) -> Self {
+        let faults = cx.found.iter().filter(|finding| matches!(finding.evidence, Evidence::Throttled(_)));
+        Self(faults.flat_map(|fault| fault.gpus.iter().copied()).collect())
+    }
+
+    pub fn has(&self, gpu: &Gpu) -> bool {
+        self.0.contains(&gpu.position)
+    }
+
+    /// Whether the GPU is among them, and was slowed for at least half of the interval.
+    pub fn during(&self, gpu: &Gpu, interval: Interval) -> bool {
+        let mut timelines = metrics::SLOWDOWNS.iter().filter_map(|reason| gpu.figures().timeline(reason));
+        self.has(gpu) && timelines.any(|timeline| interval.mean(timeline) >= Some(0.5))
+    }
+}
+
+fn counters(reason: ThrottleReason) -> &'static [&'static Metric] {
+    match reason {
+        ThrottleReason::Heat => &[metrics::SW_THERMAL, metrics::HW_THERMAL],
+        ThrottleReason::Brake => &[metrics::POWER_BRAKE, metrics::HW_SLOWDOWN],
+        ThrottleReason::PowerLimit => &[metrics::POWER_CAP],
+    }
+}
+
+/// How long the GPU was throttled. A reason's counters overlap, so this is the longest of them.
+fn seconds(gpu: &Gpu, reason: ThrottleReason) -> f64 {
+    counters(reason).iter().filter_map(|counter| gpu.figures().total(counter)).fold(0.0, f64::max)
 }
 
 fn capped_share(gpu: &Gpu) -> f64 {
-    longest(gpu, &[metrics::POWER_CAP]) / gpu.elapsed_seconds.max(1e-9)
+    seconds(gpu, ThrottleReason::PowerLimit) / gpu.elapsed_seconds.max(1e-9)
 }
 
-fn matters(case: &Case, gpu: &Gpu, reasons: &[&Metric]) -> bool {
-    let least = case.advice.least_slowdown(gpu.elapsed_seconds);
-    reasons.iter().any(|reason| {
-        gpu.figures().total(reason) >= Some(least) && slowdown::is_real(case.job, gpu, reason, case.advice)
+/// Whether the GPU really was slowed for this reason, and for long enough to matter.
+fn was_slowed(cx: &Context, gpu: &Gpu, reason: ThrottleReason) -> bool {
+    let least = cx.advice.least_slowdown(gpu.elapsed_seconds);
+    counters(reason).iter().any(|counter| {
+        gpu.figures().total(counter) >= Some(least) && slowdown::is_real(cx.job, gpu, counter, cx.advice)
     })
 }
 
-/// The slowdowns that are a node's fault.
-pub fn faults(case: &Case) -> Vec<Finding> {
-    let (hot, others): (Vec<Gpu>, Vec<Gpu>) = case.gpus().partition(|gpu| matters(case, gpu, &THERMAL));
-    [thermal(case, hot), power(case, &others)].into_iter().flatten().collect()
+pub fn thermal(cx: &Context) -> Option<Finding> {
+    let hot = cx.gpus().filter(|gpu| was_slowed(cx, gpu, ThrottleReason::Heat));
+    Some(Finding { code: Code::ThermalThrottled, ..fault(cx, hot.collect(), ThrottleReason::Heat)? })
 }
 
-/// Whether GPUs were slowed for so long that the job's others may have spent it waiting.
-pub fn may_explain_waiting(case: &Case, faults: &[Finding]) -> bool {
-    let least = case.advice.straggler_share * case.job.elapsed_seconds;
-    let is_long =
-        |fault: &Finding| fault.evidence.get("throttled_seconds").is_some_and(|seconds| *seconds >= least);
-    faults.iter().any(|fault| is_long(fault) && fault.gpus.len() < case.job.gpus.len())
+/// Leaves out the GPUs that [`thermal`] has already blamed.
+pub fn power(cx: &Context) -> Option<Finding> {
+    let hot = ThrottledGpus::found(cx);
+    let gpus: Vec<Gpu> = cx.gpus().filter(|gpu| !hot.has(gpu)).collect();
+    let braked = gpus.iter().copied().filter(|gpu| was_slowed(cx, gpu, ThrottleReason::Brake));
+    fault(cx, braked.collect(), ThrottleReason::Brake)
+        .or_else(|| fault(cx, unfairly_capped(cx, &gpus), ThrottleReason::PowerLimit))
 }
 
-/// Puts the worst first, and says when its slowdown began and at what clock it then ran.
-fn worst(case: &Case, gpus: &mut [Gpu], reasons: &[&Metric]) -> Option<(f64, String)> {
-    gpus.sort_by(|a, b| longest(b, reasons).total_cmp(&longest(a, reasons)));
-    let (gpu, mut details) = (gpus.first()?, String::new());
-    let seconds = longest(gpu, reasons);
-    let reason = reasons.iter().find(|reason| gpu.figures().total(reason) == Some(seconds))?;
-    let buckets = gpu.figures().timeline(reason).into_iter().flat_map(|series| series.buckets());
+/// The finding for these throttled GPUs, if there are any. It lists the worst first.
+fn fault(cx: &Context, mut gpus: Vec<Gpu>, reason: ThrottleReason) -> Option<Finding> {
+    gpus.sort_by(|a, b| seconds(b, reason).total_cmp(&seconds(a, reason)));
+    let worst = gpus.first()?;
+    let throttled_seconds = seconds(worst, reason);
+    let counter = counters(reason).iter().find(|one| worst.figures().total(one) == Some(throttled_seconds))?;
+    let buckets = worst.figures().timeline(counter).into_iter().flat_map(|series| series.buckets());
     let slowed: Vec<_> = buckets.filter(|(.., share)| *share >= 0.5).collect();
-    let clock = |gpu: &Gpu| {
+    let clock_meanwhile = |gpu: &Gpu| {
         let timeline = gpu.figures().timeline(metrics::SM_CLOCK)?;
         let mut clocks: Vec<f64> =
             slowed.iter().filter_map(|(from, to, _)| timeline.mean_between(*from, *to)).collect();
-        // The median, since the buckets at either end hold some of the usual clock.
+        // The median, because the buckets at either end hold some of the usual clock.
         clocks.sort_by(f64::total_cmp);
         clocks.get(clocks.len() / 2).copied()
     };
-    if let Some((from, ..)) = slowed.first() {
-        details = format!(", {}", onset(case.job, *from));
-    }
-    if let Some(own) = clock(gpu) {
-        details += &format!(", at {}", human::megahertz(own));
-        let is_peer = |other: &Gpu| {
-            other.identity().model == gpu.identity().model
-                && !case.is_idle(other)
-                && longest(other, reasons) < seconds / 2.0
-        };
-        let clocks =
-            std::iter::once(own).chain(case.gpus().filter(is_peer).filter_map(|other| clock(&other)));
-        if let Some(spread) = Spread::new(clocks.collect()) {
-            details += &format!(" against {} on the others", human::megahertz(spread.own_and_peers(0).1));
-        }
-    }
-    let more = (gpus.len() > 1)
-        .then(|| format!(" So {} {}.", if gpus.len() == 2 { "was" } else { "were" }, case.names(&gpus[1..])));
-    Some((seconds, format!("for {}{details}.{}", human::duration(seconds), more.unwrap_or_default())))
-}
-
-fn thermal(case: &Case, mut hot: Vec<Gpu>) -> Option<Finding> {
-    let (seconds, details) = worst(case, &mut hot, &THERMAL)?;
-    let peak = hot[0].figures().max(metrics::TEMPERATURE);
-    let reached = peak.map(|peak| format!("reached {peak:.0} C and ")).unwrap_or_default();
-    let message = format!("{} {reached}was thermally throttled {details}", case.name(&hot[0]));
-    let headline = if hot.iter().all(|gpu| case.is_idle(gpu)) {
-        format!("{} overheated with no work to do", counted(hot.len(), "GPU"))
-    } else {
-        format!("{} slowed this job", counted(hot.len(), "hot GPU"))
+    let is_peer = |other: &Gpu| {
+        other.identity().model == worst.identity().model
+            && !cx.is_idle(other)
+            && seconds(other, reason) < throttled_seconds / 2.0
     };
-    let finding = case.node_fault(Code::ThermalThrottled, &hot, headline, message, "Check the cooling of");
-    Some(finding.with("throttled_seconds", seconds).with("peak_celsius", peak))
+    let clock = clock_meanwhile(worst);
+    let peers_clocks = cx.gpus().filter(is_peer).filter_map(|other| clock_meanwhile(&other));
+    let clocks = clock.and_then(|own| PeerValues::new([own].into_iter().chain(peers_clocks).collect()));
+    let evidence = Throttled {
+        throttled_seconds,
+        peak_celsius: worst.figures().max(metrics::TEMPERATURE).filter(|_| reason == ThrottleReason::Heat),
+        power_limit_watts: worst.record.gpu.power_limit().filter(|_| reason == ThrottleReason::PowerLimit),
+        reason,
+        since: slowed.first().map(|(from, ..)| *from),
+        clock,
+        peers_clock: clocks.map(|clocks| clocks.compare(0).peers),
+        were_all_idle: gpus.iter().all(|gpu| cx.is_idle(gpu)),
+        lost_seconds: None,
+        delayed_gpus: None,
+    };
+    Some(evidence.finding().on(&gpus))
 }
 
-/// `one hot GPU`, `2 hot GPUs`
-pub fn counted(count: usize, noun: &str) -> String {
-    if count == 1 { format!("one {noun}") } else { human::count(count, noun) }
-}
-
-/// A GPU that does more work than its peers meets its cap sooner, through no fault of the
-/// node's. It is at fault if its limit is lower, or it is capped without drawing more.
-fn unfairly_capped<'a>(case: &Case, gpus: &[Gpu<'a>]) -> Vec<Gpu<'a>> {
+/// The GPUs whose power limit is lower than their peers', or that are capped without drawing more.
+/// A GPU with more work than its peers meets its cap sooner, which is no fault of the node.
+fn unfairly_capped<'a>(cx: &Context, gpus: &[Gpu<'a>]) -> Vec<Gpu<'a>> {
     let mut by_model: BTreeMap<_, Vec<Gpu>> = BTreeMap::new();
-    for gpu in gpus.iter().filter(|gpu| gpu.is_whole() && !case.is_idle(gpu)) {
-        by_model.entry(&gpu.gpu.identity().model).or_default().push(*gpu);
+    for gpu in gpus.iter().filter(|gpu| gpu.is_whole() && !cx.is_idle(gpu)) {
+        by_model.entry(&gpu.identity().model).or_default().push(*gpu);
     }
     let mut capped = Vec::new();
     for peers in by_model.values() {
-        // Each GPU's own value and its peers' median, by its position in the job.
-        let compare = |value: fn(&Gpu) -> Option<f64>| -> BTreeMap<usize, (f64, f64)> {
+        let compare = |value: fn(&Gpu) -> Option<f64>| -> BTreeMap<usize, Comparison> {
             let (positions, values): (Vec<_>, _) =
                 peers.iter().filter_map(|gpu| Some((gpu.position, value(gpu)?))).unzip();
-            let spread = Spread::new(values);
-            let pairs = positions.into_iter().enumerate();
-            pairs
-                .filter_map(|(place, position)| Some((position, spread.as_ref()?.own_and_peers(place))))
-                .collect()
+            let Some(values) = PeerValues::new(values) else { return BTreeMap::new() };
+            positions.into_iter().zip((0..).map(|index| values.compare(index))).collect()
         };
         let limits = compare(|gpu| gpu.record.gpu.power_limit());
         let shares = compare(|gpu| gpu.figures().total(metrics::POWER_CAP).map(|_| capped_share(gpu)));
         let draws = compare(|gpu| gpu.figures().mean(metrics::POWER));
         let clocks = compare(|gpu| gpu.figures().mean(metrics::SM_CLOCK));
         capped.extend(peers.iter().filter(|gpu| {
-            let has_lower_limit = limits.get(&gpu.position).is_some_and(|(own, peers)| *own < 0.95 * peers);
-            let stands_out = shares.get(&gpu.position).is_some_and(|(own, peers)| own - peers >= CAPPED_GAP);
-            // Peers just under the limit draw a little less, but are then hardly faster.
-            let is_slow =
-                clocks.get(&gpu.position).is_some_and(|(own, peers)| *own < case.advice.slow_clock * peers);
+            let [limit, share, draw, clock] =
+                [&limits, &shares, &draws, &clocks].map(|all| all.get(&gpu.position));
+            let has_lower_limit = limit.is_some_and(|limit| limit.own < 0.95 * limit.peers);
+            let stands_out = share.is_some_and(|share| share.own - share.peers >= CAPPED_GAP);
+            // Peers just under the limit draw a little less, but then they are hardly faster.
+            let is_slow = clock.is_some_and(|clock| clock.own < cx.advice.slow_clock * clock.peers);
             let margin = if is_slow { 1.1 } else { 1.01 };
-            let draws_no_more = draws.get(&gpu.position).is_some_and(|(own, peers)| *own <= margin * peers);
-            matters(case, gpu, &[metrics::POWER_CAP]) && (has_lower_limit || (stands_out && draws_no_more))
+            let draws_no_more = draw.is_some_and(|draw| draw.own <= margin * draw.peers);
+            was_slowed(cx, gpu, ThrottleReason::PowerLimit)
+                && (has_lower_limit || (stands_out && draws_no_more))
         }));
     }
     capped
 }
 
-fn power(case: &Case, gpus: &[Gpu]) -> Option<Finding> {
-    let brakes = [metrics::POWER_BRAKE, metrics::HW_SLOWDOWN];
-    let mut braked: Vec<Gpu> = gpus.iter().copied().filter(|gpu| matters(case, gpu, &brakes)).collect();
-    if let Some((seconds, details)) = worst(case, &mut braked, &brakes) {
-        let message =
-            format!("{} was slowed by the hardware's own protection {details}", case.name(&braked[0]));
-        let headline = format!("{} slowed this job", counted(braked.len(), "power-starved GPU"));
-        let finding = case.node_fault(
-            Code::PowerCapped,
-            &braked,
-            headline,
-            message,
-            "Check the power supply and cooling of",
-        );
-        return Some(finding.with("throttled_seconds", seconds));
-    }
-    let cap = [metrics::POWER_CAP];
-    let mut capped = unfairly_capped(case, gpus);
-    let (seconds, details) = worst(case, &mut capped, &cap)?;
-    let limit = capped[0].record.gpu.power_limit();
-    let of = limit.map(|limit| format!(" of {}", human::watts(limit))).unwrap_or_default();
-    let message =
-        format!("Unlike its peers, {} was held back by its power limit{of} {details}", case.name(&capped[0]));
-    let headline = format!("{} slowed this job", counted(capped.len(), "power-capped GPU"));
-    let finding = case.node_fault(Code::PowerCapped, &capped, headline, message, "Check the power limit of");
-    Some(finding.with("throttled_seconds", seconds).with("power_limit_watts", limit))
-}
-
-/// Capping that is nobody's fault is worth a word only where it governed most of the run.
-pub fn routine_capping(case: &Case) -> Option<Finding> {
-    let working: Vec<Gpu> = case
-        .gpus()
-        .filter(|gpu| !case.is_idle(gpu) && case.covered(gpu.figures().get(metrics::POWER_CAP)).is_some())
-        .collect();
-    let share = working.iter().map(capped_share).sum::<f64>() / working.len().max(1) as f64;
-    let message = format!(
-        "The power limit set the clocks for {} of the time. That is routine for GPUs that work hard, and no node is at fault.",
-        human::percent(share)
-    );
-    let headline = "the job ran at the GPUs' power limit".to_owned();
-    let action = "Nothing to mend; lower-precision arithmetic does more within the same limit".to_owned();
-    let finding = Finding::new(Code::PowerCapped, Severity::Note, Owner::Neither, headline, message, action);
-    (share > ROUTINE_SHARE).then(|| finding.with("capped_ratio", share))
+/// Capping that is nobody's fault.
+pub fn routine_capping(cx: &Context) -> Option<Finding> {
+    let is_known = |gpu: &Gpu| cx.covered(gpu.figures().get(metrics::POWER_CAP)).is_some();
+    let working: Vec<Gpu> = cx.gpus().filter(|gpu| !cx.is_idle(gpu) && is_known(gpu)).collect();
+    let capped_ratio = working.iter().map(capped_share).sum::<f64>() / working.len().max(1) as f64;
+    (capped_ratio > ROUTINE_SHARE).then(|| RoutineCapping { capped_ratio }.finding())
 }
