@@ -9,7 +9,7 @@ use std::process::Command;
 use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
 
-use crate::inside::{Actor, JOB};
+use crate::instrumentation::{JOB, ScriptedRank};
 use crate::node::Node;
 use crate::site::Site;
 use crate::support::frozen::{self, assert_keeps};
@@ -46,9 +46,10 @@ fn freeze(fixture: &Path) {
     let node = &site.nodes[0];
     node.gpu(0, "util 80\ntemperature 70\nsm_clock 1410\nreasons 0x20\necc_corrected volatile 0\nserial 1");
     node.hook("prolog", JOB, "0").env("SLURM_JOB_ACCOUNT", "physics").out();
-    let mut rank = Actor::start(node, 0, &[("GPUACCT_TRACE", "regions"), ("GPUACCT_TRACE_CAPACITY", "16")]);
+    let mut rank =
+        ScriptedRank::start(node, 0, &[("GPUACCT_TRACE", "regions"), ("GPUACCT_TRACE_CAPACITY", "16")]);
     node.gpu(0, &format!("process {} {GIB} 80\nxid 1 31\necc_corrected volatile 2", rank.pid()));
-    rank.tell("component ocean\nbegin step\nput sst\nstop put\nflush\nstatistic 7000 5 sent\ngroup Network\nget wind");
+    rank.run("component ocean\nbegin step\nput sst\nstop put\nflush\nstatistic 7000 5 sent\ngroup Network\nget wind");
     node.run_for(JOB, 0.3);
     node.spend(0, 1250);
     node.run_for(JOB, 0.3);

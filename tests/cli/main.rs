@@ -10,7 +10,7 @@ mod gpu;
 mod guard;
 mod health;
 mod host;
-mod inside;
+mod instrumentation;
 mod job;
 mod logs;
 mod manual;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 
 use super::{GPUACCT, Run};
 
@@ -33,6 +34,21 @@ pub fn compile(compiler: &str, source: impl AsRef<Path>, program: &Path) {
         .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(source))
         .args(link_flags())
         .out();
+}
+
+/// Builds a C program of the project's with `cc`, once for all tests of this process, and returns its path.
+pub fn compiled_once(source: &str) -> PathBuf {
+    static BUILT: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(Path::new(source).file_stem().unwrap());
+    let mut built = BUILT.lock().unwrap();
+    if !built.contains(&program) {
+        // Another test process may be running the old file.
+        let draft = program.with_extension(std::process::id().to_string());
+        compile("cc", source, &draft);
+        std::fs::rename(draft, &program).unwrap();
+        built.push(program.clone());
+    }
+    program
 }
 
 pub fn link_flags() -> [String; 5] {

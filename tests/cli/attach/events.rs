@@ -8,7 +8,7 @@ use super::recording::{Recording, Waiting, quietly};
 use super::with_program;
 use crate::support::assert_has;
 
-/// `settings` are variables, of which those that start with `_` lack their `GPUACCT_TRACE`.
+/// Runs a scenario with tracing. `settings` are variables; `_NAME` is short for `GPUACCT_TRACE_NAME`.
 fn tracing(recording: &Recording, scenario: &str, level: &str, settings: &[(&str, &str)]) -> Command {
     let mut command = recording.command("./events", &[scenario]);
     let whole =
@@ -143,7 +143,7 @@ fn traces_go_to_the_jobs_directory_even_without_a_sampler() {
 }
 
 #[test]
-fn wrong_settings_are_told_in_the_rank_file() {
+fn wrong_settings_are_noted_in_the_rank_file() {
     let recording = with_program("events");
     let settings = [("_STRIDE", "0"), ("_DIR", "gpuacct.toml")];
     let output = tracing(&recording, "overflows", "1", &settings).output().unwrap();

@@ -67,7 +67,7 @@ fn a_profilers_settings_stay() {
 }
 
 #[test]
-fn a_kokkos_tool_under_the_old_name_gets_no_rival_under_the_new() {
+fn a_kokkos_tool_under_the_old_name_leaves_the_new_name_unset() {
     let set = environment(Recording::new().exec(&[]).env("KOKKOS_PROFILE_LIBRARY", "kp.so"));
     assert_eq!((&*set["KOKKOS_PROFILE_LIBRARY"], set.get("KOKKOS_TOOLS_LIBS")), ("kp.so", None));
 }
@@ -94,7 +94,7 @@ fn the_program_runs_whatever_is_wrong_with_the_installation() {
 fn the_libraries_are_found_from_the_executable() {
     let recording = Recording::new();
     fs::create_dir(recording.path("bin")).unwrap();
-    // By another process: a descriptor open for writing here could leak into another test's child.
+    // `cp` does the copying, because a descriptor open for writing here could leak into another test's child.
     recording.command("cp", &[GPUACCT, "bin"]).out();
     let installed = || {
         let mut command = recording.command("bin/gpuacct", &["exec"]);

@@ -3,16 +3,20 @@
 
 mod events;
 mod exec;
+mod misuse;
 #[path = "../../support/recording.rs"]
 mod recording;
-mod rough;
 mod statistics;
 mod timers;
 
 use recording::Recording;
 
+use crate::support::instrument;
+
+/// A scratch directory in which `./NAME` runs one of the C programs.
 fn with_program(name: &str) -> Recording {
     let recording = Recording::new();
-    recording.build("cc", &format!("tests/cli/attach/programs/{name}.c"));
+    let program = instrument::compiled_once(&format!("tests/cli/attach/programs/{name}.c"));
+    std::os::unix::fs::symlink(program, recording.path(name)).unwrap();
     recording
 }

@@ -20,7 +20,7 @@ fn v2(file: &str) -> String {
 
 fn finish(node: &Node) -> Value {
     node.prolog(1, "");
-    node.run_for(1, 0.1);
+    node.run_for(1, 0.0);
     node.epilog(1)
 }
 
@@ -90,7 +90,7 @@ fn v1_takes_io_from_the_processes() {
             "rchar: 9\nwchar: 9\nsyscr: 9\nsyscw: 9\nread_bytes: {bytes}\nwrite_bytes: {}\ncancelled_write_bytes: 0\n",
             3 * bytes
         );
-        disguise(&node, task.pid(), &[("io", &io)]);
+        override_proc_files(&node, task.pid(), &[("io", &io)]);
         task
     });
     let job = finish(&node);
@@ -107,7 +107,7 @@ fn v1_cpu_time_adds_up_over_steps_between_which_the_cgroup_went_away() {
     for (seconds, total) in [(5, 5.0), (8, 13.0), (2, 15.0)] {
         node.write(&v1("cpuacct", "cpuacct.usage"), format!("{seconds}000000000\n"));
         await_figure(&node, 1, "cpu_seconds", "total", total);
-        // Kept, because a real cgroup's inode is never used again.
+        // Moved and not removed, so that its inode is not reused. A real cgroup's never is.
         fs::rename(node.path(&v1("cpuacct", "")), node.path(&format!("gone-{seconds}"))).unwrap();
     }
     node.run_for(1, 0.5);
@@ -119,7 +119,7 @@ fn v1_cpu_time_adds_up_over_steps_between_which_the_cgroup_went_away() {
 #[test]
 fn v2_leaves_out_the_cpu_time_of_slurmstepd_also_after_its_step() {
     let node = Node::with_gpus(0);
-    // In place, as the kernel's files are: the sampler holds them open.
+    // Overwritten in place, as the kernel's files are, because the sampler holds them open.
     let count = |dir: &str, seconds: u32| {
         fs::create_dir_all(node.path(&v2(dir))).unwrap();
         let mut file = fs::OpenOptions::new();

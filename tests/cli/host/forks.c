@@ -1,16 +1,16 @@
-// forks MODE: a parent and eight workers, with 200 MiB between them. Each adds its pid to the file
-// "pids" once its memory is in place, and all end when the file "go" exists.
+// forks MODE: a parent and eight workers, with MIB (a macro) mebibytes between them. Each adds its pid
+// to the file "pids" once its memory is in place, and all end when the file "go" exists.
 //
-//   inherit  the workers share the parent's 200 MiB, and never write to it
-//   map      the workers read 200 MiB of shared memory, whose pages they map one by one
-//   copy     the workers overwrite an eighth of the parent's 200 MiB each, which makes 400 MiB
+//   inherit  the workers share the parent's memory, and never write to it
+//   map      the workers read shared memory, whose pages they map one by one
+//   copy     the workers overwrite an eighth of the parent's memory each, which doubles it
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { WORKERS = 8, BYTES = 200 << 20, PAGE = 4096 };
+enum { WORKERS = 8, BYTES = MIB << 20, PAGE = 4096 };
 
 static int stay(void) {
     FILE *pids = fopen("pids", "a");

@@ -42,7 +42,7 @@ fn every_cgroup_layout_gives_the_same_result() {
             .then(|| node.task(&elsewhere, &[("SLURM_PROCID", "0")], "exec sleep 600"));
 
         node.hook("prolog", 7, "0").env("SLURM_JOB_SLUID", SLUID).out();
-        node.run_for(7, 0.1);
+        node.run_for(7, 0.0);
         let job = node.epilog(7);
         assert_eq!(ranks(&job), ["2 11 GPU-0"], "{job_dir}");
         assert_eq!(
@@ -58,10 +58,12 @@ fn a_cgroup_below_an_unusual_prefix_is_found_through_a_gpu_process() {
     node.configure(OWN_PROC);
     let cgroup = "kubepods/pod1/system.slice/slurmstepd.scope/job_1/step_0/user/task_0";
     let tasks = ["0", "1"].map(|rank| node.task(cgroup, &[("SLURM_PROCID", rank)], "exec sleep 600"));
-    tasks.iter().for_each(|task| disguise(&node, task.pid(), &[("cgroup", &format!("0::/{cgroup}\n"))]));
+    tasks
+        .iter()
+        .for_each(|task| override_proc_files(&node, task.pid(), &[("cgroup", &format!("0::/{cgroup}\n"))]));
     node.gpu(0, &format!("process {} {GIB}", tasks[0].pid()));
     node.prolog(1, "0");
-    node.run_for(1, 0.1);
+    node.run_for(1, 0.0);
     assert_eq!(ranks(&node.epilog(1)), ["0 0 GPU-0", "0 1"]);
 }
 
@@ -70,19 +72,19 @@ fn a_process_cannot_claim_another_job() {
     let node = Node::with_gpus(2);
     node.configure(OWN_PROC);
     let cgroup = format!("{}/step_0/user/task_0", job_cgroup(1));
-    let liar = node.task(&cgroup, &[("SLURM_PROCID", "0"), ("SLURM_JOB_ID", "2")], "exec sleep 600");
-    disguise(&node, liar.pid(), &[("cgroup", &format!("0::/{cgroup}\n"))]);
-    node.gpu(1, &format!("process {} {GIB}", liar.pid()));
+    let forger = node.task(&cgroup, &[("SLURM_PROCID", "0"), ("SLURM_JOB_ID", "2")], "exec sleep 600");
+    override_proc_files(&node, forger.pid(), &[("cgroup", &format!("0::/{cgroup}\n"))]);
+    node.gpu(1, &format!("process {} {GIB}", forger.pid()));
     // Job 2 has no cgroup yet, and the process is even on its GPU.
     node.prolog(1, "0");
     node.prolog(2, "1");
-    node.run_for(1, 0.1);
+    node.run_for(1, 0.0);
     assert_eq!(ranks(&node.epilog(2)), [""; 0]);
     assert_eq!(ranks(&node.epilog(1)), ["0 0 GPU-1"]);
 }
 
 #[test]
-fn without_cgroups_a_gpu_process_is_the_jobs_by_its_word_or_its_gpu() {
+fn without_cgroups_a_gpu_process_is_the_jobs_by_its_environment_or_its_gpu() {
     let node = Node::with_gpus(3);
     let start = |gpu: u32, environment: &[(&str, &str)]| {
         let task = node.task("unrelated", environment, "exec sleep 600");
@@ -94,7 +96,7 @@ fn without_cgroups_a_gpu_process_is_the_jobs_by_its_word_or_its_gpu() {
     let _silent = start(1, &[]);
     let _on_another_gpu = start(2, &[]);
     node.prolog(1, "0,1");
-    node.run_for(1, 0.1);
+    node.run_for(1, 0.0);
     let mut found = ranks(&node.epilog(1));
     found.sort();
     assert_eq!(found, ["4 2 GPU-0", "command null GPU-1"]);

@@ -4,7 +4,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::imagined::*;
+use super::fake_proc::*;
+use crate::job::run::await_readings;
 use crate::node::{Node, job_cgroup};
 use crate::support::*;
 
@@ -15,10 +16,13 @@ fn peak_mib(subject: &Value) -> f64 {
     figure(subject, MEMORY, "max") / MIB as f64
 }
 
-fn with_forks() -> Node {
-    let node = Node::with_gpus(0);
+fn with_forks(mib: u32) -> Node {
+    let node = Node::with_gpus(1);
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/host/forks.c");
-    Command::new("cc").args(["-Wall", "-Werror", source, "-o"]).arg(node.path("forks")).out();
+    Command::new("cc")
+        .args(["-Wall", "-Werror", &format!("-DMIB={mib}"), source, "-o"])
+        .arg(node.path("forks"))
+        .out();
     node
 }
 
@@ -30,11 +34,11 @@ fn await_workers(node: &Node) -> Vec<u32> {
 #[test]
 fn under_run_forked_workers_count_their_200_mib_once() {
     for mode in ["inherit", "map"] {
-        let node = with_forks();
+        let node = with_forks(200);
         let mut run = node.gpuacct(&["run", "--format", "json", "--output", "report.json", "./forks", mode]);
         let mut running = run.envs([("SLURM_STEP_ID", "0"), ("SLURM_PROCID", "0")]).spawn().unwrap();
         await_workers(&node);
-        std::thread::sleep(std::time::Duration::from_secs(2));
+        await_readings(&node, 2);
         node.write("go", "");
         assert!(running.wait().unwrap().success());
         let jobs: Value = serde_json::from_str(&node.read("report.json")).unwrap();
@@ -46,31 +50,32 @@ fn under_run_forked_workers_count_their_200_mib_once() {
 
 #[test]
 fn pages_that_workers_have_copied_count_again() {
-    let node = with_forks();
+    // The sampler pauses for 500 times as long as it took to read the shares, so they must be small.
+    let node = with_forks(24);
     let step = format!("{}/step_0/user/task_0", job_cgroup(1));
     let _rank = node.task(&step, &[("SLURM_PROCID", "0")], "exec ./forks copy");
     list_in(&node, &step, await_workers(&node));
     node.prolog(1, "");
-    eventually("the copies", || (peak_mib(&node.report(1)) > 399.0).then_some(()));
+    eventually("the copies", || (peak_mib(&node.report(1)) > 47.0).then_some(()));
     let job = node.epilog(1);
     for subject in [&job, &job["ranks"][0]] {
-        assert_near(peak_mib(subject), 405.0, 6.0);
+        assert_near(peak_mib(subject), 53.0, 6.0);
     }
 }
 
-/// Gives an imagined process this much anonymous memory, and with `share_mib` a `smaps_rollup`.
-fn hold(node: &Node, process: Imagined, mib: u64, share_mib: Option<u64>) {
+/// Gives a fake process this much anonymous memory, and with `share_mib` a `smaps_rollup`.
+fn hold(node: &Node, process: FakeProcess, mib: u64, share_mib: Option<u64>) {
     let (pid, pages) = (process.pid, mib * MIB / procfs::page_size());
     node.write(&format!("proc/{pid}/statm"), format!("{pages} {pages} 0 0 0 0 0\n"));
     if let Some(share) = share_mib {
         let rollup = format!("Rss: {} kB\nPss: {} kB\n", mib << 10, share << 10);
         node.write(&format!("proc/{pid}/smaps_rollup"), rollup);
     }
-    Imagined { resident_pages: pages, ..process }.appear(node);
+    FakeProcess { resident_pages: pages, ..process }.write(node);
 }
 
-const RANK: Imagined = Imagined { environment: "SLURM_PROCID=0", ..PROCESS };
-const FORK: Imagined = Imagined { pid: 101, parent: 100, ..RANK };
+const RANK: FakeProcess = FakeProcess { environment: "SLURM_PROCID=0", ..PROCESS };
+const FORK: FakeProcess = FakeProcess { pid: 101, parent: 100, ..RANK };
 
 fn start_rank_and_fork(node: &Node) {
     list_in(node, &format!("{}/step_0", job_cgroup(1)), [100, 101]);
@@ -83,7 +88,7 @@ fn current_mib(node: &Node) -> f64 {
 
 #[test]
 fn a_fork_too_large_to_measure_counts_what_it_has_added() {
-    let node = imagining_node(0);
+    let node = node_with_fake_proc(0);
     // These shares would show if they were read.
     hold(&node, RANK, 50_000, Some(49_000));
     hold(&node, FORK, 50_000, Some(49_000));
@@ -96,16 +101,16 @@ fn a_fork_too_large_to_measure_counts_what_it_has_added() {
 
 #[test]
 fn a_small_shell_beside_a_program_costs_no_measurement() {
-    let node = imagining_node(0);
+    let node = node_with_fake_proc(0);
     hold(&node, RANK, 4, Some(1));
     hold(&node, FORK, 1000, Some(1));
     start_rank_and_fork(&node);
     assert_eq!(current_mib(&node), 1004.0);
 }
 
-/// A job with a limit of 100 MiB and a rank, seen at this size and with no kill.
+/// A job with a limit of 100 MiB and a rank, which a reading has seen at this size and with no kill.
 fn seen_at(mib: u64) -> Node {
-    let node = imagining_node(0);
+    let node = node_with_fake_proc(0);
     let cgroup =
         |file: &str, contents: String| node.write(&format!("cgroup/{}/{file}", job_cgroup(1)), contents);
     cgroup("memory.max", format!("{}\n", 100 * MIB));
@@ -113,7 +118,7 @@ fn seen_at(mib: u64) -> Node {
     cgroup("memory.events", "oom_kill 0\n".to_owned());
     hold(&node, RANK, mib, None);
     start_rank_and_fork(&node);
-    node.run_for(1, 0.1);
+    node.run_for(1, 0.0);
     node
 }
 

@@ -1,4 +1,4 @@
-//! The fabric's counters and RAPL energy, which are the whole node's.
+//! The fabric's counters and RAPL energy, which count the whole node.
 
 use serde_json::Value;
 

@@ -26,7 +26,7 @@ impl<'a> Step<'a> {
         Self { node, cgroup: format!("{}/step_{step}/user", job_cgroup(job)), scripts: Cell::new(0) }
     }
 
-    /// The command for a shell that goes by `name`, joins the cgroup and runs `body`.
+    /// Returns the command for a shell whose process name is `name`, which joins the cgroup and runs `body`.
     /// `environment` holds arguments of env(1).
     pub fn process(&self, name: &str, environment: &str, body: &str) -> String {
         let program = format!("bin/{name}");
@@ -40,12 +40,12 @@ impl<'a> Step<'a> {
         format!("env {environment} {program} {script}")
     }
 
-    /// One that starts these commands side by side, and waits for them.
+    /// A process that starts these commands side by side, and waits for them.
     pub fn parent(&self, name: &str, environment: &str, children: &[String]) -> String {
         self.process(name, environment, &format!("{} & wait", children.join(" & ")))
     }
 
-    /// One that stays, and that [`pid_of`] knows by `label`.
+    /// A process that keeps running, and that [`pid_of`] finds by `label`.
     pub fn leaf(&self, label: &str, environment: &str) -> String {
         self.process("app", environment, &stay(label))
     }
@@ -55,7 +55,7 @@ impl<'a> Step<'a> {
     }
 }
 
-/// Shell lines that make the process known to [`pid_of`], and block for good.
+/// Shell lines that make the process known to [`pid_of`], and block for ever.
 pub fn stay(label: &str) -> String {
     format!("echo $$ >{label}.pid; read -r _ <never")
 }
@@ -78,7 +78,7 @@ pub fn pid_of(node: &Node, label: &str) -> u32 {
 }
 
 /// Gives the node a `/proc` of its own, in which a real process has these files replaced.
-pub fn disguise(node: &Node, pid: u32, files: &[(&str, &str)]) {
+pub fn override_proc_files(node: &Node, pid: u32, files: &[(&str, &str)]) {
     let draft = node.path("draft-process");
     fs::create_dir(&draft).unwrap();
     for real in ["stat", "environ"] {
@@ -91,7 +91,7 @@ pub fn disguise(node: &Node, pid: u32, files: &[(&str, &str)]) {
 
 pub const OWN_PROC: &str = "host.proc_root = \"proc\"";
 
-/// Each rank as `LAUNCH RANK GPUS`.
+/// Describes each rank as `LAUNCH RANK GPUS`.
 pub fn ranks(job: &Value) -> Vec<String> {
     let describe = |rank: &Value| {
         let gpus: Vec<_> = items(&rank["gpus"]).iter().filter_map(Value::as_str).collect();

@@ -16,7 +16,7 @@ fn job_with(step: &str, labels: &[&str], tree: impl Fn(&Step) -> String) -> Valu
     for (gpu, label) in labels.iter().enumerate() {
         node.gpu(gpu, &format!("process {} {GIB} 50", pid_of(&node, label)));
     }
-    node.run_for(1, 0.1);
+    node.run_for(1, 0.0);
     node.epilog(1)
 }
 
@@ -62,7 +62,7 @@ fn each_launcher_numbers_its_ranks() {
 
 #[test]
 fn the_innermost_launcher_wins_and_what_started_it_is_no_rank() {
-    // `python -m torch.distributed.run` has no name that gives it away.
+    // `python -m torch.distributed.run` has no launcher's process name.
     for launcher in ["torchrun", "python3"] {
         let job = job_with("0", &["a", "b"], |step| {
             let torchrun = step.parent(launcher, "", &[step.leaf("a", &torch(2)), step.leaf("b", &torch(3))]);

@@ -2,8 +2,9 @@
 
 use nix::unistd::getuid;
 
-use super::imagined::*;
+use super::fake_proc::*;
 use super::processes::*;
+use crate::job::run::run_until;
 use crate::node::{Node, job_cgroup};
 use crate::support::*;
 
@@ -17,9 +18,9 @@ fn v2(step: &str, task: &str) -> String {
 
 /// Two processes without an environment, 100 on GPU 0 and 101 on GPU 1.
 fn titled_pair(parent: u32) -> Node {
-    let node = imagining_node(2);
+    let node = node_with_fake_proc(2);
     for (gpu, pid) in [(0, 100), (1, 101)] {
-        Imagined { pid, parent, ..PROCESS }.appear(&node);
+        FakeProcess { pid, parent, ..PROCESS }.write(&node);
         node.gpu(gpu, &format!("process {pid} {GIB} 50"));
     }
     node
@@ -27,7 +28,7 @@ fn titled_pair(parent: u32) -> Node {
 
 fn ranks_of_job(node: &Node) -> Vec<String> {
     node.prolog(1, "0,1");
-    node.run_for(1, 0.1);
+    node.run_for(1, 0.0);
     ranks(&node.epilog(1))
 }
 
@@ -62,7 +63,7 @@ fn mpirun_s_ranks_do_not_get_the_number_of_its_task() {
         [("batch", "mpirun", "SLURM_PROCID=0"), ("0", "orted", "SLURM_PROCID=1"), ("0", "orted", "")]
     {
         let node = titled_pair(99);
-        Imagined { pid: 99, name: launcher, environment, ..PROCESS }.appear(&node);
+        FakeProcess { pid: 99, name: launcher, environment, ..PROCESS }.write(&node);
         list_in(&node, &v2(step, "1"), 99..102);
         assert_eq!(ranks_of_job(&node), [0, 1].map(|gpu| format!("{step} null GPU-{gpu}")), "{launcher}");
     }
@@ -80,10 +81,10 @@ fn the_batch_script_s_task_and_the_special_one_are_no_ranks() {
 
 #[test]
 fn a_child_with_the_whole_environment_joins_the_rank_and_names_the_job() {
-    let node = imagining_node(1);
-    PROCESS.appear(&node);
+    let node = node_with_fake_proc(1);
+    PROCESS.write(&node);
     let environment = "SLURM_PROCID=2 PMIX_RANK=2 SLURM_JOB_NAME=serve";
-    Imagined { pid: 101, parent: 100, environment, ..PROCESS }.appear(&node);
+    FakeProcess { pid: 101, parent: 100, environment, ..PROCESS }.write(&node);
     list_in(&node, &v2("0", "2"), [100, 101]);
     node.gpu(0, &format!("process 101 {GIB} 50"));
     node.prolog(1, "0");
@@ -97,9 +98,9 @@ fn under_run_the_command_has_the_rank_that_gpuacct_was_given() {
     let mpirun = [("OMPI_COMM_WORLD_RANK", "6"), ("PMIX_NAMESPACE", "9")];
     for (environment, expected) in [(&step[..], "4 3"), (&mpirun[..], "mpirun.9 6")] {
         let node = Node::with_gpus(0);
-        let words =
-            ["run", "--format", "json", "--output", "/dev/stdout", "/usr/bin/env", "-i", "/bin/sleep", "2"];
-        let jobs = node.gpuacct(&words).envs(environment.iter().copied()).json();
-        assert_eq!(ranks(&jobs[0]), [expected]);
+        let mut run = node.gpuacct(&["run", "--format", "json", "--output", "report.json"]);
+        run.args(["/usr/bin/env", "-i", "/bin/cat"]).envs(environment.iter().copied());
+        let job = run_until(&node, &mut run, |job| job["ranks"][0]["rank"].is_number());
+        assert_eq!(ranks(&job), [expected]);
     }
 }

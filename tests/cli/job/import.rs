@@ -1,4 +1,4 @@
-//! An imported log as a job. `logs` has the ways in which one can be written.
+//! An imported log as a job. The tests in `logs` cover the formats.
 
 use crate::logs::{clean, import};
 use crate::node::Node;

@@ -5,7 +5,7 @@ mod formats;
 mod import;
 mod lifecycle;
 mod list;
-mod run;
+pub mod run;
 mod run_in_slurm;
 mod sluid;
 mod storage;

@@ -16,18 +16,45 @@ fn run(node: &Node, options: &[&str], script: &str) -> Command {
     command
 }
 
-fn report(node: &Node) -> Value {
+/// Reads the report that `run` has written to `report.json`.
+pub fn report(node: &Node) -> Value {
     serde_json::from_str::<Value>(&node.read("report.json")).unwrap()[0].take()
+}
+
+/// Waits until the provisional record of a `run` in progress meets a condition.
+fn await_record(node: &Node, condition: impl Fn(&Value) -> bool) {
+    eventually("the expected provisional record", || {
+        let output = node.gpuacct(&["report", "--format", "json"]).output().unwrap();
+        serde_json::from_slice::<Value>(&output.stdout).ok().filter(|jobs| condition(&jobs[0]))
+    });
+}
+
+/// Waits until a `run` in progress has taken this many new readings. It knows them by GPU 0's temperature.
+pub fn await_readings(node: &Node, count: u32) {
+    for celsius in 41..=40 + count {
+        node.gpu(0, &format!("temperature {celsius}"));
+        await_record(node, |job| job["metrics"]["gpu_temperature_celsius"]["max"] == f64::from(celsius));
+    }
+}
+
+/// Starts a `run` whose command waits for the end of its input, and ends that input once the provisional
+/// record meets a condition. Returns the report.
+pub fn run_until(node: &Node, run: &mut Command, condition: impl Fn(&Value) -> bool) -> Value {
+    let mut running = run.stdin(Stdio::piped()).spawn().unwrap();
+    await_record(node, condition);
+    assert!(running.wait().unwrap().success());
+    report(node)
 }
 
 #[test]
 fn a_command_gets_its_gpus_energy_and_process() {
     let node = Node::with_gpus(2);
     let script = format!(
-        "echo gpu1 process $$ {GIB} 70 >>lib/nvml.script; sleep 1.5; echo gpu1 energy 1000900000 >>lib/nvml.script"
+        "echo gpu1 process $$ {GIB} 70 >>lib/nvml.script; read _; echo gpu1 energy 1000900000 >>lib/nvml.script"
     );
-    run(&node, &[], &script).out();
-    let job = report(&node);
+    let job = run_until(&node, &mut run(&node, &[], &script), |job| {
+        job["ranks"][0]["metrics"]["gpu_utilization_ratio"]["mean"].is_number()
+    });
     assert_eq!((items(&job["gpus"]).len(), figure(&job, "gpu_energy_joules", "total")), (2, 900.0));
     let [process] = items(&job["ranks"]) else { panic!("{job:#}") };
     assert_eq!((&process["gpus"][0], &process["rank"]), (&"GPU-1".into(), &Value::Null));
@@ -68,7 +95,7 @@ fn cuda_visible_devices_is_read_as_cuda_reads_it() {
 fn without_a_gpu_it_says_so_and_counts_cpu_and_memory() {
     let node = Node::with_gpus(0);
     node.configure("gpu.nvml_library = \"lib/absent.so\"");
-    // The shell's `times` is the kernel's word on what it and its children used.
+    // The shell's `times` prints the kernel's count of what it and its children used.
     let script = "(i=0; while [ $i -lt 200000 ]; do i=$((i+1)); done); x=$(head -c 30000000 /dev/zero | tr '\\0' x); times";
     let times = run(&node, &[], script).out();
     let seconds = |time: &str| {
@@ -122,7 +149,7 @@ fn a_signal_to_the_whole_group_reaches_the_command_once() {
         killpg(pid, Signal::SIGUSR1).unwrap();
         eventually("the signal", || (node.read("count").len() >= sent).then_some(()));
     }
-    // Whatever is passed on is passed on in order, so this comes after any copy.
+    // Signals are forwarded in order, so this arrives after any duplicate.
     kill(pid, Signal::SIGTERM).unwrap();
     assert!(running.wait().unwrap().success());
     assert_eq!(node.read("count").len(), 3);
@@ -153,7 +180,7 @@ fn a_task_that_waits_for_the_others_obeys_sigterm() {
         let other = start("1", !first_is_done);
         let (mut waiting, mut working) = if first_is_done { (recorder, other) } else { (other, recorder) };
         let command = eventually("the command's end", || node.read("done").trim().parse().ok());
-        eventually("it reaped", || kill(Pid::from_raw(command), None).err());
+        eventually("the command reaped", || kill(Pid::from_raw(command), None).err());
         assert!(waiting.try_wait().unwrap().is_none());
         let status = eventually("its exit", || {
             kill(Pid::from_raw(waiting.id() as i32), Signal::SIGTERM).unwrap();

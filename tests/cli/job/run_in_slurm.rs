@@ -2,8 +2,7 @@
 
 use std::process::{Child, Command, Stdio};
 
-use serde_json::Value;
-
+use super::run::{await_readings, report, run_until};
 use crate::node::Node;
 use crate::support::*;
 
@@ -51,10 +50,6 @@ fn finish(node: &Node, task: Child) -> String {
     text(&task.wait_with_output().unwrap().stderr)
 }
 
-fn report_in(node: &Node) -> Value {
-    serde_json::from_str::<Value>(&node.read("report.json")).unwrap()[0].take()
-}
-
 #[test]
 fn the_last_node_prints_the_one_report_with_the_job_s_name_and_limits() {
     let [n1, n2] = two_nodes();
@@ -81,13 +76,13 @@ fn nodes_that_end_together_write_one_report_to_a_shared_file() {
     let (options, script) = (["--format", "json", "--output", &output], UNTIL_GO.replace("go", &go));
     let tasks = [&n1, &n2].map(|node| start_task(node, &n1, &options, &script));
     assert_eq!(tasks.map(|task| finish(&n1, task)), [""; 2]);
-    let job = report_in(&n1);
+    let job = report(&n1);
     assert_eq!((items(&job["gpus"]).len(), job["time_limit_seconds"].as_u64()), (2, Some(7200)));
 }
 
 #[test]
 fn nodes_without_a_common_home_or_file_report_their_own_parts_and_give_no_verdict() {
-    for shares_home in [false, true] {
+    concurrently([false, true], |shares_home| {
         let [n1, n2] = two_nodes();
         let shared = n1.path("shared.json").display().to_string();
         let options = ["--format", "json", "--output", "report.json"];
@@ -99,16 +94,16 @@ fn nodes_without_a_common_home_or_file_report_their_own_parts_and_give_no_verdic
         };
         finish(&n1, first);
         finish(&n2, second);
-        let job = report_in(&n1);
+        let job = report(&n1);
         assert_eq!(job["not_judged"], "this report has only 1 of the step's 2 nodes");
         assert_eq!(codes(&job), ["incomplete-data"]);
         if shares_home {
-            assert_eq!(report_in(&n2)["nodes"][0]["name"], "n2");
+            assert_eq!(report(&n2)["nodes"][0]["name"], "n2");
         } else {
             assert_has(&n1.read("shared.json"), "NO ADVICE: this report has only 1 of the step's 2 nodes.");
         }
         assert_eq!(std::fs::read_dir(n1.path("home/gpuacct/steps")).unwrap().count(), 0);
-    }
+    });
 }
 
 #[test]
@@ -144,12 +139,12 @@ fn limits_are_read_in_each_of_slurm_s_forms() {
         (&[("SLURM_MEM_PER_NODE", "0")], None),
     ] {
         in_batch(&node, &["true"]).envs(environment.iter().copied()).out();
-        assert_eq!(report_in(&node)["nodes"][0]["memory_limit_bytes"].as_u64(), expected);
+        assert_eq!(report(&node)["nodes"][0]["memory_limit_bytes"].as_u64(), expected);
     }
     in_batch(&node, &["true"])
         .envs([("SLURM_JOB_END_TIME", "1031536000"), ("SLURM_JOB_NAME", "gpuacct")])
         .out();
-    let job = report_in(&node);
+    let job = report(&node);
     assert_eq!((job.get("time_limit_seconds"), job["name"].as_str()), (None, Some("true")));
 }
 
@@ -168,11 +163,11 @@ fn around_srun_it_warns_with_the_right_order_and_claims_only_its_own_node() {
         });
         let task = node.task("elsewhere", &[], "exec sleep 600");
         node.gpu(0, &format!("process {} {GIB} 90", task.pid()));
-        std::thread::sleep(std::time::Duration::from_secs(1));
+        await_readings(&node, 2);
         node.write("go", "");
         assert!(running.wait().unwrap().success());
 
-        let job = report_in(&node);
+        let job = report(&node);
         assert_eq!((codes(&job), node.read("errors").lines().count()), (vec!["incomplete-data"], 1));
         assert_has(job["findings"][0]["action"].as_str().unwrap(), "`srun gpuacct run -- PROGRAM`");
         assert_eq!(
@@ -186,17 +181,17 @@ fn around_srun_it_warns_with_the_right_order_and_claims_only_its_own_node() {
 }
 
 #[test]
-fn the_rest_of_its_job_and_pids_of_another_namespace_are_no_strangers_but_are_mentioned() {
+fn the_rest_of_its_job_and_pids_of_another_namespace_are_not_foreign_but_are_mentioned() {
     const BEYOND_ANY_PID: u32 = 1 << 23;
-    for is_sibling in [true, false] {
+    concurrently([true, false], |is_sibling| {
         let node = Node::with_gpus(1);
         let sibling = node.task("elsewhere", &JOB, "exec sleep 600");
         let pid = if is_sibling { sibling.pid() } else { BEYOND_ANY_PID };
         node.script("system ghosts 1");
         node.gpu(0, &format!("util 90\nprocess {pid} {GIB} 90"));
-        in_batch(&node, &["sleep", "3"]).out();
-        let job = report_in(&node);
+        let job =
+            run_until(&node, &mut in_batch(&node, &["cat"]), |job| job["nodes"][0]["notes"][0].is_object());
         assert_eq!((figure(&job, "gpu_utilization_ratio", "mean"), codes(&job)), (0.9, vec![]));
         assert_eq!(job["nodes"][0]["notes"][0]["code"], "unknown-processes");
-    }
+    });
 }

@@ -1,4 +1,4 @@
-//! Logs in which a writer's death has left zero bytes.
+//! Logs in which a crash has left zero bytes.
 
 use super::*;
 
@@ -11,9 +11,9 @@ fn log(seconds: std::ops::RangeInclusive<u32>) -> String {
 #[test]
 fn a_tail_of_zeros_of_any_length_is_left_out_with_a_note() {
     let node = Node::with_gpus(0);
-    for last_words in ["", "2026/03/14 09:00:21.000, 0, 15"] {
+    for partial_line in ["", "2026/03/14 09:00:21.000, 0, 15"] {
         for zeros in [1, 700, 3 << 20] {
-            let job = import(&node, log(0..=20) + last_words + &"\0".repeat(zeros), &[]);
+            let job = import(&node, log(0..=20) + partial_line + &"\0".repeat(zeros), &[]);
             assert_eq!(joules(&job), [3000.0]);
             assert_eq!(
                 notes(&job),

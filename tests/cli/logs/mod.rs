@@ -1,4 +1,4 @@
-//! nvidia-smi logs, as people really have them.
+//! Importing nvidia-smi logs in the forms in which people save them.
 
 mod clocks;
 mod damage;

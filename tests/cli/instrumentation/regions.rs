@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{Actor, JOB, actor_program, node_with_job, region, squeezed};
+use super::{JOB, ScriptedRank, node_with_job, region, scripted_program, squeezed};
 use crate::node::Node;
 use crate::support::{
     GIB, GPUACCT, Run, assert_has, assert_near, codes, csv_rows, eventually, instrument, items, text,
 };
 
-const EAGER: &str = "advice.min_runtime = \"1s\"\nadvice.slow_region_share = 0.01";
+const LOW_THRESHOLDS: &str = "advice.min_runtime = \"1s\"\nadvice.slow_region_share = 0.01";
 
 fn seconds(region: &Value, time: &str, which: &str) -> f64 {
     region[format!("{time}_seconds")][which]["value"].as_f64().unwrap()
@@ -16,12 +16,12 @@ fn seconds(region: &Value, time: &str, which: &str) -> f64 {
 
 #[test]
 fn regions_are_matched_by_name_and_the_slow_rank_is_named() {
-    let node = node_with_job(0, EAGER);
-    let mut ranks = [0, 1, 2].map(|rank| Actor::start(&node, rank, &[]));
-    ranks[0].tell("begin output\nend output\nbegin step\nbegin solve\nend solve\nend step");
-    ranks[1].tell("begin solve\nend solve\nbegin step\nbegin solve\nsleep 1500\nend solve\nend step");
-    ranks[2].tell("begin step\ncall-in-child solve\nbegin solve\nend solve\nend step");
-    ranks.iter_mut().for_each(Actor::exit);
+    let node = node_with_job(0, LOW_THRESHOLDS);
+    let mut ranks = [0, 1, 2].map(|rank| ScriptedRank::start(&node, rank, &[]));
+    ranks[0].run("begin output\nend output\nbegin step\nbegin solve\nend solve\nend step");
+    ranks[1].run("begin solve\nend solve\nbegin step\nbegin solve\nsleep 1500\nend solve\nend step");
+    ranks[2].run("begin step\ncall-in-child solve\nbegin solve\nend solve\nend step");
+    ranks.iter_mut().for_each(ScriptedRank::exit);
     let job = node.epilog(JOB);
 
     let [step, solve, output] = ["step", "solve", "output"].map(|name| region(&job, name));
@@ -60,12 +60,12 @@ fn regions_are_matched_by_name_and_the_slow_rank_is_named() {
 
 #[test]
 fn of_two_ranks_without_mpi_timers_neither_is_blamed() {
-    let node = node_with_job(0, EAGER);
-    let mut ranks = [0, 1].map(|rank| Actor::start(&node, rank, &[]));
-    ranks[0].tell("begin solve\nend solve\nbegin exchange");
-    ranks[1].tell("begin solve\nsleep 1200\nend solve\nbegin exchange\nend exchange");
-    ranks[0].tell("end exchange");
-    ranks.iter_mut().for_each(Actor::exit);
+    let node = node_with_job(0, LOW_THRESHOLDS);
+    let mut ranks = [0, 1].map(|rank| ScriptedRank::start(&node, rank, &[]));
+    ranks[0].run("begin solve\nend solve\nbegin exchange");
+    ranks[1].run("begin solve\nsleep 1200\nend solve\nbegin exchange\nend exchange");
+    ranks[0].run("end exchange");
+    ranks.iter_mut().for_each(ScriptedRank::exit);
     let job = node.epilog(JOB);
     assert_eq!(region(&job, "solve")["inclusive_seconds"]["max"]["rank"], 1);
     assert!(!codes(&job).contains(&"slow-region"));
@@ -73,17 +73,17 @@ fn of_two_ranks_without_mpi_timers_neither_is_blamed() {
 
 #[test]
 fn a_region_that_is_slow_on_a_hot_gpu_is_the_nodes_fault() {
-    let node = node_with_job(3, EAGER);
+    let node = node_with_job(3, LOW_THRESHOLDS);
     node.gpu(1, "supported_reasons 0x1ff\nreasons 0x20\ntemperature 91");
-    let mut ranks = [0, 1, 2].map(|rank| Actor::start(&node, rank, &[]));
+    let mut ranks = [0, 1, 2].map(|rank| ScriptedRank::start(&node, rank, &[]));
     for (index, rank) in ranks.iter_mut().enumerate() {
         node.gpu(index, &format!("util 95\npower 300000\nprocess {} {GIB} 95", rank.pid()));
-        rank.tell("begin solve\nend solve");
+        rank.run("begin solve\nend solve");
     }
-    ranks[1].tell("begin solve");
+    ranks[1].run("begin solve");
     node.run_for(JOB, 2.0);
-    ranks[1].tell("end solve");
-    ranks.iter_mut().for_each(Actor::exit);
+    ranks[1].run("end solve");
+    ranks.iter_mut().for_each(ScriptedRank::exit);
     let job = node.epilog(JOB);
     let finding = items(&job["findings"]).iter().find(|finding| finding["code"] == "slow-region").unwrap();
     assert_eq!([&finding["owner"], &finding["caused_by"]], ["node", "thermal-throttled"]);
@@ -97,9 +97,10 @@ fn a_region_that_is_slow_on_a_hot_gpu_is_the_nodes_fault() {
 #[test]
 fn the_report_says_where_running_and_killed_ranks_are() {
     let node = node_with_job(0, "");
-    let mut ranks = [0, 1, 2, 3].map(|rank| Actor::start(&node, rank, &[("GPUACCT_TRACE", "coupling")]));
-    for (rank, actor) in ranks.iter_mut().enumerate() {
-        actor.tell("begin step").tell(if rank == 2 { "begin solve" } else { "get sst" });
+    let mut ranks =
+        [0, 1, 2, 3].map(|rank| ScriptedRank::start(&node, rank, &[("GPUACCT_TRACE", "coupling")]));
+    for (rank, scripted) in ranks.iter_mut().enumerate() {
+        scripted.run("begin step").run(if rank == 2 { "begin solve" } else { "get sst" });
     }
     node.run_for(JOB, 0.5);
     let live = squeezed(&node.text_report(JOB));
@@ -123,23 +124,23 @@ fn the_report_says_where_running_and_killed_ranks_are() {
 #[test]
 fn open_regions_get_their_ranks_gpu_readings_even_across_a_killed_sampler() {
     let node = node_with_job(2, "");
-    let mut ranks = [0, 1].map(|rank| Actor::start(&node, rank, &[]));
+    let mut ranks = [0, 1].map(|rank| ScriptedRank::start(&node, rank, &[]));
     for (index, rank) in ranks.iter_mut().enumerate() {
         node.gpu(index, &format!("process {} {GIB} 50", rank.pid()));
-        rank.tell("begin all");
+        rank.run("begin all");
     }
     for (name, busy, joules) in [("train", 90, 900), ("load", 10, 1000)] {
         node.gpu(0, &format!("util {busy}"));
         node.run_for(JOB, 0.0);
-        ranks[0].tell(&format!("begin {name}"));
+        ranks[0].run(&format!("begin {name}"));
         node.run_for(JOB, 0.0);
         node.spend(0, joules);
         node.spend(1, 7);
         node.run_for(JOB, 0.2);
-        ranks[0].tell(&format!("end {name}"));
+        ranks[0].run(&format!("end {name}"));
         node.run_for(JOB, 0.0);
     }
-    ranks[0].tell("begin between readings\nend between readings");
+    ranks[0].run("begin between readings\nend between readings");
     let sampler = node.sampler_pid().unwrap();
     eventually("the credits in the store", || {
         let store = rusqlite::Connection::open(node.path("state/store.db")).ok()?;
@@ -148,7 +149,7 @@ fn open_regions_get_their_ranks_gpu_readings_even_across_a_killed_sampler() {
     });
     nix::sys::signal::kill(sampler, nix::sys::signal::SIGKILL).unwrap();
     eventually("another sampler", || node.sampler_pid().filter(|pid| *pid != sampler));
-    ranks.iter_mut().for_each(Actor::exit);
+    ranks.iter_mut().for_each(ScriptedRank::exit);
     let job = node.epilog(JOB);
 
     for (name, busy, joules) in [("train", 0.9, 900.0), ("load", 0.1, 100.0)] {
@@ -163,14 +164,14 @@ fn open_regions_get_their_ranks_gpu_readings_even_across_a_killed_sampler() {
 #[test]
 fn ranks_that_share_a_gpu_share_its_energy() {
     let node = node_with_job(1, "");
-    let mut ranks = [0, 1].map(|rank| Actor::start(&node, rank, &[]));
+    let mut ranks = [0, 1].map(|rank| ScriptedRank::start(&node, rank, &[]));
     node.gpu(
         0,
         &format!("util 80\nprocess {} {GIB} 60\nprocess {} {GIB} 20", ranks[0].pid(), ranks[1].pid()),
     );
     node.run_for(JOB, 0.0);
-    ranks[0].tell("begin atmosphere");
-    ranks[1].tell("begin ocean");
+    ranks[0].run("begin atmosphere");
+    ranks[1].run("begin ocean");
     node.run_for(JOB, 0.0);
     node.spend(0, 500);
     node.run_for(JOB, 0.2);
@@ -187,10 +188,10 @@ fn run_records_its_commands_regions_and_leaves_nothing_behind() {
     node.write("tmp/input", "begin solve\nsleep 20\nend solve\n");
     let mut run = node.gpuacct(&["run", "--format", "json", "--output", "report.json", "--"]);
     run.args([GPUACCT, "exec", "--"]).env("GPUACCT_LIBRARY_DIR", instrument::library_dir());
-    run.arg(actor_program()).env("TMPDIR", node.path("tmp"));
+    run.arg(scripted_program()).env("TMPDIR", node.path("tmp"));
     run.stdin(std::fs::File::open(node.path("tmp/input")).unwrap()).out();
     let job = serde_json::from_str::<Value>(&node.read("report.json")).unwrap()[0].take();
-    assert_eq!(job["name"], "actor");
+    assert_eq!(job["name"], "scripted");
     assert!(seconds(region(&job, "solve"), "inclusive", "max") >= 0.02);
     assert_eq!(std::fs::read_dir(node.path("tmp")).unwrap().count(), 1);
     let text = squeezed(&node.gpuacct(&[job["job_id"].as_str().unwrap()]).out());
@@ -198,11 +199,11 @@ fn run_records_its_commands_regions_and_leaves_nothing_behind() {
 }
 
 #[test]
-fn a_regions_name_stays_text() {
+fn a_regions_name_is_escaped_in_every_output() {
     const NAME: &str = "=cmd()\u{1b}[2J<b>\u{202e}";
     let node = node_with_job(0, "");
-    let mut rank = Actor::start(&node, 0, &[("GPUACCT_TRACE", "regions")]);
-    rank.tell(&format!("component {NAME}\nbegin {NAME}\nput {NAME}\nstatistic 0 1 {NAME}\ngroup {NAME}"));
+    let mut rank = ScriptedRank::start(&node, 0, &[("GPUACCT_TRACE", "regions")]);
+    rank.run(&format!("component {NAME}\nbegin {NAME}\nput {NAME}\nstatistic 0 1 {NAME}\ngroup {NAME}"));
     drop(rank);
     assert_eq!(region(&node.epilog(JOB), NAME)["calls"], 1);
     for words in [
@@ -226,9 +227,9 @@ fn a_regions_name_stays_text() {
 }
 
 #[test]
-fn a_forked_worker_that_is_killed_in_a_region_is_placed() {
+fn a_forked_worker_that_is_killed_in_a_region_is_reported_there() {
     let node = node_with_job(0, "");
-    Actor::start(&node, 0, &[]).tell("die-in-child solve");
+    ScriptedRank::start(&node, 0, &[]).run("die-in-child solve");
     let place = &node.epilog(JOB)["instrumented"][0]["places"][0];
     assert_eq!([&place["fate"], &place["open"]], [&json!("killed"), &json!(["solve"])]);
 }

@@ -1,4 +1,4 @@
-/* An instrumented program that does as each line of its input says, and then answers "ok". */
+/* An instrumented program that carries out each line of its input, and then answers "ok". */
 #include <gpuacct.h>
 #include <signal.h>
 #include <stdlib.h>

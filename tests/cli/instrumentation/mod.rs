@@ -1,4 +1,4 @@
-//! What instrumented programs tell of themselves, from the library to the report.
+//! What instrumented programs run of themselves, from the library to the report.
 
 mod files;
 mod regions;
@@ -8,7 +8,6 @@ mod trace;
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::sync::OnceLock;
 
 use serde_json::Value;
 
@@ -17,26 +16,19 @@ use crate::support::{instrument, items};
 
 pub const JOB: u32 = 7;
 
-fn actor_program() -> &'static PathBuf {
-    static BUILT: OnceLock<PathBuf> = OnceLock::new();
-    BUILT.get_or_init(|| {
-        let program = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("actor");
-        let draft = program.with_extension(std::process::id().to_string());
-        instrument::compile("cc", "tests/cli/inside/actor.c", &draft);
-        std::fs::rename(draft, &program).unwrap();
-        program
-    })
+fn scripted_program() -> PathBuf {
+    instrument::compiled_once("tests/cli/instrumentation/scripted.c")
 }
 
-/// A rank of step 0 of [`JOB`], running `actor.c`. Dropping it kills it.
-pub struct Actor {
+/// A rank of step 0 of [`JOB`], running `scripted.c`. Dropping it kills it.
+pub struct ScriptedRank {
     child: Child,
     answers: BufReader<ChildStdout>,
 }
 
-impl Actor {
+impl ScriptedRank {
     pub fn start(node: &Node, rank: u32, variables: &[(&str, &str)]) -> Self {
-        let mut command = Command::new(actor_program());
+        let mut command = Command::new(scripted_program());
         command.env_clear().current_dir(node.path("")).env("GPUACCT_RUNTIME_DIR", node.path("run"));
         command
             .env("SLURM_JOB_ID", JOB.to_string())
@@ -56,8 +48,8 @@ impl Actor {
         self.child.id()
     }
 
-    /// Returns once it has done each of the lines.
-    pub fn tell(&mut self, lines: &str) -> &mut Self {
+    /// Sends the lines, and waits until the program has carried out each.
+    pub fn run(&mut self, lines: &str) -> &mut Self {
         for line in lines.lines() {
             writeln!(self.child.stdin.as_ref().unwrap(), "{}", line.trim_start()).unwrap();
             let mut answer = String::new();
@@ -73,7 +65,7 @@ impl Actor {
     }
 }
 
-impl Drop for Actor {
+impl Drop for ScriptedRank {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
@@ -88,14 +80,14 @@ fn node_with_job(gpus: u32, settings: &str) -> Node {
     node
 }
 
-/// A region of the first launch, reduced across its ranks.
+/// Finds a region of the first launch, reduced across its ranks.
 #[track_caller]
 fn region<'a>(job: &'a Value, name: &str) -> &'a Value {
     let found = items(&job["instrumented"][0]["regions"]).iter().find(|region| region["name"] == name);
     found.unwrap_or_else(|| panic!("no region {name} in {:#}", job["instrumented"]))
 }
 
-/// A text report's lines, with each run of blanks made one.
+/// Replaces each run of spaces in a text report with one space.
 fn squeezed(text: &str) -> String {
     text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
 }

@@ -1,25 +1,25 @@
-//! Others' processes on a job's GPU, and the job's own that must not be taken for them.
+//! Foreign processes on a job's GPU, and the job's own that must not be mistaken for them.
 
 use serde_json::Value;
 
-use super::imagined::*;
+use super::fake_proc::*;
 use crate::node::{Node, job_cgroup};
 use crate::support::*;
 
 const BUSY: &str = "gpu_utilization_ratio";
 const MEMORY: &str = "gpu_memory_used_bytes";
 const OWN_BYTES: u64 = 19 * GIB / 10;
-const OTHER: Imagined = Imagined { pid: 200, environment: "PATH=/bin", ..PROCESS };
+const OTHER: FakeProcess = FakeProcess { pid: 200, environment: "PATH=/bin", ..PROCESS };
 
 fn step_0(job: u32) -> String {
     format!("{}/step_0/user/task_0", job_cgroup(job))
 }
 
 /// Job 1's rank uses 5% and 1.9 GiB of GPU 0. With process 200, the board has 94% and 67 GiB.
-fn crowded_node() -> Node {
-    let node = imagining_node(2);
+fn node_with_foreign_use() -> Node {
+    let node = node_with_fake_proc(2);
     node.configure("advice.min_runtime = \"0s\"\nadvice.min_coverage = 0.1");
-    Imagined { environment: "SLURM_PROCID=0", ..PROCESS }.appear(&node);
+    FakeProcess { environment: "SLURM_PROCID=0", ..PROCESS }.write(&node);
     list_in(&node, &step_0(1), [100]);
     node.gpu(0, &format!("memory_total {}\nmemory_used {}\nutil 94\ngpm 2 10", 80 * GIB, 67 * GIB));
     node.gpu(0, &format!("process 100 {OWN_BYTES} 5\nprocess 200 {} 89", 65 * GIB));
@@ -33,7 +33,7 @@ fn put_in_cgroup(node: &Node, pid: u32, cgroup: &str) {
 /// Runs job 1, while GPU 0 spends 940 J.
 fn run_job(node: &Node, gpus: &str) -> Value {
     node.prolog(1, gpus);
-    node.run_for(1, 0.5);
+    node.run_for(1, 0.1);
     node.spend(0, 940);
     node.epilog(1)
 }
@@ -48,8 +48,8 @@ fn assert_own_figures(job: &Value) {
 
 #[test]
 fn another_job_s_process_is_left_out_and_named_and_silences_advice() {
-    let node = crowded_node();
-    OTHER.appear(&node);
+    let node = node_with_foreign_use();
+    OTHER.write(&node);
     put_in_cgroup(&node, 200, &step_0(2));
     list_in(&node, &step_0(2), [200]);
     node.prolog(2, "1");
@@ -75,47 +75,47 @@ fn another_job_s_process_is_left_out_and_named_and_silences_advice() {
 }
 
 #[test]
-fn a_process_of_no_job_is_a_stranger() {
+fn a_process_of_no_job_is_foreign() {
     for environment in ["PATH=/bin", "SLURM_JOB_ID=7 SSH_CONNECTION=x"] {
-        let node = crowded_node();
-        Imagined { environment, ..OTHER }.appear(&node);
+        let node = node_with_foreign_use();
+        FakeProcess { environment, ..OTHER }.write(&node);
         assert_own_figures(&run_job(&node, "0"));
     }
 }
 
 #[test]
 fn another_user_cannot_pass_for_the_job_by_its_environment() {
-    let node = crowded_node();
-    Imagined { environment: "SLURM_JOB_ID=1", ..OTHER }.appear(&node);
+    let node = node_with_foreign_use();
+    FakeProcess { environment: "SLURM_JOB_ID=1", ..OTHER }.write(&node);
     node.hook("prolog", 1, "0").env("SLURM_JOB_UID", "61002").out();
-    node.run_for(1, 0.5);
+    node.run_for(1, 0.1);
     assert_own_figures(&node.epilog(1));
 }
 
 #[test]
-fn what_may_be_the_job_s_own_is_no_stranger() {
+fn what_may_be_the_job_s_own_is_not_foreign() {
     type Arrange = fn(&Node);
     let cases: [(&str, Arrange); 7] = [
         ("ended, or in another pid namespace", |_| {}),
-        ("the MPS server", |node| Imagined { name: "nvidia-cuda-mps", ..OTHER }.appear(node)),
-        ("exiting", |node| Imagined { code_address: 0, ..OTHER }.appear(node)),
+        ("the MPS server", |node| FakeProcess { name: "nvidia-cuda-mps", ..OTHER }.write(node)),
+        ("exiting", |node| FakeProcess { code_address: 0, ..OTHER }.write(node)),
         ("in the job's cgroup, and missed by the search", |node| {
-            OTHER.appear(node);
+            OTHER.write(node);
             put_in_cgroup(node, 200, &step_0(1));
         }),
-        ("started over SSH", |node| Imagined { environment: "SSH_CONNECTION=x", ..OTHER }.appear(node)),
+        ("started over SSH", |node| FakeProcess { environment: "SSH_CONNECTION=x", ..OTHER }.write(node)),
         ("started over SSH, with a title", |node| {
-            Imagined { pid: 199, environment: "SSH_CONNECTION=x", ..OTHER }.appear(node);
-            Imagined { parent: 199, environment: "", ..OTHER }.appear(node);
+            FakeProcess { pid: 199, environment: "SSH_CONNECTION=x", ..OTHER }.write(node);
+            FakeProcess { parent: 199, environment: "", ..OTHER }.write(node);
         }),
         ("in the job's container", |node| {
-            OTHER.appear(node);
-            Imagined { pid: 101, parent: 100, name: "docker", ..PROCESS }.appear(node);
+            OTHER.write(node);
+            FakeProcess { pid: 101, parent: 100, name: "docker", ..PROCESS }.write(node);
             list_in(node, &step_0(1), [100, 101]);
         }),
     ];
     for (case, arrange) in cases {
-        let node = crowded_node();
+        let node = node_with_foreign_use();
         arrange(&node);
         let job = run_job(&node, "0");
         assert_eq!(
@@ -128,10 +128,10 @@ fn what_may_be_the_job_s_own_is_no_stranger() {
 }
 
 #[test]
-fn an_x_server_is_passed_over_and_an_idle_stranger_takes_only_its_memory() {
+fn an_x_server_is_passed_over_and_an_idle_foreign_process_takes_only_its_memory() {
     for (bytes, memory, is_named) in [(4 << 20, 67 * GIB, false), (GIB, OWN_BYTES, true)] {
-        let node = crowded_node();
-        OTHER.appear(&node);
+        let node = node_with_foreign_use();
+        OTHER.write(&node);
         node.gpu(0, &format!("util 7\nprocess 200 {bytes} 0"));
         let job = run_job(&node, "0");
         assert_eq!((figure(&job, BUSY, "mean"), figure(&job, MEMORY, "max")), (0.07, memory as f64));
@@ -141,9 +141,9 @@ fn an_x_server_is_passed_over_and_an_idle_stranger_takes_only_its_memory() {
 }
 
 #[test]
-fn a_gpu_that_only_a_stranger_used_is_not_the_job_s_waste_and_the_others_are_judged() {
-    let node = crowded_node();
-    OTHER.appear(&node);
+fn a_gpu_that_only_a_foreign_process_used_is_not_the_job_s_waste_and_the_others_are_judged() {
+    let node = node_with_foreign_use();
+    OTHER.write(&node);
     node.gpu(0, "process 100 unset");
     node.gpu(1, &format!("util 10\nprocess 100 {GIB} 10"));
     let job = run_job(&node, "0,1");
@@ -154,13 +154,13 @@ fn a_gpu_that_only_a_stranger_used_is_not_the_job_s_waste_and_the_others_are_jud
 }
 
 #[test]
-fn once_the_stranger_has_left_the_board_s_figures_are_the_job_s_again() {
-    let node = crowded_node();
-    OTHER.appear(&node);
+fn once_the_foreign_process_has_left_the_board_s_figures_are_the_job_s_again() {
+    let node = node_with_foreign_use();
+    OTHER.write(&node);
     node.prolog(1, "0");
     node.run_for(1, 0.3);
     node.gpu(0, &format!("util 6\nmemory_used {}\nprocess 200 unset", 2 * GIB));
-    node.run_for(1, 0.5);
+    node.run_for(1, 0.1);
     let job = node.epilog(1);
     assert_eq!((figure(&job, BUSY, "max"), figure(&job, MEMORY, "max")), (0.06, 2.0 * GIB as f64));
     let seconds = figure(&job, "gpu_foreign_seconds", "total");
@@ -168,14 +168,14 @@ fn once_the_stranger_has_left_the_board_s_figures_are_the_job_s_again() {
 }
 
 #[test]
-fn jobs_that_share_a_gpu_are_no_strangers_to_each_other() {
+fn jobs_that_share_a_gpu_are_not_foreign_to_each_other() {
     for has_third in [false, true] {
-        let node = crowded_node();
-        OTHER.appear(&node);
+        let node = node_with_foreign_use();
+        OTHER.write(&node);
         put_in_cgroup(&node, 200, &step_0(2));
         list_in(&node, &step_0(2), [200]);
         if has_third {
-            Imagined { pid: 300, ..OTHER }.appear(&node);
+            FakeProcess { pid: 300, ..OTHER }.write(&node);
             node.gpu(0, &format!("process 300 {GIB} 6"));
         }
         node.prolog(2, "0");
@@ -187,10 +187,10 @@ fn jobs_that_share_a_gpu_are_no_strangers_to_each_other() {
 }
 
 #[test]
-fn a_stranger_s_mps_client_leaves_the_job_s_utilisation_unknown() {
-    let node = crowded_node();
-    OTHER.appear(&node);
-    Imagined { pid: 300, name: "nvidia-cuda-mps", ..OTHER }.appear(&node);
+fn a_foreign_mps_client_leaves_the_job_s_utilisation_unknown() {
+    let node = node_with_foreign_use();
+    OTHER.write(&node);
+    FakeProcess { pid: 300, name: "nvidia-cuda-mps", ..OTHER }.write(&node);
     node.gpu(0, &format!("process 200 unset\nmps_process 200 {GIB}\nprocess 300 0 89"));
     let job = run_job(&node, "0");
     assert_eq!((job["metrics"].get(BUSY), figure(&job, MEMORY, "max")), (None, OWN_BYTES as f64));

@@ -4,18 +4,18 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{Actor, JOB, node_with_job};
+use super::{JOB, ScriptedRank, node_with_job};
 use crate::node::Node;
 use crate::support::{Run, assert_has, assert_near, csv_rows, items, text};
 
-/// Rank 0 exits, after a put that a get overlaps. Rank 1 is killed in a get.
-fn traced_job() -> Node {
+/// Rank 0 exits, after a put that a get overlaps. Rank 1 is killed after `seconds` in a get.
+fn traced_job(seconds: f64) -> Node {
     let node = node_with_job(1, "");
     node.gpu(0, "power 200000");
-    let mut ranks = [0, 1].map(|rank| Actor::start(&node, rank, &[("GPUACCT_TRACE", "regions")]));
-    ranks[0].tell("component ocean\nbegin step\nput sst\nget wind\nstop put\nflush\nstop get\nend step");
-    ranks[1].tell("get sst");
-    node.run_for(JOB, 2.1);
+    let mut ranks = [0, 1].map(|rank| ScriptedRank::start(&node, rank, &[("GPUACCT_TRACE", "regions")]));
+    ranks[0].run("component ocean\nbegin step\nput sst\nget wind\nstop put\nflush\nstop get\nend step");
+    ranks[1].run("get sst");
+    node.run_for(JOB, seconds);
     ranks[0].exit();
     drop(ranks);
     node.epilog(JOB);
@@ -28,7 +28,7 @@ fn slices(trace: &Value) -> Vec<&Value> {
 
 #[test]
 fn events_and_timelines_are_on_one_clock() {
-    let node = traced_job();
+    let node = traced_job(2.1);
     let (job, trace) = (node.report(JOB), node.gpuacct(&["trace", "7"]).json());
     assert_eq!(trace["otherData"]["origin"], job["start"]);
     let [step, put, get, hung] = slices(&trace)[..] else { panic!("{trace:#}") };
@@ -74,7 +74,7 @@ fn events_and_timelines_are_on_one_clock() {
 
 #[test]
 fn moved_damaged_and_missing_events_are_named() {
-    let node = traced_job();
+    let node = traced_job(0.0);
     let trace = |words: &[&str]| {
         let output = node.gpuacct(&["trace"]).args(words).exits(0);
         (slices(&serde_json::from_slice(&output.stdout).unwrap()).len(), text(&output.stderr))

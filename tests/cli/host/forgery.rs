@@ -1,4 +1,5 @@
-//! Jobs that try to pass as another, to hide, or to have root read for them.
+//! Forged variables, names and cgroups. They must not change which job is charged, hide a process, or
+//! make the sampler open other files.
 
 use std::fs::{self, OpenOptions, Permissions};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
@@ -6,7 +7,7 @@ use std::path::Path;
 
 use nix::sys::stat::Mode;
 
-use super::imagined::*;
+use super::fake_proc::*;
 use super::processes::*;
 use crate::node::{Node, job_cgroup};
 use crate::support::*;
@@ -17,15 +18,15 @@ fn step_0(job: u32) -> String {
 
 #[test]
 fn forged_variables_change_neither_job_nor_step() {
-    let node = imagining_node(0);
+    let node = node_with_fake_proc(0);
     node.configure("reports.dir = \"reports\"\nreports.formats = [\"text\"]");
     let environment =
         "SLURM_JOB_ID=2 SLURM_STEP_ID=7 SLURM_PROCID=3 SLURM_ARRAY_JOB_ID=2 SLURM_ARRAY_TASK_ID=4";
-    Imagined { environment, ..PROCESS }.appear(&node);
+    FakeProcess { environment, ..PROCESS }.write(&node);
     list_in(&node, &step_0(50), [100]);
     node.hook("prolog", 2, "").env("SLURM_JOB_UID", "61002").env("SLURM_JOB_USER", "bob").out();
     node.prolog(50, "");
-    node.run_for(50, 0.1);
+    node.run_for(50, 0.0);
     assert_eq!(ranks(&node.epilog(50)), ["0 3"]);
     let file = fs::read_dir(node.path("reports")).unwrap().next().unwrap().unwrap();
     let report = fs::read_to_string(file.path()).unwrap();
@@ -38,15 +39,15 @@ fn forged_variables_change_neither_job_nor_step() {
 #[test]
 fn no_name_puts_a_shared_gpu_s_energy_on_the_neighbour() {
     for name in ["slurmstepd", "srun"] {
-        let node = imagining_node(1);
-        Imagined { name, ..PROCESS }.appear(&node);
+        let node = node_with_fake_proc(1);
+        FakeProcess { name, ..PROCESS }.write(&node);
         node.write("proc/100/status", "Uid:\t0\t0\t0\t0\n");
-        Imagined { pid: 200, ..PROCESS }.appear(&node);
+        FakeProcess { pid: 200, ..PROCESS }.write(&node);
         [(1, 100), (2, 200)].into_iter().for_each(|(job, pid)| list_in(&node, &step_0(job), [pid]));
         node.gpu(0, &format!("util 100\nprocess 100 {GIB} 75\nprocess 200 {GIB} 25"));
         node.prolog(1, "0");
         node.prolog(2, "0");
-        node.run_for(1, 0.1);
+        node.run_for(1, 0.0);
         node.spend(0, 1000);
         node.report(1);
         let jobs = [1, 2].map(|job| node.epilog(job));
@@ -61,7 +62,7 @@ fn no_name_puts_a_shared_gpu_s_energy_on_the_neighbour() {
 
 #[test]
 fn only_slurm_s_own_daemon_is_left_out_of_a_job_s_cpu_time() {
-    let node = imagining_node(0);
+    let node = node_with_fake_proc(0);
     // The daemon; a user's orphan that runs a set-uid program; the script; and a child of that.
     for (pid, parent, name, uids, cpu_ticks) in [
         (100, 1, "slurmstepd", "0\t0", 100),
@@ -69,7 +70,7 @@ fn only_slurm_s_own_daemon_is_left_out_of_a_job_s_cpu_time() {
         (102, 100, "bash", "0\t0", 400),
         (103, 102, "slurmstepd", "0\t0", 800),
     ] {
-        Imagined { pid, parent, name, cpu_ticks, ..PROCESS }.appear(&node);
+        FakeProcess { pid, parent, name, cpu_ticks, ..PROCESS }.write(&node);
         node.write(&format!("proc/{pid}/status"), format!("Name:\t{name}\nUid:\t{uids}\t0\t0\n"));
     }
     list_in(&node, &step_0(1), 100..104);
@@ -88,12 +89,12 @@ fn a_cgroup_that_a_user_could_have_made_is_no_job_s() {
         "freezer/slurm/uid_61002/job_2".to_owned(),
         "../outside/slurmstepd.scope/job_2".to_owned(),
     ] {
-        let node = imagining_node(1);
+        let node = node_with_fake_proc(1);
         for dir in open_to_all.map(|dir| node.path(&format!("cgroup/{dir}"))) {
             fs::create_dir_all(&dir).unwrap();
             fs::set_permissions(dir, Permissions::from_mode(0o777)).unwrap();
         }
-        Imagined { environment: "SLURM_JOB_ID=2 SLURM_PROCID=0", ..PROCESS }.appear(&node);
+        FakeProcess { environment: "SLURM_JOB_ID=2 SLURM_PROCID=0", ..PROCESS }.write(&node);
         let line = forged
             .strip_prefix("freezer/")
             .map_or(format!("0::/{forged}"), |path| format!("6:freezer:/{path}"));
@@ -102,7 +103,7 @@ fn a_cgroup_that_a_user_could_have_made_is_no_job_s() {
         node.write(&format!("cgroup/{forged}/cpu.stat"), "usage_usec 5000000\n");
         node.gpu(0, &format!("process 100 {GIB}"));
         node.hook("prolog", 2, "0").env("SLURM_JOB_UID", "61002").out();
-        node.run_for(2, 0.1);
+        node.run_for(2, 0.0);
         let victim = node.epilog(2);
         assert_eq!((ranks(&victim).len(), victim["metrics"].get("cpu_seconds")), (0, None), "{forged}");
     }
@@ -110,20 +111,20 @@ fn a_cgroup_that_a_user_could_have_made_is_no_job_s() {
 
 #[test]
 fn a_gpu_process_cannot_hide_in_deep_cgroups() {
-    let node = imagining_node(1);
+    let node = node_with_fake_proc(1);
     let deep = format!("{}{}", step_0(1), "/below".repeat(20));
-    PROCESS.appear(&node);
+    PROCESS.write(&node);
     node.write("proc/100/cgroup", format!("0::/{deep}\n"));
     list_in(&node, &deep, [100]);
     node.gpu(0, &format!("process 100 {GIB}"));
     node.prolog(1, "0");
-    node.run_for(1, 0.1);
+    node.run_for(1, 0.0);
     assert_eq!(ranks(&node.epilog(1)), ["command null GPU-0"]);
 }
 
 #[test]
 fn no_link_or_variable_makes_the_sampler_open_a_path() {
-    let node = imagining_node(0);
+    let node = node_with_fake_proc(0);
     let trap = node.path("trap/cgroup.procs");
     fs::create_dir(node.path("trap")).unwrap();
     nix::unistd::mkfifo(&trap, Mode::S_IRWXU).unwrap();
@@ -131,13 +132,13 @@ fn no_link_or_variable_makes_the_sampler_open_a_path() {
         ["SLURM_JOB_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "SLURM_CONF", "GPUACCT_CONFIG"];
     let environment =
         names.map(|name| format!("{name}={} ", trap.display())).concat() + "OMPI_COMM_WORLD_RANK=0";
-    Imagined { environment: &environment, name: "../../trap", ..PROCESS }.appear(&node);
+    FakeProcess { environment: &environment, name: "../../trap", ..PROCESS }.write(&node);
     list_in(&node, &step_0(1), [100]);
     for link in [format!("{}/link", step_0(1)), format!("{}/step_1", job_cgroup(1))] {
         symlink(node.path("trap"), node.path(&format!("cgroup/{link}"))).unwrap();
     }
     node.prolog(1, "");
-    node.run_for(1, 0.1);
+    node.run_for(1, 0.0);
     // Whoever had opened the FIFO would still be waiting, and this would succeed.
     let writer = OpenOptions::new().write(true).custom_flags(libc::O_NONBLOCK).open(&trap);
     assert_eq!(writer.unwrap_err().raw_os_error(), Some(libc::ENXIO));
@@ -145,7 +146,7 @@ fn no_link_or_variable_makes_the_sampler_open_a_path() {
     assert!(ranks(&job).len() == 1 && !ranks(&job)[0].contains('/'), "{job:#}");
 }
 
-/// All files below a directory, each also as whatever zstd frames it holds unpack to.
+/// Returns the bytes of all files below a directory, and of any zstd frames in them, decompressed.
 fn contents_below(dir: &Path) -> Vec<u8> {
     const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
     let mut all = Vec::new();
@@ -159,7 +160,7 @@ fn contents_below(dir: &Path) -> Vec<u8> {
     all
 }
 
-/// Every text and blob in a database, unpacked, however SQLite has spread it over pages.
+/// Returns every text and blob in a database, unpacked, however SQLite has spread it over pages.
 fn cells_of(database: &Path) -> Vec<u8> {
     let database = rusqlite::Connection::open(database).unwrap();
     let mut tables = database.prepare("SELECT name FROM sqlite_schema WHERE type = 'table'").unwrap();

@@ -2,19 +2,19 @@
 
 use serde_json::json;
 
-use super::{Actor, JOB, node_with_job, squeezed};
+use super::{JOB, ScriptedRank, node_with_job, squeezed};
 use crate::support::{Run, assert_has, csv_rows};
 
 #[test]
 fn flags_choose_the_reductions_and_missing_is_not_zero() {
-    // Doubles cannot tell these apart.
+    // Doubles cannot run these apart.
     const HUGE: u64 = (1 << 60) + 1;
     let node = node_with_job(0, "");
     for (rank, (bytes, rate, retries)) in
         (0..).zip([(3, "0.5", "-"), (0, "2.5", "4"), (1, "1.5", "-"), (2, "-", "9")])
     {
-        let mut actor = Actor::start(&node, rank, &[]);
-        actor.tell(&format!(
+        let mut scripted = ScriptedRank::start(&node, rank, &[]);
+        scripted.run(&format!(
             "statistic 2 - Sent
              statistic 7000 {} bytes
              statistic 1001 {rate} rate
@@ -28,7 +28,7 @@ fn flags_choose_the_reductions_and_missing_is_not_zero() {
             10 + rank
         ));
         // Half of the ranks are killed.
-        (rank % 2 == 0).then(|| actor.exit());
+        (rank % 2 == 0).then(|| scripted.exit());
     }
     let held = |value, rank| json!({ "value": value, "rank": rank });
     let job = node.epilog(JOB);

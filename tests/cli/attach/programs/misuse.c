@@ -1,4 +1,4 @@
-/* What programs do to a library that they do not think about. */
+/* Bad arguments, exhausted resources, signals and forks, which the library must survive. */
 #include "scenario.h"
 
 #include <fcntl.h>
@@ -18,7 +18,7 @@ static void use(int names)
     }
 }
 
-static void nonsense(void)
+static void bad_arguments(void)
 {
     CHECK(gpuacct_timer(NULL) == 0 && gpuacct_timer("") == 0 && gpuacct_event_start(99, NULL) == 0);
     gpuacct_region_begin(NULL), gpuacct_region_end(NULL), gpuacct_set_component(NULL, -1, -1);
@@ -121,7 +121,7 @@ static void *meet(void *unused)
     return unused;
 }
 
-static void crowds(void)
+static void many_threads(void)
 {
     pthread_barrier_init(&together, NULL, 520);
     in_threads(520, meet, NULL);
@@ -129,13 +129,13 @@ static void crowds(void)
 
 int main(int argc, char **argv)
 {
-    SCENARIO(nonsense);
+    SCENARIO(bad_arguments);
     SCENARIO(limits_files);
     SCENARIO(closes_descriptors);
     SCENARIO(loses_directories);
     SCENARIO(runs_out_of_memory);
     SCENARIO(takes_signals);
     SCENARIO(forks_and_cancels);
-    SCENARIO(crowds);
+    SCENARIO(many_threads);
     return 0;
 }

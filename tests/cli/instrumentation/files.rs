@@ -1,4 +1,4 @@
-//! The rank files are the user's, and their directory is root's to give and to take away.
+//! Damaged and oversized rank files, and the directory that the sampler makes and removes for them.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{Actor, JOB, node_with_job, region};
+use super::{JOB, ScriptedRank, node_with_job, region};
 use crate::node::Node;
 use crate::support::{Run, assert_has, eventually, figure, items};
 
@@ -20,9 +20,9 @@ fn notes(job: &Value) -> String {
 }
 
 #[test]
-fn a_bad_file_costs_only_itself() {
-    type Plant = fn(&PathBuf, &PathBuf);
-    let plants: [(Plant, &str); 7] = [
+fn a_bad_file_is_noted_and_the_others_are_read() {
+    type Damage = fn(&PathBuf, &PathBuf);
+    let damages: [(Damage, &str); 7] = [
         (|good, bad| symlink(good, bad).unwrap(), "it is a symbolic link"),
         (|_, bad| nix::unistd::mkfifo(bad, nix::sys::stat::Mode::S_IRWXU).unwrap(), "not a regular file"),
         (|_, bad| fs::create_dir(bad).unwrap(), "not a regular file"),
@@ -38,11 +38,11 @@ fn a_bad_file_costs_only_itself() {
             "format version 9",
         ),
     ];
-    for (plant, cause) in plants {
+    for (damage, cause) in damages {
         let node = node_with_job(1, "");
-        let mut rank = Actor::start(&node, 0, &[]);
-        rank.tell("begin solve\nend solve");
-        plant(&rank_files(&node)[0], &node.path("run/ranks/7/draft"));
+        let mut rank = ScriptedRank::start(&node, 0, &[]);
+        rank.run("begin solve\nend solve");
+        damage(&rank_files(&node)[0], &node.path("run/ranks/7/draft"));
         fs::rename(node.path("run/ranks/7/draft"), node.path("run/ranks/7/bad.rank")).unwrap();
         node.spend(0, 40);
         rank.exit();
@@ -57,8 +57,8 @@ fn a_bad_file_costs_only_itself() {
 #[test]
 fn a_file_that_shrinks_keeps_its_last_reading() {
     let node = node_with_job(0, "");
-    let mut rank = Actor::start(&node, 0, &[]);
-    rank.tell("begin solve\nend solve");
+    let mut rank = ScriptedRank::start(&node, 0, &[]);
+    rank.run("begin solve\nend solve");
     eventually("the region", || node.report(JOB)["instrumented"].is_array().then_some(()));
     File::options().write(true).open(&rank_files(&node)[0]).unwrap().set_len(0).unwrap();
     eventually("the note", || notes(&node.report(JOB)).contains("cut short").then_some(()));
@@ -69,8 +69,8 @@ fn a_file_that_shrinks_keeps_its_last_reading() {
 #[test]
 fn of_too_many_names_the_longest_are_kept() {
     let node = node_with_job(0, "");
-    let mut rank = Actor::start(&node, 0, &[]);
-    rank.tell("begin whole\nname-many 20000\nend whole").exit();
+    let mut rank = ScriptedRank::start(&node, 0, &[]);
+    rank.run("begin whole\nname-many 20000\nend whole").exit();
     let job = node.epilog(JOB);
     assert_eq!(items(&job["profiles"][0]["regions"]).len(), 2048);
     assert_eq!(job["instrumented"][0]["regions"][0]["name"], "whole");
@@ -81,10 +81,10 @@ fn of_too_many_names_the_longest_are_kept() {
 }
 
 #[test]
-fn thousands_of_processes_share_a_fixed_room() {
+fn thousands_of_processes_share_a_fixed_number_of_entries() {
     let node = node_with_job(0, "interval = \"1h\"");
-    Actor::start(&node, 0, &[]).tell("name-many 40").exit();
-    // It gets all the room that it needs, and has to give most of it up.
+    ScriptedRank::start(&node, 0, &[]).run("name-many 40").exit();
+    // The first process keeps all of its 40 regions at first, and loses most when the others come.
     eventually("the first file read", || node.report(JOB)["profiles"].is_array().then_some(()));
     let original = &rank_files(&node)[0];
     (0..2500)
@@ -101,9 +101,9 @@ fn thousands_of_processes_share_a_fixed_room() {
 #[test]
 fn the_directory_is_private_fresh_for_each_attempt_and_removed_whatever_is_in_it() {
     let node = node_with_job(0, "");
-    let facts = fs::metadata(node.path("run/ranks/7")).unwrap();
-    assert_eq!((facts.mode() & 0o777, facts.uid()), (0o700, nix::unistd::getuid().as_raw()));
-    Actor::start(&node, 0, &[]).tell("begin first");
+    let metadata = fs::metadata(node.path("run/ranks/7")).unwrap();
+    assert_eq!((metadata.mode() & 0o777, metadata.uid()), (0o700, nix::unistd::getuid().as_raw()));
+    ScriptedRank::start(&node, 0, &[]).run("begin first");
     node.write("precious/file", "kept");
     symlink(node.path("precious"), node.path("run/ranks/7/link")).unwrap();
     let deep = "d/".repeat(20_000);
@@ -112,10 +112,10 @@ fn the_directory_is_private_fresh_for_each_attempt_and_removed_whatever_is_in_it
 
     node.hook("prolog", JOB, "").env("SLURM_JOB_RESTART_COUNT", "1").out();
     assert_eq!(rank_files(&node), [""; 0].map(PathBuf::from));
-    eventually("the old directory go", || {
+    eventually("the removal of the old directory", || {
         (fs::read_dir(node.path("run/ranks")).ok()?.count() == 2).then_some(())
     });
-    Actor::start(&node, 0, &[]).tell("begin second");
+    ScriptedRank::start(&node, 0, &[]).run("begin second");
     node.hook("epilog", JOB, "").env("SLURM_JOB_RESTART_COUNT", "1").out();
     let open: Vec<_> =
         node.attempts(JOB).iter().map(|job| job["instrumented"][0]["places"][0]["open"][0].clone()).collect();
@@ -125,9 +125,9 @@ fn the_directory_is_private_fresh_for_each_attempt_and_removed_whatever_is_in_it
 }
 
 #[test]
-fn a_site_can_give_jobs_nowhere_to_record() {
+fn a_site_can_switch_instrumentation_off() {
     let node = node_with_job(0, "instrumentation = false");
-    Actor::start(&node, 0, &[]).tell("begin solve\nend solve").exit();
+    ScriptedRank::start(&node, 0, &[]).run("begin solve\nend solve").exit();
     assert!(!node.path("run/ranks").exists());
     assert_eq!(node.epilog(JOB).get("instrumented"), None);
 }

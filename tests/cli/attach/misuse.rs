@@ -1,4 +1,4 @@
-//! The program survives, and hears nothing, whatever it does to the library.
+//! Whatever a program does to the library, the program does not crash and the library prints nothing.
 
 use std::fs::{self, File};
 use std::process::Command;
@@ -9,24 +9,24 @@ use super::recording::{Recording, Waiting, calls, quietly};
 use super::with_program;
 use crate::support::assert_has;
 
-fn rough(recording: &Recording, scenario: &str) -> Command {
-    let mut command = recording.command("./rough", &[scenario]);
+fn misuse(recording: &Recording, scenario: &str) -> Command {
+    let mut command = recording.command("./misuse", &[scenario]);
     command.env("GPUACCT_TRACE", "regions");
     command
 }
 
 fn survives(scenario: &str) -> Recording {
-    let recording = with_program("rough");
-    assert_eq!(quietly(&mut rough(&recording, scenario)), "");
+    let recording = with_program("misuse");
+    assert_eq!(quietly(&mut misuse(&recording, scenario)), "");
     recording
 }
 
 #[test]
 fn null_pointers_and_made_up_handles_do_nothing() {
-    let recording = survives("nonsense");
+    let recording = survives("bad_arguments");
     assert_eq!(recording.rank().timers, []);
     assert_eq!(recording.trace().1.iter().map(|event| event.end_ns).collect::<Vec<_>>(), [Some(9), None]);
-    quietly(recording.command("./rough", &["nonsense"]).env_remove("GPUACCT_RANK_DIR"));
+    quietly(recording.command("./misuse", &["bad_arguments"]).env_remove("GPUACCT_RANK_DIR"));
 }
 
 #[test]
@@ -38,9 +38,9 @@ fn files_that_cannot_grow_keep_what_fits() {
 }
 
 #[test]
-fn closing_every_descriptor_costs_nothing_and_spoils_no_file() {
-    let recording = with_program("rough");
-    let _program = Waiting::start(&mut rough(&recording, "closes_descriptors"));
+fn closing_every_descriptor_loses_no_data_and_damages_no_file() {
+    let recording = with_program("misuse");
+    let _program = Waiting::start(&mut misuse(&recording, "closes_descriptors"));
     assert_eq!((recording.rank().timers.len(), recording.trace().1.len()), (500, 501));
     assert!(rank::is_alive(&File::open(&recording.files_in("ranks")[0]).unwrap()).unwrap());
     assert_eq!(fs::read(recording.path("own")).unwrap(), b"");
@@ -61,8 +61,8 @@ fn without_memory_nothing_new_is_begun() {
 
 #[test]
 fn a_signal_handler_may_use_timers() {
-    let recording = with_program("rough");
-    quietly(rough(&recording, "takes_signals").env("GPUACCT_TRACE_MAX_MIB", "8"));
+    let recording = with_program("misuse");
+    quietly(misuse(&recording, "takes_signals").env("GPUACCT_TRACE_MAX_MIB", "8"));
     let file = recording.rank();
     assert_eq!((file.threads[0].stack.len(), file.timers[0].inclusive_ns), (0, file.timers[0].exclusive_ns));
 }
@@ -77,8 +77,8 @@ fn busy_threads_may_be_forked_from_and_cancelled() {
 
 #[test]
 fn threads_beyond_the_limit_are_counted() {
-    let recording = with_program("rough");
-    quietly(&mut recording.command("./rough", &["crowds"]));
+    let recording = with_program("misuse");
+    quietly(&mut recording.command("./misuse", &["many_threads"]));
     let file = recording.rank();
     assert_eq!((calls(&file), file.process.dropped.threads), (vec![("name0", 512)], 8));
 }

@@ -1,4 +1,5 @@
-//! Processes that exist only as files in a node's own `/proc`, for what is too large or too rare to arrange.
+//! Fake processes, which exist only as files in a test node's `/proc`. They stand in for cases that are
+//! too large or too rare to set up with real ones.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -6,8 +7,8 @@ use std::io::Write;
 use super::processes::OWN_PROC;
 use crate::node::Node;
 
-/// A node with this `/proc`, and a driver that lists its processes.
-pub fn imagining_node(gpus: u32) -> Node {
+/// A node with a fake `/proc`, whose driver lists processes that do not really exist.
+pub fn node_with_fake_proc(gpus: u32) -> Node {
     let node = Node::with_gpus(gpus);
     node.configure(OWN_PROC);
     node.script("system ghosts 1");
@@ -15,7 +16,7 @@ pub fn imagining_node(gpus: u32) -> Node {
 }
 
 #[derive(Clone, Copy)]
-pub struct Imagined<'a> {
+pub struct FakeProcess<'a> {
     pub pid: u32,
     pub parent: u32,
     pub name: &'a str,
@@ -29,7 +30,7 @@ pub struct Imagined<'a> {
     pub environment: &'a str,
 }
 
-pub const PROCESS: Imagined = Imagined {
+pub const PROCESS: FakeProcess = FakeProcess {
     pid: 100,
     parent: 1,
     name: "app",
@@ -40,23 +41,24 @@ pub const PROCESS: Imagined = Imagined {
     environment: "",
 };
 
-impl Imagined<'_> {
-    /// Makes the process, or puts it in the place of another with its pid.
-    pub fn appear(self, node: &Node) {
+impl FakeProcess<'_> {
+    /// Writes the process's files, replacing any process with the same pid.
+    pub fn write(self, node: &Node) {
         let Self { pid, parent, name, started, cpu_ticks, resident_pages, code_address, environment } = self;
         let dir = node.path(&format!("proc/{pid}"));
         fs::create_dir_all(&dir).unwrap();
         fs::write(dir.join("environ"), environment.replace(' ', "\0") + "\0").unwrap();
-        let (before, after) =
-            (" 0".repeat(9), format!(" 1 {resident_pages} 1 {code_address}{}", " 1".repeat(26)));
+        let before = " 0".repeat(9);
+        let after = format!(" 1 {resident_pages} 1 {code_address}{}", " 1".repeat(26));
         let stat = format!("{pid} ({name}) S {parent}{before} {cpu_ticks} 0 0 0 20 0 1 0 {started}{after}");
-        // In place and at one length, because a reader may hold the file open.
+        // Overwritten in place at a fixed length, because a reader may hold the file open.
         let mut file =
             OpenOptions::new().create(true).truncate(false).write(true).open(dir.join("stat")).unwrap();
         file.write_all(format!("{stat:200}\n").as_bytes()).unwrap();
     }
 }
 
+/// Replaces a cgroup's list of processes.
 pub fn list_in(node: &Node, cgroup: &str, pids: impl IntoIterator<Item = u32>) {
     let list: String = pids.into_iter().map(|pid| format!("{pid}\n")).collect();
     node.write(&format!("cgroup/{cgroup}/cgroup.procs"), list);
