@@ -9,10 +9,9 @@ use anyhow::Result;
 use config::Config;
 use import::replay::Recording;
 use import::{LogOptions, SmiLog};
-use model::{JobInfo, Origin, Run};
+use model::{JobInfo, JobState, Origin, Run};
 use node::child::{Child, Exit};
 use node::{CommandRun, Rendezvous, Role, TaskGroup};
-use probes::gpu::nvidia::nvml;
 use scheduler::slurm::hook_env::HookEnv;
 use scheduler::slurm::step_env::StepEnv;
 use sys::log::Log;
@@ -53,9 +52,8 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
             run.notes = smi_log.notes();
             recording.into_opener()
         }
-        None => nvml::opener(config.gpu.nvml_library.clone(), config.gpu.gpm),
+        None => probes::gpu::opener(&config.gpu),
     };
-    let visible = std::env::var_os("CUDA_VISIBLE_DEVICES").map(|list| list.to_string_lossy().into_owned());
     let mut group = TaskGroup::default();
     if let Some(step) = StepEnv::current(&run.job) {
         run.job = step.job;
@@ -69,10 +67,10 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
                 group = TaskGroup::gather(&listener, step.local_tasks as usize - 1)?
             }
             Some(Role::Follower(leader)) => {
-                if let Some(follower) = node::follow(&leader, &opener, visible.as_deref()) {
-                    let attended = attend(args, &follower.variables, || Duration::from_hours(1));
-                    let exit = attended.as_ref().map_or_else(|failure| *failure, |(exit, _)| *exit);
-                    let must_stop = || attended.as_ref().is_ok_and(|(_, child)| child.is_told_to_stop());
+                if let Some(follower) = node::follow(&leader, &opener) {
+                    let ended = run_to_end(args, &follower.variables, || Duration::from_hours(1));
+                    let exit = ended.as_ref().map_or_else(|failure| *failure, |(exit, _)| *exit);
+                    let must_stop = || ended.as_ref().is_ok_and(|(_, child)| child.is_told_to_stop());
                     follower.leave((exit.status, exit.signal), must_stop);
                     return Ok(ExitCode::from(exit.shell_status()));
                 }
@@ -80,26 +78,26 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
             None => {}
         }
     }
-    // Before the command, so that a wrong path does not cost the report of a long run.
+    // Opened before the command starts, so that a wrong path does not cost the report of a long run.
     let destination = Output::file_or(args.output.as_deref(), std::io::stderr())?;
     let rendezvous = join_other_nodes(&run, args.output.as_deref());
     if program(&args.command).ends_with("srun") {
         run.note_srun();
     }
-    let mut recording =
-        CommandRun::start(config, opener, visible.as_deref(), site::own_location(config), run, group);
-    let attended = attend(args, &recording.variables.clone(), || {
+    let mut recording = CommandRun::start(config, opener, site::own_location(config), run, group);
+    let ended = run_to_end(args, &recording.variables.clone(), || {
         if recording.due_in().is_zero() {
             recording.read();
         }
         recording.due_in()
     });
-    let (exit, child) = match attended {
+    let (exit, child) = match ended {
         Ok(ended) => ended,
         Err(failure) => return Ok(ExitCode::from(failure.shell_status())),
     };
     let (record, is_archived) = recording.finish((exit.status, exit.signal), || child.is_told_to_stop());
-    let (job_id, has_failed) = (record.job.job_id.clone(), record.job.state == Some(model::JobState::Failed));
+    let job_id = record.job.job_id.clone();
+    let has_failed = record.job.state == Some(JobState::Failed);
     let records = match rendezvous {
         Some(rendezvous) => rendezvous.finish(record),
         None => vec![record],
@@ -118,8 +116,8 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
     Ok(ExitCode::from(exit.shell_status()))
 }
 
-/// For a step of several nodes. Only those that write to the same place share a report: the same
-/// file has the same inode on every node, and files on the nodes' own disks hardly ever do.
+/// Joins the other nodes of the step, so that they write one report. Only nodes that write to the same
+/// place join: a shared file has one inode on every node, and files on local disks hardly ever do.
 fn join_other_nodes(run: &Run, output: Option<&Path>) -> Option<Rendezvous> {
     let JobInfo { cluster, job_id, attempt, step, nodes_expected, .. } = &run.job;
     let step = step.as_ref().filter(|_| *nodes_expected > 1)?;
@@ -136,7 +134,7 @@ fn join_other_nodes(run: &Run, output: Option<&Path>) -> Option<Rendezvous> {
 
 /// Runs the command to its end. `meanwhile` does what is due, and says when to call it again.
 /// The error is a shell's status for a command that could not be started.
-fn attend(
+fn run_to_end(
     args: &Args,
     variables: &[(String, String)],
     mut meanwhile: impl FnMut() -> Duration,
@@ -160,8 +158,10 @@ fn program(command: &[OsString]) -> &Path {
     Path::new(attached.unwrap_or(&command[0]))
 }
 
+/// Makes the header of a run outside Slurm.
 fn describe(args: &Args) -> Run {
-    let (owner, random) = (cluster::caller(), RandomState::new().hash_one(std::process::id()));
+    let owner = cluster::caller();
+    let random = RandomState::new().hash_one(std::process::id());
     let job_id = site::short_id(ID_PREFIX, random);
     let file_name = |path: &Path| path.file_name().map(|name| name.to_string_lossy().into_owned());
     Run {

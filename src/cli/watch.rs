@@ -4,11 +4,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use config::Config;
 use model::{NoteCode, Origin, Record, Status};
-use probes::gpu::survey::Survey;
-use report::watch::{self, Device};
+use probes::gpu::survey::{DeviceReading, Survey};
+use report::watch::{self, Device, JobLabel};
 use scheduler::slurm::hook_env::HookEnv;
 use storage::archive::Archive;
 use sys::log::Log;
+use terminal_size::{Height, Width, terminal_size_of};
 
 const HOME: &str = "\x1b[H";
 const CLEAR_LINE_END: &str = "\x1b[K";
@@ -44,16 +45,9 @@ fn parse_interval(text: &str) -> Result<Duration> {
     Ok(interval)
 }
 
-/// The rows and columns of standard output, where its terminal has a size.
-fn terminal_size() -> Option<(usize, usize)> {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: this request only fills in the struct, and leaves it alone on failure.
-    unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &mut size) };
-    (size.ws_row > 0 && size.ws_col > 0).then(|| (size.ws_row.into(), size.ws_col.into()))
-}
-
 pub fn run(args: &Args, config: &Config) -> Result<()> {
-    let (log, node) = (Log::default(), HookEnv::current().node());
+    let log = Log::default();
+    let node = HookEnv::current().node();
     let mut survey = Survey::open(&config.gpu, config.hook_deadline)?;
     let mut out = std::io::stdout().lock();
     let mut wait = FIRST_WAIT;
@@ -62,31 +56,17 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
             log.warn(error);
             Vec::new()
         });
-        let may_use_dcgm = !running.iter().any(|record| record.has_note(NoteCode::ProfilingOff));
-        let readings = survey.read(args.interval, may_use_dcgm, &log);
+        let may_use_profiler = !running.iter().any(|record| record.has_note(NoteCode::ProfilingOff));
+        let readings = survey.read(args.interval, may_use_profiler);
         if screen > 0 {
-            let devices = readings.into_iter().map(|(identity, values)| {
-                let holds = |record: &&Record| {
-                    record.gpus.iter().any(|held| {
-                        held.gpu.identity.uuid.is_some() && held.gpu.identity.uuid == identity.uuid
-                    })
-                };
-                let jobs = running
-                    .iter()
-                    .filter(holds)
-                    .map(|record| (record.job.display_id(), record.job.user.clone()))
-                    .collect();
-                Device {
-                    identity,
-                    jobs,
-                    error: values.as_ref().err().map(ToString::to_string),
-                    values: values.unwrap_or_default(),
-                }
-            });
+            let devices: Vec<_> = readings.into_iter().map(|reading| with_jobs(reading, &running)).collect();
             let title = format!("{node}  {}", jiff::ZonedDateTime::now().strftime("%Y-%m-%d %H:%M:%S"));
-            let text = watch::screen(&title, &devices.collect::<Vec<_>>(), args.full);
+            let text = watch::screen(&title, &devices, args.full);
             if out.is_terminal() {
-                let text = terminal_size().map(|size| watch::clip(&text, size)).unwrap_or(text);
+                let text = match terminal_size_of(&out) {
+                    Some((Width(columns), Height(rows))) => watch::clip(&text, rows.into(), columns.into()),
+                    None => text,
+                };
                 write!(out, "{HOME}{}{CLEAR_BELOW}", text.replace('\n', &format!("{CLEAR_LINE_END}\n")))?;
             } else {
                 writeln!(out, "{text}")?;
@@ -94,10 +74,24 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
             out.flush()?;
         }
         if Some(screen) != args.count {
-            std::thread::sleep(std::mem::replace(&mut wait, args.interval));
+            survey.sleep(std::mem::replace(&mut wait, args.interval));
         }
     }
     Ok(())
+}
+
+/// Adds the running jobs that hold a device to its reading.
+fn with_jobs(DeviceReading { identity, values }: DeviceReading, running: &[Record]) -> Device {
+    let holds = |record: &&Record| {
+        identity.uuid.is_some() && record.gpus.iter().any(|held| held.gpu.identity.uuid == identity.uuid)
+    };
+    let label = |record: &Record| JobLabel { id: record.job.display_id(), user: record.job.user.clone() };
+    Device {
+        jobs: running.iter().filter(holds).map(label).collect(),
+        identity,
+        error: values.as_ref().err().map(ToString::to_string),
+        values: values.unwrap_or_default(),
+    }
 }
 
 fn running_jobs(config: &Config) -> Result<Vec<Record>> {

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use config::GpuConfig;
 use model::metrics::{self, Metric, human};
 use node::RuntimeDir;
+use probes::gpu::nvidia::dcgm;
 use probes::gpu::nvidia::kernel_log::KernelLog;
-use probes::gpu::nvidia::{dcgm, nvml};
-use probes::gpu::{Depth, GpuError, Inventory, Reading, Session};
+use probes::gpu::{self, Depth, GpuError, Inventory, Reading, Session};
 
 use super::finding::{fault, note, ok, reaching, warning};
 use super::{CheckContext, gres, isolation};
@@ -19,7 +19,8 @@ const PERSIST: &str =
     "Turn persistence mode on: `systemctl enable --now nvidia-persistenced`, or `nvidia-smi -pm 1`";
 
 pub fn check(context: &CheckContext) {
-    let (settings, timeout) = (&context.config.gpu, context.limits.timeout);
+    let settings = &context.config.gpu;
+    let timeout = context.limits.timeout;
     if RuntimeDir::new(&context.config.runtime_dir).is_driver_released() {
         return warning(
             "the driver is released, so GPUs are neither read nor checked",
@@ -28,7 +29,7 @@ pub fn check(context: &CheckContext) {
     }
     isolation::wait_for_stuck_checks(&context.config.host.proc_root);
     reaching("the driver");
-    let mut session = Session::new(nvml::opener(settings.nvml_library.clone(), settings.gpm));
+    let mut session = Session::new(gpu::opener(settings));
     let began = Instant::now();
     let version = match session.open_within(timeout * 3 / 4, timeout / 8, true) {
         Ok(system) => system.driver_version.clone(),
@@ -42,20 +43,21 @@ pub fn check(context: &CheckContext) {
     let start_time = began.elapsed();
     let readings = session.read(timeout / 8, |_| Depth::Metrics);
     let boards = session.boards();
-    let is_persistent = boards.iter().copied().flatten().any(|board| board.is_persistent != Some(false));
-    let may_be_starting = session.is_starting() && !is_persistent;
     let version = version.as_deref().unwrap_or("of unknown version");
     ok(format!("driver {version} has {}", human::count(boards.len(), "GPU")));
-    let mut offers: BTreeMap<Offer, Vec<String>> = BTreeMap::new();
+    let mut by_capabilities: BTreeMap<Capabilities, Vec<String>> = BTreeMap::new();
     for (index, (board, reading)) in boards.iter().zip(readings).enumerate() {
-        match (board, reading) {
-            (Ok(inventory), Some((reading, _))) if !reading.lost => {
-                offers.entry(Offer::of(inventory, &reading)).or_default().push(index.to_string());
+        match (board, reading.map(|board| board.reading)) {
+            (Ok(inventory), Some(reading)) if !reading.lost => {
+                by_capabilities
+                    .entry(Capabilities::of(inventory, &reading))
+                    .or_default()
+                    .push(index.to_string());
             }
             (Err(GpuError::Forbidden), _) if !context.is_admin() => {
                 note(format!("GPU {index} is not yours to check"))
             }
-            (Err(GpuError::Unresponsive), _) | (Ok(_), None) if may_be_starting => {
+            (Err(GpuError::Unresponsive), _) | (Ok(_), None) if session.is_starting() => {
                 slow_start(format!("GPU {index}: {}", GpuError::Unresponsive))
             }
             (Err(error), _) => fault(format!("GPU {index}: {error}"), RESET),
@@ -63,15 +65,17 @@ pub fn check(context: &CheckContext) {
             (Ok(_), None) => fault(format!("GPU {index}: {}", GpuError::Unresponsive), RESET),
         }
     }
-    offers.iter().for_each(|(offer, indices)| offer.describe(&indices.join(","), settings.dcgm));
-    check_persistence(&boards, start_time);
+    by_capabilities
+        .iter()
+        .for_each(|(capabilities, indices)| capabilities.describe(&indices.join(","), settings.dcgm));
+    check_persistence(boards, start_time);
     if !boards.is_empty() {
         check_kernel_log(context);
     }
-    gres::check(context, &boards);
+    gres::check(context, boards);
     reaching("the driver");
     session.close(timeout / 16);
-    if settings.dcgm && offers.keys().any(|offer| !offer.is_profiled) {
+    if settings.dcgm && by_capabilities.keys().any(|capabilities| !capabilities.is_profiled) {
         reaching(format!("DCGM at {}", settings.dcgm_address));
         match dcgm::check_connection(settings.dcgm_library.as_deref(), &settings.dcgm_address) {
             Ok(()) => ok(format!("DCGM answers at {}", settings.dcgm_address)),
@@ -83,7 +87,7 @@ pub fn check(context: &CheckContext) {
     }
 }
 
-/// A driver that has not started yet cannot be asked whether it has persistence mode.
+/// Reports a silence that may be a slow start. The driver cannot yet say whether it has persistence mode.
 fn slow_start(silence: impl Display) {
     fault(
         format!(
@@ -93,8 +97,8 @@ fn slow_start(silence: impl Display) {
     );
 }
 
-fn check_persistence(boards: &[&Result<Inventory, GpuError>], start_time: Duration) {
-    let lacking = boards.iter().copied().flatten().filter(|board| board.is_persistent == Some(false));
+fn check_persistence(boards: &[Result<Inventory, GpuError>], start_time: Duration) {
+    let lacking = boards.iter().flatten().filter(|board| board.is_persistent == Some(false));
     let labels: Vec<String> = lacking.map(|inventory| inventory.board.label()).collect();
     if !labels.is_empty() {
         let message = format!(
@@ -141,20 +145,20 @@ fn explain_failure(context: &CheckContext, error: &GpuError) {
     }
 }
 
-/// What a board gives, which boards of one model have in common.
+/// Which figures a board gives. Boards that agree in this are described together.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Offer {
+struct Capabilities {
     model: String,
     /// Each kind of figure, with whether the board has it.
     figures: Vec<(&'static str, bool)>,
     is_profiled: bool,
 }
 
-impl Offer {
+impl Capabilities {
     fn of(inventory: &Inventory, reading: &Reading) -> Self {
         let has = |wanted: &[&Metric]| wanted.iter().any(|metric| reading.values.get(metric).is_some());
         // A board that is profiled gives its traffic only from the second reading on.
-        let moves = |wanted: &[&Metric]| inventory.is_profiled || has(wanted);
+        let has_traffic = |wanted: &[&Metric]| inventory.is_profiled || has(wanted);
         let figures = vec![
             ("utilisation", has(&[metrics::UTILIZATION])),
             ("memory", has(&[metrics::GPU_MEMORY])),
@@ -164,8 +168,8 @@ impl Offer {
             ("clocks", has(&[metrics::SM_CLOCK])),
             ("throttling", has(&[metrics::CLOCK_REASONS]) || has(&metrics::REASONS)),
             ("ECC errors", has(&[metrics::ECC_CORRECTED, metrics::ECC_UNCORRECTED])),
-            ("XID errors", reading.xids.is_some()),
-            ("PCIe traffic", moves(&[metrics::PCIE_RECEIVE, metrics::PCIE_RECEIVE_RATE])),
+            ("XID errors", reading.events.is_some()),
+            ("PCIe traffic", has_traffic(&[metrics::PCIE_RECEIVE, metrics::PCIE_RECEIVE_RATE])),
             ("NVLink counters", has(&[metrics::NVLINK_RECEIVE, metrics::NVLINK_ERRORS])),
             ("processes", reading.processes.is_some()),
             ("profiling metrics through NVML", inventory.is_profiled),

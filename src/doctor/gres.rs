@@ -10,7 +10,7 @@ use super::finding::{fault, note, ok, reaching, warning};
 
 const MEND: &str = "Make gres.conf and the node's Gres= in slurm.conf agree with `gpuacct devices`";
 
-pub fn check(context: &CheckContext, boards: &[&Result<Inventory, GpuError>]) {
+pub fn check(context: &CheckContext, boards: &[Result<Inventory, GpuError>]) {
     let expected = context.expected_gpus();
     if expected == Some(0) || (expected.is_none() && boards.is_empty()) {
         if context.is_compute_node() && !boards.is_empty() {
@@ -46,25 +46,24 @@ pub fn check(context: &CheckContext, boards: &[&Result<Inventory, GpuError>]) {
         std::fs::read_to_string(context.config.host.proc_root.join("driver/nvidia-caps/mig-minors"));
     let mut table: Vec<(u32, GpuIdentity)> = Vec::new();
     let devices =
-        boards.iter().map(|board| board.as_ref().map_or(1, |board| board.slices.len().max(1))).sum();
+        boards.iter().map(|board| board.as_ref().map_or(1, |board| board.usable_devices().len())).sum();
     let count = expected.map(|count| count as usize).or(gres.listed()).unwrap_or(devices);
     for index in 0..count.min(MAX_GPUS) as u32 {
-        let claim = gres.selector(index, mig_minors.as_deref().unwrap_or_default());
-        match probes::gpu::resolve(&claim, boards) {
+        let selector = gres.selector(index, mig_minors.as_deref().unwrap_or_default());
+        match probes::gpu::resolve(&selector, boards) {
             Ok(Some(gpu)) => match table.iter().find(|(_, earlier)| *earlier == gpu) {
                 Some((earlier, _)) => {
                     fault(format!("GRES indices {earlier} and {index} are both GPU {}", gpu.label()), MEND)
                 }
                 None => table.push((index, gpu)),
             },
-            Ok(None) => fault(claim.not_found(), MEND),
+            Ok(None) => fault(selector.not_found(), MEND),
             // The board that did not answer has been reported.
             Err(_) => {}
         }
     }
     let row = |(index, gpu): &(u32, GpuIdentity)| {
-        let file = gpu.minor.map(|minor| format!("/dev/nvidia{minor}"));
-        let names: Vec<_> = file.into_iter().chain(gpu.uuid.clone()).collect();
+        let names: Vec<_> = gpu.device_file().into_iter().chain(gpu.uuid.clone()).collect();
         format!("GRES {index} is GPU {} ({})", gpu.label(), names.join(", "))
     };
     if !table.is_empty() {

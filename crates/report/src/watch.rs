@@ -12,10 +12,15 @@ const SHORT_NAMES: [&str; 12] =
 
 pub struct Device {
     pub identity: GpuIdentity,
-    /// IDs of the jobs that hold it, each with its owner.
-    pub jobs: Vec<(String, Option<String>)>,
+    /// The jobs that hold it.
+    pub jobs: Vec<JobLabel>,
     pub values: Values,
     pub error: Option<String>,
+}
+
+pub struct JobLabel {
+    pub id: String,
+    pub user: Option<String>,
 }
 
 impl Device {
@@ -24,8 +29,8 @@ impl Device {
     }
 
     fn job_names(&self, with_owners: bool) -> Option<String> {
-        let name = |(id, owner): &(String, Option<String>)| match owner.as_ref().filter(|_| with_owners) {
-            Some(owner) => format!("{id} ({owner})"),
+        let name = |JobLabel { id, user }: &JobLabel| match user.as_ref().filter(|_| with_owners) {
+            Some(user) => format!("{id} ({user})"),
             None => id.clone(),
         };
         (!self.jobs.is_empty()).then(|| plain(&self.jobs.iter().map(name).collect::<Vec<_>>().join(",")))
@@ -85,7 +90,7 @@ pub fn screen(title: &str, devices: &[Device], full: bool) -> String {
 }
 
 /// Cuts a screen to a terminal's size. One that scrolled could not be redrawn in place.
-pub fn clip(screen: &str, (rows, columns): (usize, usize)) -> String {
+pub fn clip(screen: &str, rows: usize, columns: usize) -> String {
     let mut lines: Vec<String> = screen.lines().map(str::to_owned).collect();
     // The cursor needs the last row.
     if lines.len() >= rows {
@@ -95,6 +100,7 @@ pub fn clip(screen: &str, (rows, columns): (usize, usize)) -> String {
     lines.iter().map(|line| table::cut(line, columns) + "\n").collect()
 }
 
+/// The lines of one device in the full view.
 fn block(device: &Device) -> Vec<String> {
     let identity = &device.identity;
     if let Some(failure) = device.failure() {

@@ -4,6 +4,7 @@ pub mod clock;
 pub mod detach;
 pub mod dirs;
 pub mod files;
+pub mod heap;
 pub mod log;
 pub mod privileges;
 pub mod programs;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use model::metrics::human;
-use model::{Advice, GpuIdentity, Job, JobGpu, Xid};
+use model::{Advice, GpuIdentity, Job, JobGpu, explain_xid};
 use serde::Serialize;
 
 pub use self::card::Slowdown;
@@ -269,7 +269,7 @@ impl Card {
         let mut charges = Vec::new();
         for trouble in history.events.keys() {
             if let Trouble::HardwareXid(code) = trouble {
-                let (meaning, _) = Xid { code: *code, is_fatal: Some(true), ..Xid::default() }.explain();
+                let (meaning, _) = explain_xid(*code, Some(true));
                 let message = format!("XID {code} ({meaning})");
                 charges.push(charge("hardware-xid", Verdict::Faulty, Some(*trouble), message));
             }

@@ -9,18 +9,31 @@ use jiff::Timestamp;
 pub use selector::GpuSelector;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
-pub use xid::Xid;
+pub use xid::explain_xid;
 
 /// A fault can repeat thousands of times a second. Past this, repeats are only counted.
 const MAX_EVENTS: usize = 64;
+
+/// Who made a GPU. Records from before this field are all of NVIDIA's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Vendor {
+    #[default]
+    Nvidia,
+    /// One that only a later release knows.
+    #[serde(other)]
+    Other,
+}
 
 /// A board or a MIG slice. A slice repeats the inventory of its board.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuIdentity {
+    #[serde(default)]
+    pub vendor: Vendor,
     /// Unknown only for a GPU that never answered, or one from a log without UUIDs.
     pub uuid: Option<String>,
-    /// As NVML and nvidia-smi number the board.
+    /// The driver's number for the board, as nvidia-smi shows it.
     pub index: Option<u32>,
     /// The N of `/dev/nvidiaN`.
     pub minor: Option<u32>,
@@ -49,6 +62,14 @@ impl GpuIdentity {
     /// The UUID of the board, or of a slice's board.
     pub fn board_uuid(&self) -> Option<&String> {
         self.mig.as_ref().map(|slice| &slice.board_uuid).or(self.uuid.as_ref())
+    }
+
+    /// The path of the board's device file.
+    pub fn device_file(&self) -> Option<String> {
+        match self.vendor {
+            Vendor::Nvidia => self.minor.map(|minor| format!("/dev/nvidia{minor}")),
+            Vendor::Other => None,
+        }
     }
 
     /// The short name in tables: `2`, or `2.11` for GPU instance 11 of board 2.
@@ -84,21 +105,37 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Each setting as its name, its value, and whether turning on is a hardware fault.
-    fn settings(&self) -> [(&'static str, Option<String>, bool); 8] {
-        let switch = |on: Option<bool>| on.map(|on| if on { "on" } else { "off" }.to_owned());
-        let answer = |yes: Option<bool>| yes.map(|yes| if yes { "yes" } else { "no" }.to_owned());
+    /// The settings whose changes during a run are recorded.
+    fn settings(&self) -> [Setting; 8] {
+        let switch = |name, on: Option<bool>| Setting {
+            name,
+            value: on.map(|on| if on { "on" } else { "off" }.to_owned()),
+            is_fault: false,
+        };
+        let fault = |name, is_set: Option<bool>| Setting {
+            name,
+            value: is_set.map(|is_set| if is_set { "yes" } else { "no" }.to_owned()),
+            is_fault: is_set == Some(true),
+        };
+        let power_limit = self.power_limit_watts.map(|watts| format!("{watts} W"));
         [
-            ("power limit", self.power_limit_watts.map(|watts| format!("{watts} W")), false),
-            ("MIG mode", switch(self.mig_enabled), false),
-            ("MIG mode after reset", switch(self.mig_enabled_after_reset), false),
-            ("ECC mode", switch(self.ecc_enabled), false),
-            ("persistence mode", switch(self.persistence_enabled), false),
-            ("row remap pending", answer(self.row_remap_pending), true),
-            ("row remap failed", answer(self.row_remap_failed), true),
-            ("page retirement pending", answer(self.page_retirement_pending), true),
+            Setting { name: "power limit", value: power_limit, is_fault: false },
+            switch("MIG mode", self.mig_enabled),
+            switch("MIG mode after reset", self.mig_enabled_after_reset),
+            switch("ECC mode", self.ecc_enabled),
+            switch("persistence mode", self.persistence_enabled),
+            fault("row remap pending", self.row_remap_pending),
+            fault("row remap failed", self.row_remap_failed),
+            fault("page retirement pending", self.page_retirement_pending),
         ]
     }
+}
+
+struct Setting {
+    name: &'static str,
+    value: Option<String>,
+    /// Whether this value means a hardware fault.
+    is_fault: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -149,12 +186,6 @@ impl Event {
         Self { kind, time, code: None, meaning: meaning.into(), cause: None, gpu_instance: None, count: 1 }
     }
 
-    pub fn xid(xid: &Xid, time: Timestamp) -> Self {
-        let (meaning, cause) = xid.explain();
-        let event = Self::new(EventKind::Xid, time, meaning);
-        Self { code: Some(xid.code), cause, gpu_instance: xid.gpu_instance, ..event }
-    }
-
     /// An XID's cause as this release judges it, whichever release recorded it.
     pub fn xid_cause(&self) -> Option<Cause> {
         xid::current_cause(self.code.filter(|_| self.kind == EventKind::Xid)?, self.cause)
@@ -176,6 +207,7 @@ pub struct RunGpu {
 }
 
 impl RunGpu {
+    /// Adds an event, or counts it with an earlier one that it repeats.
     pub fn add_event(&mut self, event: Event) {
         let full = self.events.len() >= MAX_EVENTS;
         let repeats = |old: &&mut Event| {
@@ -193,16 +225,16 @@ impl RunGpu {
         self.events.iter().any(|event| event.kind == kind)
     }
 
-    /// Keeps the end snapshot, and notes each setting that differs from the start.
+    /// Keeps the end snapshot, and adds an event for each setting that differs from the start.
     pub fn set_end_snapshot(&mut self, end: Snapshot, time: Timestamp) {
         let start = self.start_snapshot.clone().unwrap_or_default();
-        for ((name, before, is_fault), (_, after, _)) in start.settings().into_iter().zip(end.settings()) {
-            if let (Some(before), Some(after)) = (before, after)
+        for (old, new) in start.settings().into_iter().zip(end.settings()) {
+            if let (Some(before), Some(after)) = (old.value, new.value)
                 && before != after
             {
-                let meaning = format!("{name} changed from {before} to {after}");
+                let meaning = format!("{} changed from {before} to {after}", new.name);
                 self.events.push(Event {
-                    cause: (is_fault && after == "yes").then_some(Cause::Hardware),
+                    cause: new.is_fault.then_some(Cause::Hardware),
                     ..Event::new(EventKind::Changed, time, meaning)
                 });
             }

@@ -4,12 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::GpuIdentity;
 
+/// NVIDIA's, for boards and for slices. Hooks parse names before any driver is open.
+const UUID_PREFIXES: [&str; 2] = ["GPU-", "MIG-"];
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GpuSelector {
     /// A UUID, or as much of its start as is unique.
     Uuid(String),
-    /// NVML's number of a board.
+    /// The driver's number for a board.
     Index(u32),
     /// `/dev/nvidiaN`
     Minor(u32),
@@ -27,16 +30,21 @@ pub enum GpuSelector {
     },
     /// A position among the boards in the order of their device files.
     NthMinor(u32),
-    /// Says why the name leads nowhere.
+    /// A name that cannot be looked up, with the reason.
     Unknown(String),
 }
 
 impl GpuSelector {
-    /// A UUID as it stands, and a number through `numbered`.
+    /// Whether the name begins as some vendor's UUIDs do.
+    pub fn is_uuid(name: &str) -> bool {
+        UUID_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    }
+
+    /// Parses a UUID or a number. `numbered` says what a number counts.
     pub fn parse(name: &str, numbered: impl FnOnce(u32) -> Self) -> Self {
         match name.parse() {
             Ok(number) => numbered(number),
-            Err(_) if name.starts_with("GPU-") || name.starts_with("MIG-") => Self::Uuid(name.to_owned()),
+            Err(_) if Self::is_uuid(name) => Self::Uuid(name.to_owned()),
             Err(_) => Self::Unknown(format!("{name:?} is neither a GPU's number nor its UUID")),
         }
     }
@@ -64,7 +72,7 @@ impl GpuSelector {
         }
     }
 
-    /// What the name alone says of a device that was not found.
+    /// The identity that the name alone gives, for a device that has not been found.
     pub fn known_identity(&self) -> GpuIdentity {
         let mut identity = GpuIdentity::default();
         match self {
@@ -76,7 +84,7 @@ impl GpuSelector {
         identity
     }
 
-    /// Why a device that the driver does not list has no readings.
+    /// The message for a device that the driver does not list.
     pub fn not_found(&self) -> String {
         let name = match self {
             Self::Unknown(why) => return why.clone(),

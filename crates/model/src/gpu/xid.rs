@@ -1,44 +1,21 @@
 //! What the driver's XID codes mean, and whom they point at, after NVIDIA's XID catalogue.
+//!
+//! Reports judge the codes in stored records again, so this table is not with NVIDIA's driver.
 
 use std::ops::RangeInclusive;
 
-use serde::{Deserialize, Serialize};
-
 use crate::gpu::Cause::{self, Application, Hardware, Unclear};
-use crate::gpu::GpuIdentity;
 
 /// NVLink 5's errors are fatal or not by a subcode, which only the kernel's log gives.
 const JUDGED_BY_SUBCODE: RangeInclusive<u64> = 144..=150;
 
-/// One error, as the driver announced it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Xid {
-    pub code: u64,
-    /// The MIG instances that it struck, where the driver names them.
-    pub gpu_instance: Option<u32>,
-    pub compute_instance: Option<u32>,
-    /// What its line in the kernel's log says, if anything.
-    pub is_fatal: Option<bool>,
-}
-
-impl Xid {
-    /// Whether it concerns this device of its board. One that names no instance concerns all.
-    pub fn concerns(&self, device: &GpuIdentity) -> bool {
-        let agree =
-            |named: Option<u32>, own: Option<u32>| named.zip(own).is_none_or(|(named, own)| named == own);
-        device.mig.as_ref().is_none_or(|slice| {
-            agree(self.gpu_instance, slice.gpu_instance)
-                && agree(self.compute_instance, slice.compute_instance)
-        })
-    }
-
-    /// Its meaning and its cause. An XID that needs no action has no cause.
-    pub fn explain(&self) -> (&'static str, Option<Cause>) {
-        match self.is_fatal.filter(|_| JUDGED_BY_SUBCODE.contains(&self.code)) {
-            Some(true) => ("a fatal NVLink error", Some(Hardware)),
-            Some(false) => ("an NVLink error that was not fatal", None),
-            None => look_up(self.code).unwrap_or(("see NVIDIA's XID catalogue", Some(Unclear))),
-        }
+/// Returns the meaning and the cause of an XID. One that needs no action has no cause.
+/// `is_fatal` is what its line in the kernel's log says, if anything.
+pub fn explain_xid(code: u64, is_fatal: Option<bool>) -> (&'static str, Option<Cause>) {
+    match is_fatal.filter(|_| JUDGED_BY_SUBCODE.contains(&code)) {
+        Some(true) => ("a fatal NVLink error", Some(Hardware)),
+        Some(false) => ("an NVLink error that was not fatal", None),
+        None => look_up(code).unwrap_or(("see NVIDIA's XID catalogue", Some(Unclear))),
     }
 }
 

@@ -11,8 +11,8 @@ use std::os::unix::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use config::{Config, RetentionConfig};
-use model::{GpuIdentity, GpuSelector, NoteCode, Record, Run, RunGpu, SRUN_FIRST};
-use probes::gpu::{GpuError, Inventory, LONGEST_START, Opener, Session, remote, resolve};
+use model::{GpuSelector, NoteCode, Record, Run, RunGpu, SRUN_FIRST};
+use probes::gpu::{self, LONGEST_START, Opener, Session, Visible, remote};
 use probes::host::Members;
 use scheduler::slurm::step_env;
 use storage::StorageLocation;
@@ -28,14 +28,16 @@ use crate::runs::live::{Ending, LiveRun, Plan};
 use crate::sampling::Recorder;
 use crate::sampling::instrumentation::Inside;
 
-/// What is not delivered by then goes with the next `run` on this host.
+/// How long to wait for delivery. The next `run` on this host delivers what is left.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
-/// Slurm or MPI may be waiting for our exit to end the other tasks.
+/// How long a failed command waits for its group. Slurm or MPI may need our exit to end the other tasks.
 const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(2);
-/// Another `run` may hold the databases for a moment.
-const DELIVERY_TRIES: usize = 3;
+/// How often to try saving the record. Another `run` may hold the databases for a moment.
+const SAVE_TRIES: usize = 3;
 
+/// The recording of one command, and of the other tasks of its group.
 pub struct CommandRun {
+    /// Always one run, since the recorder and the storage take lists.
     runs: Vec<LiveRun>,
     recorder: Recorder,
     group: TaskGroup,
@@ -43,49 +45,22 @@ pub struct CommandRun {
     uploader: Option<Uploader>,
     retention: RetentionConfig,
     has_warned_of_srun: bool,
-    /// Tell instrumented programs where to record.
+    /// For the command's environment. They tell instrumented programs where to record.
     pub variables: Vec<(String, String)>,
     _rank_dir: Option<tempfile::TempDir>,
 }
 
 impl CommandRun {
-    /// Takes the start snapshot, then lets the group begin. `visible` is the value of CUDA_VISIBLE_DEVICES.
+    /// Takes the start snapshot, then lets the group's tasks start their commands.
     pub fn start(
         config: &Config,
         opener: Opener,
-        visible: Option<&str>,
-        home: Option<StorageLocation>,
+        location: Option<StorageLocation>,
         mut run: Run,
         mut group: TaskGroup,
     ) -> Self {
         let log = Log::default();
-        let mut recorder = Recorder::new(config, &log, opener.clone());
-        let failure = recorder.session.open(LONGEST_START, true).err();
-        let boards = recorder.session.boards();
-        let mut gpus = visible_gpus(&boards, visible);
-        let is_own =
-            |uuid: &String| boards.iter().copied().flatten().any(|own| own.board.uuid.as_ref() == Some(uuid));
-        let borrowed: Vec<_> =
-            group.boards.drain(..).filter(|(uuid, _)| !is_own(uuid)).map(|(_, line)| line).collect();
-        if !borrowed.is_empty() {
-            recorder = Recorder::new(config, &log, remote::with_borrowed(opener, borrowed));
-            let _ = recorder.session.open(LONGEST_START, true);
-        }
-        for uuid in group.gpus.drain(..) {
-            let found = resolve(&GpuSelector::Uuid(uuid), &recorder.session.boards()).ok().flatten();
-            gpus.extend(found.filter(|gpu| !gpus.contains(gpu)));
-        }
-        if group.has_followers() {
-            gpus.sort_by_key(|gpu| gpu.index);
-        }
-        if gpus.is_empty() {
-            let why = match (failure, visible) {
-                (Some(error), _) => error.to_string(),
-                (None, Some(list)) => format!("CUDA_VISIBLE_DEVICES={list} names none"),
-                (None, None) => "the driver offers none".to_owned(),
-            };
-            run.note(NoteCode::NoDriver, format!("no GPU was measured: {why}"));
-        }
+        let mut recorder = open_gpus(config, opener, &mut run, &mut group, &log);
         if group.has_hidden_tasks() {
             run.note(
                 NoteCode::RanksDropped,
@@ -93,8 +68,7 @@ impl CommandRun {
                  put `gpuacct run` before the container's command",
             );
         }
-        run.gpus = gpus.into_iter().map(|identity| RunGpu { identity, ..RunGpu::default() }).collect();
-        // Others may be at work on this machine, and nothing here would know.
+        // Other programs may be running on this machine, and `run` cannot tell.
         run.node_shared = true;
         let stamp = Stamp::now();
         run.start = stamp.time();
@@ -131,9 +105,9 @@ impl CommandRun {
         recorder.round(&mut runs);
         group.start(&variables);
         recorder.let_go(&mut runs);
-        let persistence = home.as_ref().map(|home| Persistence::new(home, &log));
-        let uploader = home
-            .and_then(|home| home.destination)
+        let persistence = location.as_ref().map(|location| Persistence::new(location, &log));
+        let uploader = location
+            .and_then(|location| location.destination)
             .map(|to| Uploader::new(to, config.cluster.provisional_every, writer, &log));
         let mut recording = Self {
             runs,
@@ -150,8 +124,8 @@ impl CommandRun {
         recording
     }
 
-    /// Once the command is known to call srun, says so while the user can still start again, and
-    /// makes the record one node's part of the whole job.
+    /// Warns as soon as the command is seen to call srun, while the user can still start again.
+    /// The record then counts as one node's part of the whole job.
     fn warn_of_srun(&mut self) {
         let live = &mut self.runs[0];
         if self.has_warned_of_srun || !live.run.has_note(NoteCode::TasksElsewhere) {
@@ -166,10 +140,12 @@ impl CommandRun {
         }
     }
 
+    /// How long until [`Self::read`] should be called.
     pub fn due_in(&self) -> Duration {
         self.recorder.due_in(&self.runs).unwrap_or_default()
     }
 
+    /// Takes a round of readings, saves it, and renews the provisional record if that is due.
     pub fn read(&mut self) {
         self.recorder.routine_round(&mut self.runs);
         self.warn_of_srun();
@@ -216,7 +192,7 @@ impl CommandRun {
             return (record, false);
         };
         let _ = persistence.finish(live, ending);
-        for tries_left in (0..DELIVERY_TRIES).rev() {
+        for tries_left in (0..SAVE_TRIES).rev() {
             persistence.save(&mut [], None);
             persistence.archive(&[]);
             if tries_left == 0 || !persistence.is_busy() {
@@ -233,39 +209,42 @@ impl CommandRun {
     }
 }
 
-/// Hands this task's GPUs to the node's recorder. `None` if that is gone, or not our own.
-pub fn follow(leader: &SocketAddr, opener: &Opener, visible: Option<&str>) -> Option<Follower> {
+/// Hands this task's GPUs to the task that records the node. Returns `None` if that is gone, or
+/// belongs to another user.
+pub fn follow(leader: &SocketAddr, opener: &Opener) -> Option<Follower> {
     let mut session = Session::new(opener.clone());
     let _ = session.open(LONGEST_START, true);
-    Follower::join(leader, opener, &visible_gpus(&session.boards(), visible)).ok()
+    Follower::join(leader, opener, &gpu::visible(session.boards()).gpus).ok()
 }
 
-/// As CUDA does it: numbers count the GPUs that we may use, and the list ends at its first bad entry.
-/// A GPU that has failed keeps its number. If the list names it, its identity is only its index.
-fn visible_gpus(boards: &[&Result<Inventory, GpuError>], visible: Option<&str>) -> Vec<GpuIdentity> {
-    let permitted: Vec<_> =
-        (0..).zip(boards).filter(|(_, board)| ***board != Err(GpuError::Forbidden)).collect();
-    let find = |name: &str| match GpuSelector::parse(name.trim(), GpuSelector::Index) {
-        GpuSelector::Index(number) => {
-            let claim = GpuSelector::Index(permitted.get(number as usize)?.0);
-            resolve(&claim, boards).unwrap_or(Some(claim.known_identity()))
-        }
-        claim => resolve(&claim, boards).ok().flatten(),
-    };
-    let inventories = || boards.iter().copied().flatten();
-    let devices: Vec<GpuIdentity> = match visible {
-        Some(list) => list.split(',').map_while(find).collect(),
-        None => inventories().map(|inventory| inventory.board.clone()).collect(),
-    };
-    let mut gpus: Vec<GpuIdentity> = Vec::new();
-    for device in devices {
-        let inventory = inventories().find(|inventory| inventory.board == device);
-        let slices = inventory.map(|inventory| inventory.slices.clone()).filter(|slices| !slices.is_empty());
-        for device in slices.unwrap_or(vec![device]) {
-            if !gpus.contains(&device) {
-                gpus.push(device);
-            }
-        }
+/// Opens the driver, and sets the run's GPUs to those that any task of the group can use.
+fn open_gpus(config: &Config, opener: Opener, run: &mut Run, group: &mut TaskGroup, log: &Log) -> Recorder {
+    let mut recorder = Recorder::new(config, log, opener.clone());
+    let failure = recorder.session.open(LONGEST_START, true).err();
+    let boards = recorder.session.boards();
+    let Visible { mut gpus, setting } = gpu::visible(boards);
+    let is_local = |uuid: &String| boards.iter().flatten().any(|own| own.board.uuid.as_ref() == Some(uuid));
+    let remote_boards: Vec<_> =
+        group.boards.drain(..).filter(|(uuid, _)| !is_local(uuid)).map(|(_, line)| line).collect();
+    if !remote_boards.is_empty() {
+        recorder = Recorder::new(config, log, remote::with_remote_boards(opener, remote_boards));
+        let _ = recorder.session.open(LONGEST_START, true);
     }
-    gpus
+    for uuid in group.gpus.drain(..) {
+        let found = gpu::resolve(&GpuSelector::Uuid(uuid), recorder.session.boards()).ok().flatten();
+        gpus.extend(found.filter(|gpu| !gpus.contains(gpu)));
+    }
+    if group.has_followers() {
+        gpus.sort_by_key(|gpu| gpu.index);
+    }
+    if gpus.is_empty() {
+        let why = match (failure, setting) {
+            (Some(error), _) => error.to_string(),
+            (None, Some(setting)) => format!("{setting} names none"),
+            (None, None) => "the driver offers none".to_owned(),
+        };
+        run.note(NoteCode::NoDriver, format!("no GPU was measured: {why}"));
+    }
+    run.gpus = gpus.into_iter().map(|identity| RunGpu { identity, ..RunGpu::default() }).collect();
+    recorder
 }

@@ -196,7 +196,7 @@ impl Follower {
                 let line = connect(Hello::Board(board.clone()))?;
                 let opener = opener.clone();
                 let shares_pids = peer_pid(line.stream()) != Some(HIDDEN_PID);
-                thread::spawn(move || remote::lend(&opener, index, shares_pids, line));
+                thread::spawn(move || remote::serve(&opener, index, shares_pids, line));
             }
         }
         let gpus = gpus.iter().filter_map(|gpu| gpu.uuid.clone()).collect();

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use config::Config;
 use model::{NoteCode, Record};
-use probes::gpu::nvidia::nvml;
 use storage::StorageLocation;
 use sys::clock;
 use sys::log::Log;
@@ -43,8 +42,7 @@ pub struct Sampler<'a> {
 
 impl<'a> Sampler<'a> {
     pub fn new(config: &'a Config, runtime: &RuntimeDir, log: &'a Log) -> Self {
-        let opener = nvml::opener(config.gpu.nvml_library.clone(), config.gpu.gpm);
-        let recorder = Recorder::new(config, log, opener);
+        let recorder = Recorder::new(config, log, probes::gpu::opener(&config.gpu));
         let location = StorageLocation::of_site(config);
         let mut persistence = Persistence::new(&location, log);
         let mut table = RunTable::new(config, clock::boot_id(&config.host.proc_root));

@@ -1,22 +1,22 @@
-//! From a board's reading to each run's row: whose use it was, and whose energy.
+//! Turns the boards' readings into each run's rows: whose use it was, and whose energy.
 //!
 //! A MIG slice gets its fraction of the board's compute slices. Runs that share a GPU or a
 //! slice split its energy as their processes' utilisation does, or evenly when none is busy
 //! or one is unmeasured. Shares are rounded down, so they never add up to more than the board.
-//! Strangers, whose processes belong to none of a GPU's runs, take a part only where their
+//! Foreign processes, which belong to none of a GPU's runs, take a part only where their
 //! utilisation is measured.
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
 use model::metrics::{self, Metric, Values, WHOLE_SHARE};
-use model::{Cause, Event, EventKind, Frame, GpuIdentity, RunGpu, Subject};
-use probes::gpu::nvidia::xids::Report;
-use probes::gpu::{GpuProcess, Reading};
+use model::{Frame, GpuIdentity, RunGpu, Subject};
+use probes::gpu::{BoardEvents, BoardReading, GpuProcess, ProcessUse, Reading};
+use sys::log::Log;
 
+use super::gpu_events;
 use crate::runs::live::LiveRun;
 
-/// A reading that is older than this when its round is put together says so.
+/// A reading that is older than this at the start of its round gets its age in its row.
 const STALE_AFTER_MS: i64 = 250;
 
 /// What all slices of a board have in common.
@@ -31,13 +31,14 @@ const BOARD_WIDE: [&Metric; 7] = [
 ];
 
 /// One round's readings of all boards.
+#[derive(Default)]
 pub struct GpuRound {
     pub boot_ms: i64,
-    /// By the board's UUID, with the time since boot at which each was taken.
-    pub boards: Vec<(String, (Reading, i64))>,
-    /// By the board's UUID. A board whose XIDs cannot be known has no entry.
-    pub xids: HashMap<String, Vec<Report>>,
-    /// From DCGM, by the UUID of the board or slice.
+    /// Those that answered.
+    pub boards: Vec<BoardReading>,
+    /// A board whose events cannot be known has no entry.
+    pub events: Vec<BoardEvents>,
+    /// From the monitor, by the UUID of the board or slice.
     pub profiles: HashMap<String, Values>,
     pub is_released: bool,
     /// Whether the driver may still be starting, so that silence is no GPU's fault.
@@ -46,91 +47,132 @@ pub struct GpuRound {
 
 /// One run's hold on a GPU or slice in this round.
 pub struct Holder {
-    pub uuid: String,
-    /// Whether it held the GPU through the stretch that this reading ends.
-    pub was_there: bool,
-    /// Memory and utilisation of its own processes, where those are known.
-    pub own: (Option<i64>, Option<i64>),
-    /// The processes on the GPU that are certainly not its own.
-    strangers: Vec<GpuProcess>,
+    uuid: String,
+    /// Whether it has held the GPU since the previous reading. If not, the run has just started.
+    was_there: bool,
+    /// The use by the run's own processes, as far as those are known.
+    own: ProcessUse,
+    /// The processes on the GPU that are certainly not the run's.
+    others_processes: Vec<GpuProcess>,
+}
+
+/// The parts of a GPU's header that a round can change.
+#[derive(PartialEq)]
+struct HeaderState {
+    is_shared: bool,
+    event_count: u64,
+    has_start_snapshot: bool,
+}
+
+impl HeaderState {
+    fn of(gpu: &RunGpu) -> Self {
+        Self {
+            is_shared: gpu.shared,
+            event_count: gpu.events.iter().map(|event| event.count).sum(),
+            has_start_snapshot: gpu.start_snapshot.is_some(),
+        }
+    }
 }
 
 impl GpuRound {
-    pub fn reading_of(&self, identity: &GpuIdentity) -> Option<&(Reading, i64)> {
-        let wanted = identity.board_uuid()?;
-        self.boards.iter().find(|(uuid, _)| uuid == wanted).map(|(_, reading)| reading)
+    fn reading_of(&self, identity: &GpuIdentity) -> Option<&BoardReading> {
+        let uuid = identity.board_uuid()?;
+        self.boards.iter().find(|board| board.uuid == *uuid)
     }
 
     pub fn processes(&self) -> impl Iterator<Item = &GpuProcess> {
-        self.boards.iter().flat_map(|(_, (reading, _))| reading.processes.iter().flatten())
+        self.boards.iter().flat_map(|board| board.reading.processes.iter().flatten())
     }
 
+    /// Whether the driver has listed this GPU's processes.
     pub fn has_processes_of(&self, identity: &GpuIdentity) -> bool {
-        self.reading_of(identity).is_some_and(|(reading, _)| reading.processes.is_some())
+        self.reading_of(identity).is_some_and(|board| board.reading.processes.is_some())
     }
 
-    /// `own_processes` is `None` when the run's processes could not be told from others'.
+    /// Describes a run's hold on one of its GPUs. `own_processes` is `None` when the run's
+    /// processes could not be told from others'.
     pub fn holder(&self, live: &LiveRun, gpu: &RunGpu, own_processes: Option<&[GpuProcess]>) -> Holder {
         let uuid = gpu.identity.uuid.clone().unwrap_or_default();
+        let is_here = |process: &&GpuProcess| process.gpu_uuid == uuid;
         let known = own_processes.filter(|_| self.has_processes_of(&gpu.identity));
-        let own = known
-            .map(|processes| GpuProcess::total(processes.iter().filter(|process| process.gpu_uuid == uuid)));
-        let strangers = live.strangers.iter().filter(|process| process.gpu_uuid == uuid).cloned().collect();
-        Holder { own: own.unwrap_or_default(), was_there: !live.is_new(), strangers, uuid }
+        Holder {
+            was_there: !live.is_new(),
+            own: known
+                .map(|processes| GpuProcess::total(processes.iter().filter(is_here)))
+                .unwrap_or_default(),
+            others_processes: live.strangers.iter().filter(is_here).cloned().collect(),
+            uuid,
+        }
     }
 
     /// Adds the run's GPU rows to its frame, and what happened to its GPUs to its header.
     /// `own` has a holder for each of the run's GPUs, and `all` those of every run.
-    pub fn add_rows(&self, live: &mut LiveRun, own: &[Holder], all: &[&Holder], frame: &mut Frame) {
+    pub fn add_rows(
+        &self,
+        live: &mut LiveRun,
+        own: &[Holder],
+        all: &[&Holder],
+        frame: &mut Frame,
+        log: &Log,
+    ) {
         let time = live.run.time_at(frame.at_ms);
         // What is found while the epilog holds Slurm back happened during the job, such as the
         // XID that ended it. A record leaves out events from after its end.
         let end = live.ending.map(|ending| live.run.time_at(ending.end_ms));
-        let stretch_ms = (frame.at_ms - live.summary.last_ms().unwrap_or(0)).clamp(0, live.plan.max_gap_ms);
-        let mut rivals: Vec<&Holder> = Vec::new();
+        let step_ms = (frame.at_ms - live.summary.last_ms().unwrap_or(0)).clamp(0, live.plan.max_gap_ms);
+        let mut holders: Vec<&Holder> = Vec::new();
         for (position, holder) in (0..).zip(own) {
             let last_energy = live.summary.last_count(Subject::Gpu(position), metrics::ENERGY);
             let (earlier, rest) = live.run.gpus.split_at_mut(position as usize);
             let gpu = &mut rest[0];
-            let before = (
-                gpu.shared,
-                gpu.events.iter().map(|event| event.count).sum::<u64>(),
-                gpu.start_snapshot.is_some(),
-            );
-            rivals.clear();
-            rivals.extend(all.iter().filter(|other| other.uuid == holder.uuid && !other.uuid.is_empty()));
-            gpu.shared |= live.plan.shares_gpus || rivals.len() > 1;
-            // A reading from before the run may hold the previous job's energy.
-            let reading =
-                self.reading_of(&gpu.identity).filter(|(_, taken_ms)| *taken_ms >= live.plan.start_boot_ms);
+            let before = HeaderState::of(gpu);
+            let known_events = gpu.events.len();
+            holders.clear();
+            holders.extend(all.iter().filter(|other| other.uuid == holder.uuid && !other.uuid.is_empty()));
+            gpu.shared |= live.plan.shares_gpus || holders.len() > 1;
             let siblings: Vec<&GpuIdentity> = (earlier.iter().map(|other| &other.identity))
                 .filter(|other| other.board_uuid() == gpu.identity.board_uuid())
                 .collect();
-            // The XIDs in a run's first round are from before it.
-            let since_ms = if holder.was_there { live.plan.start_boot_ms } else { i64::MAX };
-            let xid_count = self.add_xids(gpu, &siblings, since_ms, time);
+            let announced = self.events.iter().find(|board| Some(&board.uuid) == gpu.identity.board_uuid());
+            let event_count = announced.map(|board| {
+                // The events in a run's first round are from before it.
+                let during_run = board
+                    .events
+                    .iter()
+                    .filter(|event| holder.was_there && event.boot_ms >= live.plan.start_boot_ms);
+                gpu_events::add_announced(gpu, during_run, &siblings, time)
+            });
+            // A reading from before the run may hold the previous job's energy.
+            let board =
+                self.reading_of(&gpu.identity).filter(|board| board.boot_ms >= live.plan.start_boot_ms);
             let mut values = Values::default();
-            if let Some((reading, taken_ms)) = reading {
-                let strangers = strangers(holder, &rivals);
-                values = self.row(gpu, reading, holder, &rivals, &strangers, siblings.is_empty());
-                if !strangers.is_empty() {
-                    let (memory, utilization) = GpuProcess::total(strangers.iter().copied());
-                    values.set(metrics::FOREIGN_TIME, stretch_ms);
-                    values.put(metrics::FOREIGN_MEMORY, memory);
-                    values.put(metrics::FOREIGN_UTILIZATION, utilization);
-                    if utilization != Some(0) && !live.plan.gpus_with_strangers.contains(&holder.uuid) {
+            if let Some(BoardReading { reading, boot_ms, .. }) = board {
+                let foreign = foreign_processes(holder, &holders);
+                values = self.row(gpu, reading, holder, &holders, &foreign, siblings.is_empty());
+                if !foreign.is_empty() {
+                    let used = GpuProcess::total(foreign.iter().copied());
+                    values.set(metrics::FOREIGN_TIME, step_ms);
+                    values.put(metrics::FOREIGN_MEMORY, used.memory_bytes);
+                    values.put(metrics::FOREIGN_UTILIZATION, used.utilization);
+                    if used.utilization != Some(0) && !live.plan.gpus_with_strangers.contains(&holder.uuid) {
                         live.plan.gpus_with_strangers.push(holder.uuid.clone());
                         live.saving.header_changed = true;
                     }
                 }
-                // A counter spans the readings that lack it, so one that others have moved is not read again.
+                // Once others have added to the traffic counters, any later value would include their part.
                 if gpu.shared || live.plan.gpus_with_strangers.contains(&holder.uuid) {
                     let traffic = metrics::TRAFFIC.iter().flat_map(|(total, rate)| [total, rate]);
                     traffic.for_each(|metric| values.put(metric, None));
                 }
-                let age_ms = Some(self.boot_ms - taken_ms).filter(|age_ms| *age_ms > STALE_AFTER_MS);
+                let age_ms = Some(self.boot_ms - boot_ms).filter(|age_ms| *age_ms > STALE_AFTER_MS);
                 values.put(metrics::READING_AGE, age_ms);
-                note_events(gpu, reading, last_energy, time);
+                if reading.lost {
+                    gpu_events::mark_lost(gpu, time);
+                }
+                if reading.values.get(metrics::ENERGY).zip(last_energy).is_some_and(|(now, last)| now < last)
+                {
+                    gpu_events::mark_counter_reset(gpu, time);
+                }
                 match &reading.snapshot {
                     Some(snapshot) if live.ending.is_some() && age_ms.is_none() => {
                         gpu.set_end_snapshot(snapshot.clone(), time)
@@ -140,32 +182,35 @@ impl GpuRound {
                     }
                     _ => {}
                 }
-            } else if self.is_released || (live.plan.claims[position as usize].is_none() && !self.is_starting)
-            {
-                self.note_silence(gpu, time);
+            } else if self.is_released {
+                gpu_events::mark_released(gpu, time);
+            } else if live.plan.claims[position as usize].is_none() && !self.is_starting {
+                gpu_events::mark_unresponsive(gpu, time);
             }
             if let Some(end) = end {
                 gpu.events.iter_mut().for_each(|event| event.time = event.time.min(end));
             }
-            values.put(metrics::XID_ERRORS, xid_count);
-            values.put(metrics::HELD_SHARE, part(gpu, 1.0 / present(holder, &rivals).len() as f64));
-            let after = (
-                gpu.shared,
-                gpu.events.iter().map(|event| event.count).sum::<u64>(),
-                gpu.start_snapshot.is_some(),
+            gpu_events::log_new(log, &live.run.job.job_id, gpu, known_events);
+            if let Some(board) = announced {
+                values.put(board.counter, event_count);
+            }
+            values.put(
+                metrics::HELD_SHARE,
+                share_of_board(gpu, 1.0 / sharers(holder, &holders).count() as f64),
             );
-            live.saving.header_changed |= before != after;
+            live.saving.header_changed |= before != HeaderState::of(gpu);
             frame.rows.insert(Subject::Gpu(position), values);
         }
     }
 
+    /// The holder's part of a reading. `holders` are all those of the same GPU or slice.
     fn row(
         &self,
         gpu: &RunGpu,
         reading: &Reading,
         holder: &Holder,
-        rivals: &[&Holder],
-        strangers: &[&GpuProcess],
+        holders: &[&Holder],
+        foreign: &[&GpuProcess],
         is_first_on_board: bool,
     ) -> Values {
         let mut values = reading.values.clone_with_room(4);
@@ -177,133 +222,80 @@ impl GpuRound {
             };
             values = values.iter().filter(|(id, _)| Metric::by_id(*id).is_some_and(keeps)).collect();
             metrics::TRAFFIC.iter().for_each(|(total, _)| values.put(total, None));
-            let own = reading.slices.iter().filter(|(uuid, _)| *uuid == holder.uuid);
-            values.extend(own.flat_map(|(_, values)| values.iter()));
-        } else if let (Some((mean, peak)), true) = (reading.buffered_utilization, holder.was_there) {
-            values.set(metrics::UTILIZATION, mean);
-            values.set(metrics::UTILIZATION_PEAK, peak);
+            let own = reading.slices.iter().filter(|slice| slice.uuid == holder.uuid);
+            values.extend(own.flat_map(|slice| slice.values.iter()));
+        } else if let Some(buffered) = reading.buffered_utilization.filter(|_| holder.was_there) {
+            values.set(metrics::UTILIZATION, buffered.mean);
+            values.set(metrics::UTILIZATION_PEAK, buffered.peak);
         }
         values.extend(self.profiles.get(&holder.uuid).into_iter().flat_map(Values::iter));
 
-        let present = present(holder, rivals);
-        let (_, foreign_utilization) = GpuProcess::total(strangers.iter().copied());
-        let (own_memory, own_utilization) = if present.len() == 1 && !strangers.is_empty() {
-            all_but(strangers, reading, &holder.uuid)
+        let sharer_count = sharers(holder, holders).count();
+        let foreign_utilization = GpuProcess::total(foreign.iter().copied()).utilization;
+        let own = if sharer_count == 1 && !foreign.is_empty() {
+            use_without(foreign, reading, &holder.uuid)
         } else {
             holder.own
         };
-        let is_divided = present.len() > 1 || foreign_utilization != Some(0);
+        let is_divided = sharer_count > 1 || foreign_utilization != Some(0);
         if is_divided {
-            let others_too =
+            let undividable =
                 [metrics::UTILIZATION_PEAK, metrics::MEMORY_BUSY].into_iter().chain(metrics::PROFILING);
-            others_too.for_each(|metric| values.put(metric, None));
-            values.put(metrics::UTILIZATION, own_utilization.filter(|_| gpu.identity.mig.is_none()));
+            undividable.for_each(|metric| values.put(metric, None));
+            values.put(metrics::UTILIZATION, own.utilization.filter(|_| gpu.identity.mig.is_none()));
         }
         // Where GPU and host share their memory, only processes have a figure.
         let lacks_memory = values.get(metrics::GPU_MEMORY).is_none() && !reading.lost;
-        if is_divided || !strangers.is_empty() || lacks_memory {
-            values.put(metrics::GPU_MEMORY, own_memory);
+        if is_divided || !foreign.is_empty() || lacks_memory {
+            values.put(metrics::GPU_MEMORY, own.memory_bytes);
         }
-        // A first reading counts as taken at the prolog's stamp, but the others have been charged
-        // up to the moment itself. Power integrated from it would charge that time twice.
-        if !holder.was_there && present.len() > 1 && values.get(metrics::ENERGY).is_none() {
+        // A first reading is dated back to the prolog's stamp, but the other runs have been charged
+        // until the reading itself. Integrating its power would charge the time between them twice.
+        if !holder.was_there && sharer_count > 1 && values.get(metrics::ENERGY).is_none() {
             values.put(metrics::POWER, None);
         }
-        let others = present.iter().filter(|other| !std::ptr::eq(**other, holder)).map(|other| other.own.1);
-        let busy: Option<i64> = others.chain([own_utilization, foreign_utilization]).sum();
-        let weight = match (own_utilization, busy) {
+        let others = sharers(holder, holders).skip(1).map(|other| other.own.utilization);
+        let busy: Option<i64> = others.chain([own.utilization, foreign_utilization]).sum();
+        let weight = match (own.utilization, busy) {
             (Some(own), Some(busy @ 1..)) => own as f64 / busy as f64,
-            _ => 1.0 / present.len() as f64,
+            _ => 1.0 / sharer_count as f64,
         };
-        values.put(metrics::ENERGY_SHARE, part(gpu, weight));
+        values.put(metrics::ENERGY_SHARE, share_of_board(gpu, weight));
         values
     }
-
-    /// Makes events of the XIDs that concern this GPU or slice. Returns their number, without those
-    /// that `siblings`, the run's earlier slices of the same board, have counted.
-    fn add_xids(
-        &self,
-        gpu: &mut RunGpu,
-        siblings: &[&GpuIdentity],
-        since_ms: i64,
-        time: Timestamp,
-    ) -> Option<i64> {
-        let mut count = 0;
-        for Report { xid, boot_ms } in self.xids.get(gpu.identity.board_uuid()?)? {
-            if *boot_ms >= since_ms && xid.concerns(&gpu.identity) {
-                gpu.add_event(Event::xid(xid, time));
-                count += i64::from(!siblings.iter().any(|sibling| xid.concerns(sibling)));
-            }
-        }
-        Some(count)
-    }
-
-    fn note_silence(&self, gpu: &mut RunGpu, time: Timestamp) {
-        let (kind, meaning) = if self.is_released {
-            (EventKind::Released, "an admin had the sampler let go of the driver")
-        } else {
-            (EventKind::Unresponsive, "the driver did not answer for this GPU")
-        };
-        if !gpu.has_event(kind) {
-            gpu.add_event(Event::new(kind, time, meaning));
-        }
-    }
 }
 
-/// Those among whom the stretch just ended is divided. A newcomer has no part in it, and
-/// its own first row, which starts a stretch, counts everybody.
-fn present<'a>(holder: &'a Holder, rivals: &[&'a Holder]) -> Vec<&'a Holder> {
-    let present: Vec<_> =
-        rivals.iter().copied().filter(|other| other.was_there || !holder.was_there).collect();
-    if present.is_empty() { vec![holder] } else { present }
+/// The holders among whom the time since the previous reading is divided, `holder` first.
+/// A run that has just started has no part in it. Its own first row counts everybody.
+fn sharers<'a>(holder: &'a Holder, holders: &[&'a Holder]) -> impl Iterator<Item = &'a Holder> {
+    let others = holders.iter().copied().filter(move |other| !std::ptr::eq(*other, holder));
+    std::iter::once(holder).chain(others.filter(|other| other.was_there || !holder.was_there))
 }
 
-/// The processes that are none of the GPU's holders'.
-fn strangers<'a>(holder: &'a Holder, rivals: &[&Holder]) -> Vec<&'a GpuProcess> {
-    let is_stranger_to = |rival: &Holder, pid| rival.strangers.iter().any(|process| process.pid == pid);
-    holder
-        .strangers
-        .iter()
-        .filter(|process| rivals.iter().all(|rival| is_stranger_to(rival, process.pid)))
-        .collect()
+/// The processes that belong to none of the GPU's holders.
+fn foreign_processes<'a>(holder: &'a Holder, holders: &[&Holder]) -> Vec<&'a GpuProcess> {
+    let is_not_of = |holder: &Holder, pid| holder.others_processes.iter().any(|process| process.pid == pid);
+    let is_foreign = |process: &&GpuProcess| holders.iter().all(|other| is_not_of(other, process.pid));
+    holder.others_processes.iter().filter(is_foreign).collect()
 }
 
-/// The memory and utilisation of a GPU's only holder beside strangers. A process of unknown owner
-/// counts as the holder's, as it does when the board's own figures are used.
-fn all_but(strangers: &[&GpuProcess], reading: &Reading, uuid: &str) -> (Option<i64>, Option<i64>) {
+/// The use of a GPU by all but the foreign processes, which is that of its only holder. A process of
+/// unknown owner counts as the holder's, as it does when the board's own figures are used.
+fn use_without(foreign: &[&GpuProcess], reading: &Reading, uuid: &str) -> ProcessUse {
     let Some(processes) = &reading.processes else {
-        return (None, None);
+        return ProcessUse::default();
     };
     let is_holders = |process: &&GpuProcess| {
-        process.gpu_uuid == uuid && strangers.iter().all(|stranger| stranger.pid != process.pid)
+        process.gpu_uuid == uuid && foreign.iter().all(|other| other.pid != process.pid)
     };
-    let (memory, utilization) = GpuProcess::total(processes.iter().filter(is_holders));
+    let mut used = GpuProcess::total(processes.iter().filter(is_holders));
     // An MPS server's utilisation includes that of its clients, who then have none of their own.
-    (memory, utilization.filter(|_| strangers.iter().all(|stranger| stranger.utilization.is_some())))
+    used.utilization.take_if(|_| foreign.iter().any(|other| other.utilization.is_none()));
+    used
 }
 
-/// `weight` of this GPU or slice, as a share of its board. `None` for all of it.
-fn part(gpu: &RunGpu, weight: f64) -> Option<i64> {
+/// Converts `weight` of this GPU or slice to a share of its board. `None` stands for all of it.
+fn share_of_board(gpu: &RunGpu, weight: f64) -> Option<i64> {
     let fraction = gpu.identity.mig.as_ref().map_or(1.0, |slice| slice.fraction);
     Some((fraction * weight * WHOLE_SHARE as f64) as i64).filter(|share| *share < WHOLE_SHARE)
-}
-
-fn note_events(gpu: &mut RunGpu, reading: &Reading, last_energy: Option<i64>, time: Timestamp) {
-    if reading.lost {
-        mark_lost(gpu, time);
-    }
-    if reading.values.get(metrics::ENERGY).zip(last_energy).is_some_and(|(now, before)| now < before) {
-        gpu.add_event(Event::new(
-            EventKind::CounterReset,
-            time,
-            "the energy counter started again from zero",
-        ));
-    }
-}
-
-pub fn mark_lost(gpu: &mut RunGpu, time: Timestamp) {
-    if !gpu.has_event(EventKind::Lost) {
-        let lost = Event::new(EventKind::Lost, time, "the driver lost contact with this GPU");
-        gpu.add_event(Event { cause: Some(Cause::Hardware), ..lost });
-    }
 }

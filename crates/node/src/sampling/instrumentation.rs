@@ -1,4 +1,4 @@
-//! Taking what a run's instrumented programs record into the run.
+//! Reads the rank files of a run's instrumented programs into its profiles.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -14,24 +14,25 @@ use sys::worker::Worker;
 
 use crate::runs::live::LiveRun;
 
-/// What one run's files may add to a round. Those that it did not reach go first in the next.
+/// How long a round may spend on one run's files. Those that it does not reach go first in the next.
 const ROUND_BUDGET: Duration = Duration::from_millis(50);
-/// The files outlive a killed sampler, so only the GPU credits depend on this.
+/// How often changed profiles are saved. The files outlive a killed sampler, so only GPU credits can be lost.
 const SAVE_EVERY_MS: i64 = 5000;
-/// What a profile with few regions costs to write, for its other text.
+/// A profile costs at least as much to save as this many entries, because of its other fields.
 const PROFILE_ENTRIES: usize = 16;
-/// The sampler sees a rank start and end up to a reading late, or from ticks of the clock.
+/// How much earlier than its rank a process may seem to start, since the two times come from different clocks.
 const SLACK_MS: i64 = 100;
 
+/// A run's directory of rank files, and the state of reading it.
 #[derive(Default)]
 pub struct Inside {
     /// Whether the directory has been looked for.
     is_set_up: bool,
     dir: Option<Arc<UserDir>>,
-    /// Started with the first file: a user can make opening one hang.
+    /// Started when the first file appears. It is a worker because a user can make opening a file hang.
     reader: Option<Worker<Duration, Round>>,
-    /// When the directory had last changed, at a time when it was found without files.
-    bare_since: Option<i64>,
+    /// The directory's time of change when it was last listed.
+    listed_at: Option<i64>,
     meter: Meter,
     saved_ms: Option<i64>,
     is_unsaved: bool,
@@ -43,25 +44,28 @@ impl Inside {
         Self { is_set_up: true, dir: dir.map(Arc::new), ..Self::default() }
     }
 
-    /// Most jobs never make a file, so the directory is listed only after it has changed.
+    /// Whether any rank file exists. Most jobs make none, so the directory is listed only after a change.
     fn has_files(&mut self) -> bool {
         let Some((dir, changed)) = self.dir.as_ref().and_then(|dir| Some((dir, dir.changed()?))) else {
             return false;
         };
-        if self.bare_since == Some(changed) {
+        if self.listed_at == Some(changed) {
             return false;
         }
         // A further change within the same second would not show.
-        self.bare_since = Some(changed).filter(|changed| *changed < jiff::Timestamp::now().as_second() - 1);
+        self.listed_at = Some(changed).filter(|changed| *changed < jiff::Timestamp::now().as_second() - 1);
         dir.names(EXTENSION, 2 * MAX_PROCESSES).is_ok_and(|names| !names.is_empty())
     }
 
-    /// Returns the answer to an earlier request, if that has come since it was given up on.
+    /// Starts a reading. Returns the answer to an earlier request that timed out, if it has come since.
     fn ask(&mut self, run: &Run, budget: Duration) -> Option<Round> {
-        if let (true, Some(dir)) = (self.reader.is_none() && self.has_files(), &self.dir) {
+        if self.reader.is_none()
+            && self.has_files()
+            && let Some(dir) = &self.dir
+        {
             let mut files = RankFiles::new(dir.clone(), &run.profiles);
             self.reader =
-                Some(Worker::spawn("inside", move |worker| worker.serve(|budget| files.read(budget))));
+                Some(Worker::spawn("rank-files", move |worker| worker.serve(|budget| files.read(budget))));
         }
         let reader = self.reader.as_mut()?;
         let late = reader.late_answer();
@@ -72,12 +76,13 @@ impl Inside {
 
 impl LiveRun {
     /// Gives a job's programs their directory. It must be there when the prolog returns.
-    pub fn set_up_inside(&mut self, dirs: &RankDirs) -> std::io::Result<()> {
+    pub fn set_up_rank_dir(&mut self, dirs: &RankDirs) -> std::io::Result<()> {
         if std::mem::replace(&mut self.inside.is_set_up, true) {
             return Ok(());
         }
-        let (job, we) = (&self.run.job, nix::unistd::geteuid());
-        let Some(owner) = job.uid.filter(|uid| we.is_root() || *uid == we.as_raw()) else {
+        let job = &self.run.job;
+        let own_uid = nix::unistd::geteuid();
+        let Some(owner) = job.uid.filter(|uid| own_uid.is_root() || *uid == own_uid.as_raw()) else {
             return Ok(());
         };
         let dir = dirs.path(&job.job_id, self.plan.start_boot_ms);
@@ -89,7 +94,7 @@ impl LiveRun {
     }
 
     /// Starts reading the rank files. Runs read theirs side by side, so that their waits do not add up.
-    pub fn ask_inside(&mut self, timeout: Duration) {
+    pub fn ask_rank_files(&mut self, timeout: Duration) {
         let budget = if self.ending.is_some() { timeout / 2 } else { ROUND_BUDGET };
         if let Some(late) = self.inside.ask(&self.run, budget) {
             self.take_round(late);
@@ -97,7 +102,7 @@ impl LiveRun {
     }
 
     /// Takes in what was read, and credits the open regions with the GPU rows of this round's frame.
-    pub fn look_inside(&mut self, frame: Option<&Frame>, until: Instant) {
+    pub fn collect_rank_files(&mut self, frame: Option<&Frame>, until: Instant) {
         let Some(round) = self.inside.reader.as_mut().and_then(|reader| reader.answer(until)) else {
             return;
         };
@@ -111,28 +116,29 @@ impl LiveRun {
         let now_ms = clock::boot_ms();
         let is_due = |saved_ms| now_ms - saved_ms >= SAVE_EVERY_MS.max(entries as i64);
         if self.inside.saved_ms.is_none_or(is_due) && std::mem::take(&mut self.inside.is_unsaved) {
-            (self.inside.saved_ms, self.saving.header_changed) = (Some(now_ms), true);
+            self.inside.saved_ms = Some(now_ms);
+            self.saving.header_changed = true;
         }
     }
 
-    /// Returns the open regions of the living, by file.
+    /// Updates the profiles. Returns the open regions of the processes that are still running, by file.
     fn take_round(&mut self, round: Round) -> BTreeMap<String, Vec<usize>> {
-        self.note_trouble(&round);
+        self.note_problems(&round);
         let mut open = BTreeMap::new();
         for mut sighting in round.sightings {
             if sighting.profile.fate == Fate::Running && !sighting.open_regions.is_empty() {
                 open.insert(sighting.file.clone(), std::mem::take(&mut sighting.open_regions));
             }
-            self.take(sighting);
+            self.update_profile(sighting);
             self.inside.is_unsaved = true;
         }
-        // Those that have ended make room for those that come later.
+        // Profiles of ended processes shrink too, to make room for later ones.
         self.run.profiles.values_mut().for_each(|known| known.profile.cut_to(round.room));
         open
     }
 
-    /// One note of each kind, so that a job's files cannot crowd out the notes on its figures.
-    fn note_trouble(&mut self, round: &Round) {
+    /// Notes unreadable or surplus files, once each, so that they cannot crowd out the run's other notes.
+    fn note_problems(&mut self, round: &Round) {
         let has_note = self.run.notes.iter().any(|note| note.code == NoteCode::RankFileUnreadable);
         if let Some(failure) = round.failure.as_ref().filter(|_| !has_note) {
             self.note(
@@ -147,11 +153,13 @@ impl LiveRun {
         }
     }
 
-    fn take(&mut self, Sighting { file, mut profile, step, start_ns, alive_ns, .. }: Sighting) {
-        let (now_ms, now_ns) = (clock::boot_ms() - self.plan.start_boot_ms, clock::monotonic_ns());
+    /// Replaces a file's profile, keeping the GPU use that its regions have been credited with.
+    fn update_profile(&mut self, Sighting { file, mut profile, step, start_ns, alive_ns, .. }: Sighting) {
+        let now_ms = clock::boot_ms() - self.plan.start_boot_ms;
+        let now_ns = clock::monotonic_ns();
         let run_time = |stamp_ns: u64| (now_ms - (now_ns.saturating_sub(stamp_ns) / 1_000_000) as i64).max(0);
-        (profile.start, profile.end) =
-            (self.run.time_at(run_time(start_ns)), self.run.time_at(run_time(alive_ns)));
+        profile.start = self.run.time_at(run_time(start_ns));
+        profile.end = self.run.time_at(run_time(alive_ns));
 
         let earlier = self.run.profiles.remove(&file).unwrap_or_default();
         for region in earlier.profile.regions.into_iter().filter(|region| region.gpu.is_some()) {
@@ -159,7 +167,8 @@ impl LiveRun {
                 profile.regions[position].gpu = region.gpu;
             }
         }
-        let (ranks, step) = (&self.run.ranks, step.map(|step| step.to_string()));
+        let ranks = &self.run.ranks;
+        let step = step.map(|step| step.to_string());
         let row = row_of(ranks, &profile, step.as_deref(), run_time(start_ns));
         let own = row.map(|row| &ranks[row].identity);
         profile.rank = own.and_then(|own| own.rank).or(profile.rank);
@@ -167,7 +176,7 @@ impl LiveRun {
         self.run.profiles.insert(file, RunProfile { profile, row, alive_ns });
     }
 
-    /// `open` holds the open regions by file. Of a rank's processes only one gets its GPUs.
+    /// Credits the frame's GPU use to the `open` regions, which are by file. Only one process of a rank gets it.
     fn credit(&mut self, frame: &Frame, open: &BTreeMap<String, Vec<usize>>) {
         let Some(stretch) = self.inside.meter.stretch(frame, self.plan.max_gap_ms) else {
             return;
@@ -190,8 +199,8 @@ impl LiveRun {
     }
 }
 
-/// The rank that a process is part of. Its pid says so only if it is the rank's top process,
-/// outside a pid namespace; otherwise its number does, among the ranks that lived when it began.
+/// Finds the rank that a process is part of, among those that were alive at its start. The pids match
+/// only for a rank's top process outside a PID namespace. Other processes are matched by rank number.
 fn row_of(ranks: &[RunRank], process: &Profile, step: Option<&str>, start_ms: i64) -> Option<usize> {
     let candidates = ranks.iter().enumerate().filter(|(_, rank)| {
         let lived = rank.started_ms - SLACK_MS..=rank.ended_ms.unwrap_or(i64::MAX);

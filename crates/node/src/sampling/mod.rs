@@ -1,8 +1,14 @@
-//! A round of readings: every GPU, the node, and each run's processes, into one frame a run.
+//! Takes rounds of readings: the GPUs, the node and each run's processes, as one frame for each run.
+//!
+//! Runs with GPUs and runs without have a schedule each. A round that is due for the first kind
+//! reads all runs. One that is due only for the second leaves the driver and the other runs alone.
 
-pub mod attribution;
-pub mod gpu_lookup;
+mod attribution;
+mod gpu_events;
+mod gpu_lookup;
 pub mod instrumentation;
+mod node_counters;
+mod schedule;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -11,164 +17,170 @@ use attribution::{GpuRound, Holder};
 use config::Config;
 use model::metrics::{self, Values};
 use model::{EventKind, Frame, GpuIdentity, NoteCode, Origin, Subject};
-use probes::gpu::nvidia::dcgm::Profiler;
-use probes::gpu::nvidia::xids::XidWatch;
-use probes::gpu::{Depth, GpuProcess, LONGEST_START, Opener, Session};
-use probes::host::{HostReading, NodeProbe, Request};
+use node_counters::NodeCounters;
+use probes::gpu::{self, Depth, GpuProcess, LONGEST_START, Monitor, Opener, Session};
+use probes::host::{HostReading, Request};
 use probes::instrumentation::RankDirs;
-use sys::clock;
+use schedule::{Demand, Schedule};
 use sys::log::Log;
-use sys::worker::{self, Worker};
+use sys::{clock, heap};
 
 use crate::runs::live::{LiveRun, timeout};
-
-/// A run is read at least once a second for this long, so that short jobs have figures too.
-const YOUTH: Duration = Duration::from_mins(1);
-const YOUNG_INTERVAL: Duration = Duration::from_secs(1);
-/// The first pauses are shorter still, and grow from this.
-const FIRST_INTERVAL: Duration = Duration::from_millis(200);
-/// Slow counters lose nothing by waiting, so they are read in every round only this long. Then
-/// they wait for a fifth of the run's further age, and at most this long.
-const SLOW_COUNTERS_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Recorder {
     config: Config,
     log: Log,
     pub session: Session,
-    profiler: Profiler,
-    xids: XidWatch,
-    node: Option<Worker<(), Values>>,
+    monitor: Box<dyn Monitor>,
+    /// `None` while no run is open.
+    node_counters: Option<NodeCounters>,
     rank_dirs: RankDirs,
     /// Set while an admin wants the driver left alone.
     pub is_released: bool,
-    /// Since boot.
-    last_round_ms: i64,
-    last_full_round_ms: i64,
+    with_gpus: Schedule,
+    without_gpus: Schedule,
+    /// The processes on all GPUs, when the driver was last read.
+    gpu_processes: Vec<GpuProcess>,
     /// When a GPU last answered.
     pub last_gpu_reading: Option<jiff::Timestamp>,
 }
 
+/// What the recorder does next.
+#[derive(Clone, Copy, PartialEq)]
+enum Task {
+    ReadAllRuns,
+    ReadRunsWithoutGpus,
+    /// Empty the driver's buffers, because the next round is too far off.
+    CatchUp,
+}
+
 impl Recorder {
     pub fn new(config: &Config, log: &Log, opener: Opener) -> Self {
-        worker::share_one_heap();
+        heap::share_between_threads();
         Self {
             config: config.clone(),
             log: log.clone(),
             session: Session::new(opener),
-            profiler: Profiler::new(config.gpu.dcgm_library.clone(), config.gpu.dcgm_address.clone()),
-            xids: XidWatch::new(config.gpu.kernel_log.clone()),
-            node: None,
+            monitor: gpu::monitor(&config.gpu, log),
+            node_counters: None,
             rank_dirs: RankDirs::new(&config.runtime_dir),
             is_released: false,
-            last_round_ms: 0,
-            last_full_round_ms: 0,
+            with_gpus: Schedule::new(config.interval),
+            without_gpus: Schedule::new(config.interval),
+            gpu_processes: Vec::new(),
             last_gpu_reading: None,
         }
     }
 
-    /// The age of the youngest run at the latest round.
-    fn youngest(&self, runs: &[LiveRun]) -> Option<Duration> {
-        let open = runs.iter().filter(|live| live.ending.is_none());
-        open.map(|live| Duration::from_millis((self.last_round_ms - live.plan.start_boot_ms).max(0) as u64))
-            .min()
-    }
-
-    fn steady_interval(&self, runs: &[LiveRun]) -> Duration {
-        let is_young = self.youngest(runs).is_some_and(|age| age < YOUTH);
-        if is_young { self.config.interval.min(YOUNG_INTERVAL) } else { self.config.interval }
-    }
-
-    /// How long until the next round. `None` while no run needs one.
+    /// How long until [`Self::routine_round`] should be called. `None` while no run needs it.
     pub fn due_in(&self, runs: &[LiveRun]) -> Option<Duration> {
-        if runs.iter().any(|live| live.wants_snapshot() || (live.is_resumed && live.ending.is_none())) {
-            return Some(Duration::ZERO);
-        }
-        let interval = self.steady_interval(runs).min(self.youngest(runs)?.max(FIRST_INTERVAL));
-        Some(Duration::from_millis(
-            (self.last_round_ms + clock::millis(interval) - clock::boot_ms()).max(0) as u64
-        ))
+        self.next_task(runs).map(|(_, due_in)| due_in)
     }
 
-    /// A round that is only due. It may leave the slow counters to a later one.
+    fn next_task(&self, runs: &[LiveRun]) -> Option<(Task, Duration)> {
+        let now_ms = clock::boot_ms();
+        let all_runs = self.with_gpus.due_in(demand(runs, true), now_ms);
+        let tasks = [
+            (Task::ReadAllRuns, all_runs),
+            (Task::ReadRunsWithoutGpus, self.without_gpus.due_in(demand(runs, false), now_ms)),
+            (Task::CatchUp, all_runs.and(self.session.catch_up_in())),
+        ];
+        tasks.into_iter().filter_map(|(task, due_in)| Some((task, due_in?))).min_by_key(|(_, due_in)| *due_in)
+    }
+
+    /// Takes the round that is due first. It may leave the slow counters to a later one.
     pub fn routine_round(&mut self, runs: &mut [LiveRun]) {
-        let pause = self.youngest(runs).unwrap_or_default().saturating_sub(SLOW_COUNTERS_AFTER) / 5;
-        // Rather now than a whole interval after the pause is over.
-        let next_ms = clock::boot_ms() + clock::millis(self.steady_interval(runs)) / 2;
-        let is_due = next_ms - self.last_full_round_ms >= clock::millis(pause.min(SLOW_COUNTERS_AFTER));
-        self.read(runs, is_due || runs.iter().any(|live| live.wants_snapshot() || live.is_resumed));
+        let now_ms = clock::boot_ms();
+        let without_gpus = demand(runs, false);
+        match self.next_task(runs) {
+            Some((Task::ReadAllRuns, _)) => {
+                let is_due = self.with_gpus.is_full_round_due(demand(runs, true), now_ms);
+                self.read(runs, true, is_due || without_gpus.is_urgent);
+            }
+            Some((Task::ReadRunsWithoutGpus, _)) => {
+                self.read(runs, false, self.without_gpus.is_full_round_due(without_gpus, now_ms));
+            }
+            Some((Task::CatchUp, _)) => self.session.catch_up(timeout(&self.config)),
+            None => {}
+        }
     }
 
-    /// A round that reads everything.
+    /// Takes a round that reads everything, for all runs.
     pub fn round(&mut self, runs: &mut [LiveRun]) {
-        self.read(runs, true);
+        self.read(runs, true, true);
     }
 
-    fn read(&mut self, runs: &mut [LiveRun], is_full: bool) {
+    /// Takes a round. `with_gpus` includes the runs that have GPUs, and `is_full` the slow counters.
+    fn read(&mut self, runs: &mut [LiveRun], with_gpus: bool, is_full: bool) {
         let timeout = timeout(&self.config);
         self.set_up_rank_dirs(runs);
-        self.find_gpus(runs, timeout);
-        let boot_ms = clock::boot_ms();
-        self.last_round_ms = boot_ms;
-        let period = self.steady_interval(runs);
-        let mut readers: Vec<&mut LiveRun> =
-            runs.iter_mut().filter(|live| live.takes_reading_at(boot_ms)).collect();
-        if is_full {
-            self.last_full_round_ms = boot_ms;
-            self.ask_node();
+        if with_gpus {
+            self.find_gpus(runs, timeout);
         }
-        readers.iter_mut().for_each(|live| live.ask_inside(timeout));
-        let inside_until = Instant::now() + timeout;
-        let mut gpus = self.read_gpus(&readers, boot_ms, is_full, timeout);
-        let hosts = self.read_hosts(&mut readers, &gpus, is_full, timeout);
-        let node_values = match self.node.as_mut().filter(|_| is_full) {
-            Some(node) => node.answer(Instant::now() + timeout / 4).unwrap_or_default(),
-            None => Values::from_iter([(metrics::COUNTERS_DEFERRED.id, 1)]),
-        };
-        gpus.profiles = self.read_profiles(&mut readers, period, timeout);
+        let boot_ms = clock::boot_ms();
+        self.without_gpus.record_round(boot_ms, is_full);
+        if with_gpus {
+            self.with_gpus.record_round(boot_ms, is_full);
+        }
+        let profile_period = self.with_gpus.interval(demand(runs, true));
+        let mut active: Vec<&mut LiveRun> =
+            runs.iter_mut().filter(|live| live.takes_reading_at(boot_ms)).collect();
+        if active.len() > 1 {
+            for live in &mut active {
+                live.saving.header_changed |= !std::mem::replace(&mut live.run.node_shared, true);
+            }
+        }
+        let is_partial = !with_gpus && active.iter().any(|live| has_gpus(live));
+        active.retain(|live| with_gpus || !has_gpus(live));
 
-        let holders: Vec<Vec<Holder>> = (readers.iter().zip(&hosts))
+        // The node and the rank files are read on their own threads meanwhile.
+        if is_full {
+            self.node_counters.get_or_insert_with(|| NodeCounters::new(&self.config.host.sys_root)).ask();
+        }
+        active.iter_mut().for_each(|live| live.ask_rank_files(timeout));
+        let rank_files_until = Instant::now() + timeout;
+        let mut gpus = GpuRound { boot_ms, ..GpuRound::default() };
+        if with_gpus {
+            self.read_gpus(&mut gpus, &active, is_full, timeout);
+        }
+        let hosts = self.read_hosts(&mut active, &gpus, is_full, timeout);
+        let node_counters = self.node_counters.as_mut().filter(|_| is_full);
+        let increases = node_counters.map(|node| node.answer(Instant::now() + timeout / 4, is_partial));
+        if with_gpus {
+            gpus.profiles = self.read_profiles(&mut active, profile_period, timeout);
+        }
+
+        let holders: Vec<Vec<Holder>> = (active.iter().zip(&hosts))
             .map(|(live, host)| {
                 let own = host.as_ref().map(|host| &host.gpu_processes[..]);
                 live.run.gpus.iter().map(|gpu| gpus.holder(live, gpu, own)).collect()
             })
             .collect();
-        let all: Vec<&Holder> = holders.iter().flatten().collect();
-        let is_node_shared = readers.len() > 1;
-        for ((live, host), own) in readers.into_iter().zip(hosts).zip(&holders) {
+        let all_holders: Vec<&Holder> = holders.iter().flatten().collect();
+        for ((live, host), own) in active.into_iter().zip(hosts).zip(&holders) {
             let mut frame = Frame { at_ms: live.frame_time(boot_ms), ..Frame::default() };
             let mut values = Values::default();
             if let Some(host) = host {
-                self.note_strays(live, &host.gpu_processes);
+                self.note_use_of_other_gpus(live, &host.gpu_processes);
                 values = host.values;
                 frame.rows =
                     host.rank_values.into_iter().map(|(rank, row)| (Subject::Rank(rank), row)).collect();
             }
-            values.extend(node_values.iter());
+            match &increases {
+                Some(increases) if has_gpus(live) => values.extend(increases.since_last_round_of_all.iter()),
+                Some(increases) => values.extend(increases.since_last_round.iter()),
+                None => values.set(metrics::COUNTERS_DEFERRED, 1),
+            }
             frame.rows.insert(Subject::Node, values);
-            gpus.add_rows(live, own, &all, &mut frame);
-            live.saving.header_changed |= is_node_shared && !live.run.node_shared;
-            live.run.node_shared |= is_node_shared;
-            self.log_failed_gpus(live, frame.at_ms);
-            live.look_inside(Some(&frame), inside_until);
+            gpus.add_rows(live, own, &all_holders, &mut frame, &self.log);
+            live.collect_rank_files(Some(&frame), rank_files_until);
             live.add_frame(frame);
         }
     }
 
-    fn ask_node(&mut self) {
-        let node = self.node.get_or_insert_with(|| {
-            let sys_root = self.config.host.sys_root.clone();
-            Worker::spawn("node", move |worker| {
-                let mut probe = NodeProbe::new(&sys_root);
-                worker.serve(|()| probe.read());
-            })
-        });
-        node.late_answer();
-        node.ask(());
-    }
-
     fn set_up_rank_dirs(&mut self, runs: &mut [LiveRun]) {
         for live in runs.iter_mut().filter(|_| self.config.instrumentation) {
-            if let Err(error) = live.set_up_inside(&self.rank_dirs) {
+            if let Err(error) = live.set_up_rank_dir(&self.rank_dirs) {
                 self.log
                     .warn(format!("job {}: no directory for instrumentation: {error}", live.run.job.job_id));
             }
@@ -183,92 +195,74 @@ impl Recorder {
 
     /// Opens the driver if any run has GPUs, and looks up those not found yet.
     fn find_gpus(&mut self, runs: &mut [LiveRun], timeout: Duration) {
-        let mut with_gpus: Vec<_> = runs.iter_mut().filter(|live| !live.run.gpus.is_empty()).collect();
-        if self.is_released || !with_gpus.iter().any(|live| live.takes_reading_at(clock::boot_ms())) {
+        let now_ms = clock::boot_ms();
+        if self.is_released || !runs.iter().any(|live| has_gpus(live) && live.takes_reading_at(now_ms)) {
             return;
         }
-        let new_runs = with_gpus.iter().filter(|live| live.is_new());
+        let new_runs = runs.iter().filter(|live| has_gpus(live) && live.is_new());
         // While a prolog holds its job back, a slow driver gets most of the time that is left.
         let until_ms = new_runs.map(|live| live.plan.start_boot_ms + live.plan.start_window_ms * 2 / 3).min();
-        let left_ms = until_ms.map_or(0, |until_ms| until_ms - clock::boot_ms()).max(0);
+        let left_ms = until_ms.map_or(0, |until_ms| until_ms - now_ms).max(0);
         let start_timeout = Duration::from_millis(left_ms as u64).clamp(timeout, LONGEST_START);
         let failure = self.session.open_within(start_timeout, timeout, until_ms.is_some()).err();
-        for live in &mut with_gpus {
+        for live in runs {
             gpu_lookup::resolve(live, &self.session, failure.as_ref(), &self.log);
         }
     }
 
-    fn read_gpus(
-        &mut self,
-        readers: &[&mut LiveRun],
-        boot_ms: i64,
-        is_full: bool,
-        timeout: Duration,
-    ) -> GpuRound {
-        let uuids: Vec<Option<String>> =
-            self.session.boards().iter().map(|board| board.as_ref().ok()?.board.uuid.clone()).collect();
-        let mut depths = vec![Depth::Processes; uuids.len()];
-        let held = readers.iter().flat_map(|live| (0..).zip(&live.run.gpus).map(move |gpu| (live, gpu)));
-        for (live, (position, gpu)) in held {
-            // Each stretch's energy is divided among a GPU's users, and credited to open regions.
-            let needs_counters =
-                is_full || gpu.shared || !live.strangers.is_empty() || !live.run.profiles.is_empty();
-            let routine = if needs_counters { Depth::Metrics } else { Depth::Gauges };
-            // A GPU that the driver found late has its start snapshot still to come.
-            let is_unread = gpu.start_snapshot.is_none()
-                && live.summary.last_count(Subject::Gpu(position), metrics::ENERGY).is_none()
-                && !gpu.has_event(EventKind::Lost);
-            let depth = if live.wants_snapshot() || is_unread { Depth::Snapshot } else { routine };
-            if let Some(index) =
-                uuids.iter().position(|uuid| uuid.is_some() && uuid.as_ref() == gpu.identity.board_uuid())
-            {
-                depths[index] = depths[index].max(depth);
+    /// Adds the boards' readings and events to the round.
+    fn read_gpus(&mut self, round: &mut GpuRound, runs: &[&mut LiveRun], is_full: bool, timeout: Duration) {
+        let boards = self.session.boards();
+        let mut depths = vec![Depth::Processes; boards.len()];
+        for live in runs {
+            for (position, gpu) in live.run.gpus.iter().enumerate() {
+                let uuid = gpu.identity.board_uuid();
+                let index = boards.iter().position(|board| {
+                    uuid.is_some() && board.as_ref().is_ok_and(|board| board.board.uuid.as_ref() == uuid)
+                });
+                if let Some(index) = index {
+                    depths[index] = depths[index].max(depth_for(live, position, is_full));
+                }
             }
         }
-        let readings = self.session.read(timeout, |index| depths[index]);
-        let boards: Vec<_> =
-            uuids.into_iter().zip(readings).filter_map(|(uuid, reading)| uuid.zip(reading)).collect();
-        if boards.iter().any(|(_, (reading, _))| !reading.values.is_empty()) {
+        round.boards = self.session.read(timeout, |index| depths[index]).into_iter().flatten().collect();
+        round.is_released = self.is_released;
+        round.is_starting = self.session.is_starting();
+        if round.boards.iter().any(|board| !board.reading.values.is_empty()) {
             self.last_gpu_reading = Some(jiff::Timestamp::now());
         }
-        let mut round = GpuRound {
-            boot_ms,
-            boards,
-            xids: HashMap::new(),
-            profiles: HashMap::new(),
-            is_released: self.is_released,
-            is_starting: self.session.is_starting(),
-        };
-        // A replayed GPU is not this kernel's.
-        let runs = readers.iter().map(|live| &live.run).filter(|run| run.job.origin != Origin::Replay);
-        let gpus = runs.flat_map(|run| &run.gpus).map(|gpu| &gpu.identity);
-        round.xids = self.xids.read(gpus, |gpu| round.reading_of(gpu), boot_ms);
-        round
+        self.gpu_processes.clear();
+        self.gpu_processes.extend(round.processes().cloned());
+        // This kernel's log says nothing of a replayed GPU.
+        let real_runs = runs.iter().map(|live| &live.run).filter(|run| run.job.origin != Origin::Replay);
+        let identities: Vec<_> = real_runs.flat_map(|run| &run.gpus).map(|gpu| &gpu.identity).collect();
+        round.events = self.monitor.events(&identities, &round.boards);
     }
 
+    /// Reads each run's processes, on a thread for each run. One that does not answer gives `None`.
     fn read_hosts(
         &self,
-        readers: &mut [&mut LiveRun],
+        runs: &mut [&mut LiveRun],
         gpus: &GpuRound,
         is_full: bool,
         timeout: Duration,
     ) -> Vec<Option<HostReading>> {
-        for position in 0..readers.len() {
+        for position in 0..runs.len() {
             let is_shared = |gpu: &GpuIdentity| {
-                let mut others = readers[..position].iter().chain(&readers[position + 1..]);
+                let mut others = runs[..position].iter().chain(&runs[position + 1..]);
                 others.any(|other| gpu.uuid.as_ref().is_some_and(|uuid| other.holds(uuid)))
             };
-            let at_ms = readers[position].frame_time(gpus.boot_ms);
+            let at_ms = runs[position].frame_time(gpus.boot_ms);
             let request = Request {
                 at_ms,
                 is_full,
-                gpu_processes: gpus.processes().cloned().collect(),
-                gpus: uuids(readers[position], |_| true),
-                exclusive_gpus: uuids(readers[position], |gpu| !is_shared(gpu)),
-                unread_gpus: uuids(readers[position], |gpu| !gpus.has_processes_of(gpu)),
+                gpu_processes: self.gpu_processes.clone(),
+                gpus: uuids(runs[position], |_| true),
+                exclusive_gpus: uuids(runs[position], |gpu| !is_shared(gpu)),
+                unread_gpus: uuids(runs[position], |gpu| !gpus.has_processes_of(gpu)),
             };
-            let live = &mut readers[position];
-            // Its values are too old to use, but it may tell of new ranks.
+            let live = &mut runs[position];
+            // A late answer's values are too old to use, but it may list new ranks.
             if let Some(mut late) = live.host(&self.config.host).late_answer() {
                 live.learn(&mut late, at_ms);
             }
@@ -280,68 +274,47 @@ impl Recorder {
             live.learn(&mut reading, live.frame_time(gpus.boot_ms));
             Some(reading)
         };
-        readers.iter_mut().map(collect).collect()
+        runs.iter_mut().map(collect).collect()
     }
 
-    /// DCGM's lock is node-wide, so one job that refuses it switches it off for all.
+    /// Asks the monitor for the profiling metrics that the driver lacks. Its profiler locks others
+    /// out of the whole node, so one job that refuses it switches it off for all.
     fn read_profiles(
         &mut self,
-        readers: &mut [&mut LiveRun],
+        runs: &mut [&mut LiveRun],
         period: Duration,
         timeout: Duration,
     ) -> HashMap<String, Values> {
-        if !self.config.gpu.dcgm {
+        let Some(profiler) = self.monitor.profiler() else {
             return HashMap::new();
-        }
-        let boards = self.session.boards();
-        let unprofiled =
-            boards.iter().filter_map(|board| board.as_ref().ok()).filter(|board| !board.is_profiled);
-        let unprofiled: Vec<_> = unprofiled.filter_map(|inventory| inventory.board.uuid.as_ref()).collect();
-        let needs_dcgm = |gpu: &&GpuIdentity| gpu.board_uuid().is_some_and(|uuid| unprofiled.contains(&uuid));
-        let is_refused = readers.iter().any(|live| live.plan.refuses_dcgm);
+        };
+        let unprofiled = || self.session.boards().iter().flatten().filter(|board| !board.is_profiled);
+        let needs_profiler =
+            |gpu: &&GpuIdentity| unprofiled().any(|board| board.board.uuid.as_ref() == gpu.board_uuid());
+        let is_refused = runs.iter().any(|live| live.plan.refuses_dcgm);
         let mut devices = Vec::new();
-        for live in readers {
-            let own: Vec<_> =
-                live.run.gpus.iter().map(|gpu| &gpu.identity).filter(needs_dcgm).cloned().collect();
+        for live in runs {
+            let mut own = live.run.gpus.iter().map(|gpu| &gpu.identity).filter(needs_profiler);
             if !is_refused {
-                devices.extend(own);
-            } else if !own.is_empty() {
+                devices.extend(own.cloned());
+            } else if own.next().is_some() {
                 live.note(
                     NoteCode::ProfilingOff,
-                    "profiling metrics were off while a job on the node had switched DCGM off",
+                    format!("profiling metrics were off while a job on the node had switched {profiler} off"),
                 );
             }
         }
-        let profile = self.profiler.read(devices, period, timeout / 2);
-        profile.errors.iter().for_each(|error| self.log.warn(error));
-        profile.by_uuid
+        self.monitor.profile(devices, period, timeout / 2)
     }
 
-    /// Notes the run's processes on others' GPUs.
-    fn note_strays(&self, live: &mut LiveRun, own: &[GpuProcess]) {
-        let strays: Vec<_> = own.iter().filter(|process| !live.holds(&process.gpu_uuid)).collect();
-        for process in strays {
-            let problem = format!("the job's processes ran on {}, which it does not hold", process.gpu_uuid);
-            if live.note(NoteCode::GpuMapping, &problem) {
-                self.log.warn(format!("job {}: {problem}", live.run.job.job_id));
-            }
-        }
-    }
-
-    fn log_failed_gpus(&self, live: &LiveRun, at_ms: i64) {
-        let now = live.run.time_at(at_ms);
-        for gpu in &live.run.gpus {
-            let failures = gpu
-                .events
-                .iter()
-                .filter(|event| matches!(event.kind, EventKind::Lost | EventKind::Unresponsive));
-            for event in failures.filter(|event| event.time == now) {
-                self.log.warn(format!(
-                    "job {}: GPU {}: {}",
-                    live.run.job.job_id,
-                    gpu.identity.label(),
-                    event.meaning
-                ));
+    /// Notes the run's processes on GPUs that it does not hold.
+    fn note_use_of_other_gpus(&self, live: &mut LiveRun, own: &[GpuProcess]) {
+        for GpuProcess { gpu_uuid, .. } in own {
+            if !live.holds(gpu_uuid) {
+                let problem = format!("the job's processes ran on {gpu_uuid}, which it does not hold");
+                if live.note(NoteCode::GpuMapping, &problem) {
+                    self.log.warn(format!("job {}: {problem}", live.run.job.job_id));
+                }
             }
         }
     }
@@ -352,21 +325,54 @@ impl Recorder {
         // Rank files are the job's own, so they count even when it is too late for a snapshot.
         self.set_up_rank_dirs(runs);
         let is_unread = |live: &&mut LiveRun| live.ending.is_some_and(|ending| !ending.has_snapshot);
-        runs.iter_mut().filter(is_unread).for_each(|live| live.ask_inside(timeout));
+        runs.iter_mut().filter(is_unread).for_each(|live| live.ask_rank_files(timeout));
         let until = Instant::now() + timeout;
-        runs.iter_mut().filter(is_unread).for_each(|live| live.look_inside(None, until));
-        let mut open = runs.iter().filter(|live| live.ending.is_none()).peekable();
-        if open.peek().is_none() {
-            self.node = None;
+        runs.iter_mut().filter(is_unread).for_each(|live| live.collect_rank_files(None, until));
+        let open = || runs.iter().filter(|live| live.ending.is_none());
+        if open().next().is_none() {
+            self.node_counters = None;
         }
-        let is_idle = open.all(|live| live.run.gpus.is_empty());
-        if is_idle {
-            self.xids.close();
+        let are_gpus_idle = !open().any(has_gpus);
+        if are_gpus_idle {
+            self.monitor.stop_events();
         }
-        if self.is_released || is_idle {
-            self.profiler.read(Vec::new(), Duration::ZERO, timeout);
+        if self.is_released || are_gpus_idle {
+            self.gpu_processes.clear();
+            self.monitor.profile(Vec::new(), Duration::ZERO, timeout);
             self.session.close(timeout);
         }
+    }
+}
+
+fn has_gpus(live: &LiveRun) -> bool {
+    !live.run.gpus.is_empty()
+}
+
+/// What the runs with GPUs, or those without, need from their schedule.
+fn demand(runs: &[LiveRun], with_gpus: bool) -> Demand {
+    let group = || runs.iter().filter(|live| has_gpus(live) == with_gpus);
+    let open = || group().filter(|live| live.ending.is_none());
+    Demand {
+        newest_start_ms: open().map(|live| live.plan.start_boot_ms).max(),
+        is_urgent: group().any(LiveRun::wants_snapshot) || open().any(|live| live.is_resumed),
+    }
+}
+
+/// How much a run needs of the board of its GPU at this position.
+fn depth_for(live: &LiveRun, position: usize, is_full: bool) -> Depth {
+    let gpu = &live.run.gpus[position];
+    // A GPU that the driver found late still needs its start snapshot.
+    let is_unread = gpu.start_snapshot.is_none()
+        && live.summary.last_count(Subject::Gpu(position as u32), metrics::ENERGY).is_none()
+        && !gpu.has_event(EventKind::Lost);
+    // Energy is divided among a GPU's users, and credited to open regions, round by round.
+    let needs_energy = gpu.shared || !live.strangers.is_empty() || !live.run.profiles.is_empty();
+    if live.wants_snapshot() || is_unread {
+        Depth::Snapshot
+    } else if is_full || needs_energy {
+        Depth::Metrics
+    } else {
+        Depth::Gauges
     }
 }
 

@@ -4,38 +4,32 @@ use model::{GpuIdentity, GpuSelector};
 
 use super::{GpuError, Inventory};
 
-type Boards<'a> = [&'a Result<Inventory, GpuError>];
+/// A board that may be the one meant could not be asked.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LookupError {
+    pub error: GpuError,
+    /// The index of that board, unless several have failed and any of them may be meant.
+    pub board: Option<u32>,
+}
 
-/// Finds the device among the boards, which are in NVML's order.
-///
-/// The error is that of a board which could not be asked and may be the one meant.
-pub fn resolve(selector: &GpuSelector, boards: &Boards) -> Result<Option<GpuIdentity>, GpuError> {
-    let failure = || boards.iter().find_map(|board| board.as_ref().err().cloned());
-    let known = || boards.iter().filter_map(|board| board.as_ref().ok());
-    let in_order = || {
-        // Slurm sorts by a board's index, or a slice's within its board, then by file name.
-        let mut devices: Vec<_> = (0..)
-            .zip(boards)
-            .flat_map(|(index, board)| match board {
-                Ok(inventory) if inventory.slices.is_empty() => vec![(index, Ok(&inventory.board))],
-                Ok(inventory) => (0..).zip(inventory.slices.iter().map(Ok)).collect(),
-                Err(error) => vec![(index, Err(error.clone()))],
-            })
-            .collect();
-        devices.sort_by_key(|(place, device)| (*place, device.as_ref().ok().and_then(|device| device.minor)));
-        devices.into_iter().map(|(_, device)| device)
-    };
+type Boards = [Result<Inventory, GpuError>];
+
+/// Finds the device among the boards, which are in the driver's order.
+pub fn resolve(selector: &GpuSelector, boards: &Boards) -> Result<Option<GpuIdentity>, LookupError> {
+    let known = || boards.iter().flatten();
     match selector {
         GpuSelector::Unknown(_) => Ok(None),
-        GpuSelector::Index(index) => {
-            let board = boards.get(*index as usize).map(|board| (*board).clone());
-            Ok(board.transpose()?.map(|inventory| inventory.board))
+        GpuSelector::Index(index) => match boards.get(*index as usize) {
+            Some(Err(error)) => Err(LookupError { error: error.clone(), board: Some(*index) }),
+            board => Ok(board.into_iter().flatten().next().map(|inventory| inventory.board.clone())),
+        },
+        GpuSelector::Detected(position) => {
+            Ok(in_detected_order(boards).nth(*position as usize).transpose()?.cloned())
         }
-        GpuSelector::Detected(position) => Ok(in_order().nth(*position as usize).transpose()?.cloned()),
         GpuSelector::DetectedAmong { position, listed } => {
-            let is_listed = |device: &GpuIdentity| listed.iter().any(|claim| claim.names(device));
-            let mut among =
-                in_order().filter(|device| device.as_ref().map_or(true, |device| is_listed(device)));
+            let is_listed = |device: &GpuIdentity| listed.iter().any(|selector| selector.names(device));
+            let mut among = in_detected_order(boards)
+                .filter(|device| device.as_ref().map_or(true, |device| is_listed(device)));
             Ok(among.nth(*position as usize).transpose()?.cloned())
         }
         GpuSelector::NthMinor(position) => {
@@ -49,15 +43,32 @@ pub fn resolve(selector: &GpuSelector, boards: &Boards) -> Result<Option<GpuIden
                 .map_or(Ok(None), |minor| resolve(&GpuSelector::Minor(*minor), boards))
         }
         GpuSelector::Uuid(_) | GpuSelector::Minor(_) | GpuSelector::Slice { .. } => {
-            let devices =
-                known().flat_map(|inventory| std::iter::once(&inventory.board).chain(&inventory.slices));
-            let mut named = devices.filter(|device| selector.names(device));
-            match (named.next(), named.next()) {
-                (Some(device), None) => Ok(Some(device.clone())),
-                _ => failure().map_or(Ok(None), Err),
+            let mut named = known().flat_map(Inventory::devices).filter(|device| selector.names(device));
+            if let (Some(device), None) = (named.next(), named.next()) {
+                return Ok(Some(device.clone()));
             }
+            let mut failed =
+                (0..).zip(boards).filter_map(|(index, board)| Some((index, board.as_ref().err()?)));
+            failed.next().map_or(Ok(None), |(index, error)| {
+                Err(LookupError { error: error.clone(), board: failed.next().is_none().then_some(index) })
+            })
         }
     }
+}
+
+/// The devices as Slurm's AutoDetect sorts them: by a board's index, or a slice's within its board,
+/// and then by device file. A board that has failed counts as one device.
+fn in_detected_order(boards: &Boards) -> impl Iterator<Item = Result<&GpuIdentity, LookupError>> {
+    let mut devices: Vec<_> = (0..)
+        .zip(boards)
+        .flat_map(|(index, board)| match board {
+            Ok(inventory) if inventory.slices.is_empty() => vec![(index, Ok(&inventory.board))],
+            Ok(inventory) => (0..).zip(inventory.slices.iter().map(Ok)).collect(),
+            Err(error) => vec![(index, Err(LookupError { error: error.clone(), board: Some(index) }))],
+        })
+        .collect();
+    devices.sort_by_key(|(place, device)| (*place, device.as_ref().ok().and_then(|device| device.minor)));
+    devices.into_iter().map(|(_, device)| device)
 }
 
 #[cfg(test)]
@@ -76,6 +87,18 @@ mod tests {
         uuids.iter().map(board).collect()
     }
 
+    #[test]
+    fn an_error_names_the_failed_board_where_only_one_can_be_meant() {
+        let sound = Some("GPU-a".to_owned());
+        let one_lost = boards(&[sound.clone(), None]);
+        let two_lost = boards(&[sound, None, None]);
+        let failed = |selector, boards| resolve(&selector, boards).unwrap_err().board;
+        assert_eq!(failed(GpuSelector::Minor(1), &one_lost), Some(1));
+        assert_eq!(failed(GpuSelector::Minor(1), &two_lost), None);
+        assert_eq!(failed(GpuSelector::Index(1), &two_lost), Some(1));
+        assert_eq!(failed(GpuSelector::Detected(2), &two_lost), Some(2));
+    }
+
     proptest! {
         #![proptest_config(testkit::seeded_cases())]
 
@@ -90,7 +113,7 @@ mod tests {
                 Err(_) => uuids.iter().flatten().filter(|uuid| name.len() >= 4 && uuid.starts_with(&name)).collect(),
             };
             for numbered in [GpuSelector::Index, GpuSelector::Detected] {
-                let outcome = resolve(&GpuSelector::parse(&name, numbered), &Vec::from_iter(&boards));
+                let outcome = resolve(&GpuSelector::parse(&name, numbered), &boards);
                 prop_assert!(outcome.is_ok() || uuids.contains(&None));
                 let found = outcome.ok().flatten().and_then(|gpu| gpu.uuid);
                 prop_assert_eq!(found.as_ref(), meant.first().copied().filter(|_| meant.len() == 1));

@@ -1,19 +1,54 @@
-//! GPUs behind a small synchronous interface: the driver's, or a replayed log's.
+//! GPUs behind a small synchronous interface, whoever made them.
+//!
+//! A vendor's folder implements [`Driver`] and [`Board`], and [`Monitor`] if it has sources beside
+//! its driver. The functions of this file are the only ones that choose a vendor.
 
 mod lookup;
 pub mod nvidia;
-mod readers;
+mod reading;
 pub mod remote;
 mod session;
 pub mod survey;
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-pub use lookup::resolve;
+use config::GpuConfig;
+pub use lookup::{LookupError, resolve};
 use model::metrics::Values;
-use model::{GpuIdentity, Snapshot, Xid, device_status};
+use model::{GpuIdentity, device_status};
+pub use reading::*;
 use serde::{Deserialize, Serialize};
 pub use session::{LONGEST_START, Session};
+use sys::log::Log;
+
+/// Opens all of this node's GPUs. It may block for good, so give a [`Session`] an [`opener`].
+pub fn open(config: &GpuConfig) -> Result<Arc<dyn Driver>, GpuError> {
+    Ok(Arc::new(nvidia::NvmlDriver::open(&config.nvml_library, config.gpm)?))
+}
+
+/// Returns a closure that calls [`open`].
+pub fn opener(config: &GpuConfig) -> Opener {
+    let config = config.clone();
+    Arc::new(move || open(&config))
+}
+
+/// Returns the sources of events and profiling metrics that go with [`open`]'s GPUs.
+pub fn monitor(config: &GpuConfig, log: &Log) -> Box<dyn Monitor> {
+    Box::new(nvidia::NvidiaMonitor::new(config, log))
+}
+
+/// Finds the devices that a program with this process's environment would use.
+pub fn visible(boards: &[Result<Inventory, GpuError>]) -> Visible {
+    nvidia::visible(boards)
+}
+
+pub struct Visible {
+    pub gpus: Vec<GpuIdentity>,
+    /// The variable that chose them, as `NAME=value`. Without one, all are visible.
+    pub setting: Option<String>,
+}
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum GpuError {
@@ -29,11 +64,12 @@ pub enum GpuError {
     Failed(String),
 }
 
-/// Opens a driver. It is closed when the last reference is dropped.
+/// Opens a driver, which is closed when the last reference to it is dropped.
 pub type Opener = Arc<dyn Fn() -> Result<Arc<dyn Driver>, GpuError> + Send + Sync>;
 
+/// An open driver. Any call may block for good, so use it through a [`Session`].
 pub trait Driver: Send + Sync {
-    /// Inaccessible boards count too.
+    /// The number of boards, including those that cannot be opened.
     fn board_count(&self) -> u32;
 
     fn board(&self, index: u32) -> Result<Box<dyn Board + '_>, GpuError>;
@@ -45,7 +81,7 @@ pub trait Driver: Send + Sync {
 
 /// A physical GPU. Any call may block for good.
 pub trait Board: Send {
-    /// Looks afresh, because MIG slices come and go.
+    /// Describes the board and its slices. It must not cache them, because slices come and go.
     fn inventory(&mut self) -> Result<Inventory, GpuError>;
 
     fn read(&mut self, depth: Depth) -> Reading;
@@ -53,7 +89,7 @@ pub trait Board: Send {
     /// Saves for the next reading what the driver's buffers would drop before it.
     fn catch_up(&mut self) {}
 
-    /// The current value of everything that the board can tell.
+    /// Reads the current value of everything that the board can tell.
     fn status(&mut self) -> device_status::BoardStatus {
         device_status::BoardStatus::default()
     }
@@ -63,54 +99,43 @@ pub trait Board: Send {
 pub struct Inventory {
     pub board: GpuIdentity,
     pub slices: Vec<GpuIdentity>,
-    /// Whether its readings bring the profiling metrics with them.
+    /// Whether its readings include the profiling metrics.
     pub is_profiled: bool,
     /// Whether persistence mode is on. Without it, the driver is slow to start.
     pub is_persistent: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Depth {
-    /// Only who is using the board, for one that no job holds.
-    Processes,
-    /// What is lost if it is not read now. Counters keep until a deeper reading.
-    Gauges,
-    Metrics,
-    /// Metrics and settings, without the calls that block, since a hook is waiting.
-    Snapshot,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Reading {
-    pub values: Values,
-    /// Mean and peak of utilisation since the previous reading, from the driver's buffer.
-    pub buffered_utilization: Option<(i64, i64)>,
-    /// What each MIG slice has of its own, by UUID.
-    pub slices: Vec<(String, Values)>,
-    /// `None` when the driver would not say.
-    pub processes: Option<Vec<GpuProcess>>,
-    /// NVML's events since the previous reading. `None` when nothing listens.
-    pub xids: Option<Vec<Xid>>,
-    pub snapshot: Option<Snapshot>,
-    pub lost: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct GpuProcess {
-    pub pid: u32,
-    /// Of the board, or of the slice that it runs on.
-    pub gpu_uuid: String,
-    pub memory_bytes: Option<i64>,
-    /// In permille, since the previous reading.
-    pub utilization: Option<i64>,
-}
-
-impl GpuProcess {
-    /// The memory and utilisation of several processes on one GPU. A sum that lacks a term
-    /// is unknown; that of no process is zero.
-    pub fn total<'a>(processes: impl Iterator<Item = &'a Self> + Clone) -> (Option<i64>, Option<i64>) {
-        let memory = processes.clone().map(|process| process.memory_bytes).sum();
-        let utilization: Option<i64> = processes.map(|process| process.utilization).sum();
-        (memory, utilization.map(|permille| permille.min(1000)))
+impl Inventory {
+    /// The board, followed by its slices.
+    pub fn devices(&self) -> impl Iterator<Item = &GpuIdentity> {
+        std::iter::once(&self.board).chain(&self.slices)
     }
+
+    /// What a program can be given: the slices of a partitioned board, or else the board.
+    pub fn usable_devices(&self) -> &[GpuIdentity] {
+        if self.slices.is_empty() { std::slice::from_ref(&self.board) } else { &self.slices }
+    }
+}
+
+/// A vendor's sources beside its driver. They keep working while the driver hangs or is released,
+/// and no call blocks for longer than its timeout.
+pub trait Monitor {
+    /// Returns the new events of these GPUs' boards, each once, from the `readings` of this round
+    /// and from any other source. A board whose events cannot be known has no entry.
+    fn events(&mut self, gpus: &[&GpuIdentity], readings: &[BoardReading]) -> Vec<BoardEvents>;
+
+    /// Stops listening, so that what happens before the next call of [`Self::events`] is left out.
+    fn stop_events(&mut self);
+
+    /// The name of the service behind [`Self::profile`], if one is configured.
+    fn profiler(&self) -> Option<&'static str>;
+
+    /// Profiles exactly these devices, and returns their means over the last `period` by UUID.
+    /// It is for boards whose own readings lack the profiling metrics. With no devices, it stops.
+    fn profile(
+        &mut self,
+        devices: Vec<GpuIdentity>,
+        period: Duration,
+        timeout: Duration,
+    ) -> HashMap<String, Values>;
 }

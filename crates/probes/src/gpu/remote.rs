@@ -1,12 +1,13 @@
-//! Boards that another process reads for us.
+//! Remote boards, which another process reads for us.
 //!
 //! Slurm may confine each task to its own GPU, and then no one task can read them all.
 //! A request and its answer are a line of JSON each.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -41,9 +42,9 @@ enum Request {
     Read(Depth),
 }
 
-/// Answers for one of our boards until the other end hangs up. The board's processes are left out
+/// Answers requests for one of our boards until the other end hangs up. The board's processes are left out
 /// unless the other end `shares_pids` with us, since it would take them for other processes.
-pub fn lend(opener: &Opener, index: u32, shares_pids: bool, mut line: Line) -> Option<()> {
+pub fn serve(opener: &Opener, index: u32, shares_pids: bool, mut line: Line) -> Option<()> {
     let mut request = line.receive().ok()?;
     let driver = opener().ok()?;
     let mut board = driver.board(index).ok()?;
@@ -60,51 +61,51 @@ pub fn lend(opener: &Opener, index: u32, shares_pids: bool, mut line: Line) -> O
     }
 }
 
-/// Our own driver, if it opens, with borrowed boards after its own.
-pub fn with_borrowed(own: Opener, lines: Vec<Line>) -> Opener {
+/// Returns a driver with the local boards, if their driver opens, followed by a remote board for each line.
+pub fn with_remote_boards(local: Opener, lines: Vec<Line>) -> Opener {
     let lines: Arc<[Mutex<Line>]> = lines.into_iter().map(Mutex::new).collect();
-    Arc::new(move || Ok(Arc::new(Joint { own: own().ok(), lines: lines.clone() })))
+    Arc::new(move || Ok(Arc::new(Combined { local: local().ok(), lines: lines.clone() })))
 }
 
-struct Joint {
-    own: Option<Arc<dyn Driver>>,
+struct Combined {
+    local: Option<Arc<dyn Driver>>,
     lines: Arc<[Mutex<Line>]>,
 }
 
-impl Joint {
-    fn own_count(&self) -> u32 {
-        self.own.as_ref().map_or(0, |own| own.board_count())
+impl Combined {
+    fn local_count(&self) -> u32 {
+        self.local.as_ref().map_or(0, |local| local.board_count())
     }
 }
 
-impl Driver for Joint {
+impl Driver for Combined {
     fn board_count(&self) -> u32 {
-        self.own_count() + self.lines.len() as u32
+        self.local_count() + self.lines.len() as u32
     }
 
     fn board(&self, index: u32) -> Result<Box<dyn Board + '_>, GpuError> {
-        match (index.checked_sub(self.own_count()), &self.own) {
-            (None, Some(own)) => own.board(index),
-            (borrowed, _) => {
-                Ok(Box::new(Borrowed { line: &self.lines[borrowed.unwrap_or(0) as usize], index }))
+        match (index.checked_sub(self.local_count()), &self.local) {
+            (None, Some(local)) => local.board(index),
+            (remote, _) => {
+                Ok(Box::new(RemoteBoard { line: &self.lines[remote.unwrap_or(0) as usize], index }))
             }
         }
     }
 }
 
-struct Borrowed<'a> {
+struct RemoteBoard<'a> {
     line: &'a Mutex<Line>,
     index: u32,
 }
 
-impl Borrowed<'_> {
+impl RemoteBoard<'_> {
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
-        let mut line = self.line.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut line = self.line.lock();
         line.send(request).and_then(|()| line.receive())
     }
 }
 
-impl Board for Borrowed<'_> {
+impl Board for RemoteBoard<'_> {
     fn inventory(&mut self) -> Result<Inventory, GpuError> {
         let mut inventory: Inventory = self.ask(&Request::Inventory).map_err(|_| GpuError::Unresponsive)?;
         // To a task that sees one GPU, it is GPU 0, whichever it is.

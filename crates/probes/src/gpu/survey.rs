@@ -1,4 +1,4 @@
-//! All of a node's devices at once, whoever holds them: for `devices` and `watch`.
+//! Reads all of a node's devices, whoever holds them, for `devices` and `watch`.
 
 use std::time::Duration;
 
@@ -8,29 +8,34 @@ use model::device_status::{DeviceStatus, NodeStatus, System};
 use model::metrics::{self, Values};
 use sys::log::Log;
 
-use super::nvidia::dcgm::Profiler;
-use super::nvidia::nvml;
-use super::{Depth, GpuError, LONGEST_START, Session};
+use super::session::CATCH_UP_AFTER;
+use super::{Depth, GpuError, LONGEST_START, Monitor, Session};
 
-/// A driver may also leave the start of each GPU to the first call about it.
-const INVENTORY_TAKES_LONGER: u32 = 4;
+/// The first inventory gets this many timeouts, because a driver may leave the start of each GPU
+/// to the first call about it.
+const FIRST_INVENTORY_TIMEOUTS: u32 = 4;
 
 pub struct Survey {
     session: Session,
     system: System,
-    profiler: Option<Profiler>,
+    monitor: Box<dyn Monitor>,
     timeout: Duration,
+}
+
+/// The values of a board or a slice, or why it has none.
+pub struct DeviceReading {
+    pub identity: GpuIdentity,
+    pub values: Result<Values, GpuError>,
 }
 
 impl Survey {
     pub fn open(config: &GpuConfig, timeout: Duration) -> Result<Self, GpuError> {
-        let mut session = Session::new(nvml::opener(config.nvml_library.clone(), config.gpm));
-        let system = session.open_within(LONGEST_START, INVENTORY_TAKES_LONGER * timeout, true)?.clone();
-        let profiler =
-            config.dcgm.then(|| Profiler::new(config.dcgm_library.clone(), config.dcgm_address.clone()));
-        Ok(Self { session, system, profiler, timeout })
+        let mut session = Session::new(super::opener(config));
+        let system = session.open_within(LONGEST_START, FIRST_INVENTORY_TIMEOUTS * timeout, true)?.clone();
+        Ok(Self { session, system, monitor: super::monitor(config, &Log::default()), timeout })
     }
 
+    /// Reads everything that the devices can tell, and closes the driver.
     pub fn status(mut self, node: String) -> NodeStatus {
         let statuses = self.session.status(self.timeout);
         let mut gpus = Vec::new();
@@ -44,13 +49,10 @@ impl Survey {
                 (Err(error), _) => gpus.push(failed(unknown(index), error)),
                 (Ok(inventory), None) => gpus.push(failed(inventory.board.clone(), &GpuError::Unresponsive)),
                 (Ok(inventory), Some(status)) => {
-                    let identities = std::iter::once(&inventory.board).chain(&inventory.slices).cloned();
                     let values = std::iter::once(status.board).chain(status.slices);
-                    gpus.extend(identities.zip(values).map(|(identity, values)| DeviceStatus {
-                        identity,
-                        error: None,
-                        values,
-                    }));
+                    for (identity, values) in inventory.devices().cloned().zip(values) {
+                        gpus.push(DeviceStatus { identity, error: None, values });
+                    }
                 }
             }
         }
@@ -58,60 +60,59 @@ impl Survey {
         NodeStatus { node, system: self.system, gpus }
     }
 
-    /// Each board, followed by its slices. Profiling metrics are means since the last call.
-    pub fn read(
-        &mut self,
-        period: Duration,
-        may_use_dcgm: bool,
-        log: &Log,
-    ) -> Vec<(GpuIdentity, Result<Values, GpuError>)> {
+    /// Reads each board, followed by its slices. Profiling metrics are means since the last call,
+    /// which was `period` ago. Without `may_use_profiler`, only the driver's own are read.
+    pub fn read(&mut self, period: Duration, may_use_profiler: bool) -> Vec<DeviceReading> {
         let _ = self.session.open(self.timeout, true);
         let readings = self.session.read(self.timeout, |_| Depth::Metrics);
-        let (mut devices, mut unprofiled) = (Vec::new(), Vec::new());
+        let mut devices = Vec::new();
+        let mut unprofiled = Vec::new();
         for ((index, inventory), reading) in (0..).zip(self.session.boards()).zip(readings) {
-            match (inventory, reading) {
-                (Err(error), _) => devices.push((unknown(index), Err(error.clone()))),
-                (Ok(inventory), None) => devices.push((inventory.board.clone(), Err(GpuError::Unresponsive))),
-                (Ok(inventory), Some((reading, _))) if reading.lost => {
-                    devices.push((inventory.board.clone(), Err(GpuError::Lost)))
+            let mut add = |identity, values| devices.push(DeviceReading { identity, values });
+            match (inventory, reading.map(|board| board.reading)) {
+                (Err(error), _) => add(unknown(index), Err(error.clone())),
+                (Ok(inventory), None) => add(inventory.board.clone(), Err(GpuError::Unresponsive)),
+                (Ok(inventory), Some(reading)) if reading.lost => {
+                    add(inventory.board.clone(), Err(GpuError::Lost))
                 }
-                (Ok(inventory), Some((mut reading, _))) => {
-                    reading
-                        .buffered_utilization
-                        .inspect(|(mean, _)| reading.values.set(metrics::UTILIZATION, *mean));
-                    devices.push((inventory.board.clone(), Ok(reading.values)));
-                    devices.extend(
-                        inventory
-                            .slices
-                            .iter()
-                            .cloned()
-                            .zip(reading.slices.into_iter().map(|(_, values)| Ok(values))),
-                    );
-                    let smallest = if inventory.slices.is_empty() {
-                        std::slice::from_ref(&inventory.board)
-                    } else {
-                        &inventory.slices
-                    };
-                    unprofiled
-                        .extend(smallest.iter().filter(|_| may_use_dcgm && !inventory.is_profiled).cloned());
+                (Ok(inventory), Some(mut reading)) => {
+                    if let Some(buffered) = reading.buffered_utilization {
+                        reading.values.set(metrics::UTILIZATION, buffered.mean);
+                    }
+                    add(inventory.board.clone(), Ok(reading.values));
+                    for (identity, slice) in inventory.slices.iter().zip(reading.slices) {
+                        add(identity.clone(), Ok(slice.values));
+                    }
+                    if may_use_profiler && !inventory.is_profiled {
+                        unprofiled.extend_from_slice(inventory.usable_devices());
+                    }
                 }
             }
         }
-        if let Some(profiler) = &mut self.profiler {
-            let profile = profiler.read(unprofiled, period, self.timeout);
-            profile.errors.iter().for_each(|error| log.warn(error));
-            for (identity, values) in &mut devices {
-                if let (Ok(values), Some(more)) =
-                    (values, identity.uuid.as_ref().and_then(|uuid| profile.by_uuid.get(uuid)))
-                {
-                    values.extend(more.iter());
-                }
+        let profiles = self.monitor.profile(unprofiled, period, self.timeout);
+        for device in &mut devices {
+            let profile = device.identity.uuid.as_ref().and_then(|uuid| profiles.get(uuid));
+            if let (Ok(values), Some(profile)) = (&mut device.values, profile) {
+                values.extend(profile.iter());
             }
         }
         devices
     }
+
+    /// Sleeps until the next reading. A long pause is cut into equal parts, between which the boards
+    /// save what the driver's buffers would drop.
+    pub fn sleep(&mut self, pause: Duration) {
+        let parts = pause.div_duration_f64(CATCH_UP_AFTER).ceil().max(1.0) as u32;
+        for part in 0..parts {
+            if part > 0 {
+                self.session.catch_up(self.timeout);
+            }
+            std::thread::sleep(pause / parts);
+        }
+    }
 }
 
+/// The identity of a board that has never answered.
 fn unknown(index: u32) -> GpuIdentity {
     GpuIdentity { index: Some(index), ..GpuIdentity::default() }
 }

@@ -254,7 +254,8 @@ fn is_settled(processes: &Processes, stat: &Stat) -> bool {
 fn add_gpu_use(values: &mut Values, gpus: &[String], processes: &[&GpuProcess]) {
     let on =
         |uuid: &String| GpuProcess::total(processes.iter().copied().filter(|each| each.gpu_uuid == *uuid));
-    let busy = gpus.iter().map(|uuid| on(uuid).1).sum::<Option<i64>>().filter(|_| !processes.is_empty());
+    let busy =
+        gpus.iter().map(|uuid| on(uuid).utilization).sum::<Option<i64>>().filter(|_| !processes.is_empty());
     values.put(metrics::UTILIZATION, busy.map(|sum| sum / gpus.len() as i64));
-    values.put(metrics::GPU_MEMORY, gpus.iter().map(|uuid| on(uuid).0).sum());
+    values.put(metrics::GPU_MEMORY, gpus.iter().map(|uuid| on(uuid).memory_bytes).sum());
 }

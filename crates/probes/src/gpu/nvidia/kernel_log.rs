@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use model::Xid;
+use super::Xid;
 
 /// `/dev/kmsg` refuses a read that is too small for its next record.
 const BUFFER_BYTES: usize = 16 << 10;
@@ -43,8 +43,8 @@ impl KernelLog {
         Ok(log)
     }
 
-    /// The XIDs logged since the last call.
-    pub fn read(&mut self) -> Vec<(PciAddress, Xid)> {
+    /// Returns the XIDs logged since the last call, each with the address of its board.
+    pub(super) fn read(&mut self) -> Vec<(PciAddress, Xid)> {
         let mut xids = Vec::new();
         for _ in 0..MAX_LINES_A_READING {
             match self.reader.read_until(b'\n', &mut self.line) {

@@ -1,27 +1,42 @@
 //! One stream of XIDs for each board, from NVML's events and the kernel's log. Most are in both.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 
-use model::{GpuIdentity, Xid};
+use model::{EventKind, GpuIdentity, explain_xid, metrics};
+use sys::clock;
 
 use super::kernel_log::{KernelLog, PciAddress};
-use crate::gpu::Reading;
+use crate::gpu::{BoardEvents, BoardReading, DeviceEvent};
 
-/// How long a report from one source waits for its double from the other.
-const DOUBLE_WITHIN_MS: i64 = 30_000;
+/// How long an XID from one source waits for its duplicate from the other.
+const DUPLICATE_WITHIN_MS: i64 = 30_000;
 const MAX_UNMATCHED: usize = 1024;
 
-/// An XID, with the time since boot at which it was read.
-#[derive(Clone, Copy, Debug)]
-pub struct Report {
-    pub xid: Xid,
-    pub boot_ms: i64,
+/// One error, as the driver announced it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Xid {
+    pub code: u64,
+    /// The MIG instances that it struck, where the driver names them.
+    pub gpu_instance: Option<u32>,
+    pub compute_instance: Option<u32>,
+    /// What its line in the kernel's log says, if anything.
+    pub is_fatal: Option<bool>,
+}
+
+impl Xid {
+    /// Looks up its meaning and cause. `boot_ms` is when it was read.
+    pub fn classify(self, boot_ms: i64) -> DeviceEvent {
+        let Self { code, gpu_instance, compute_instance, is_fatal } = self;
+        let (meaning, cause) = explain_xid(code, is_fatal);
+        let meaning = meaning.to_owned();
+        DeviceEvent { kind: EventKind::Xid, code, meaning, cause, gpu_instance, compute_instance, boot_ms }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
-    Event,
+    Nvml,
     Log,
 }
 
@@ -29,49 +44,42 @@ pub struct XidWatch {
     log_path: PathBuf,
     log: Option<KernelLog>,
     /// By the board's UUID.
-    unmatched: HashMap<String, Unmatched>,
+    unmatched: BTreeMap<String, Unmatched>,
 }
 
 impl XidWatch {
     pub fn new(log_path: PathBuf) -> Self {
-        Self { log_path, log: None, unmatched: HashMap::new() }
+        Self { log_path, log: None, unmatched: BTreeMap::new() }
     }
 
-    /// The new XIDs of these GPUs' boards, by the board's UUID. A board that neither source
-    /// covers has no entry. `reading_of` gives a board's reading of this round, and its time.
-    pub fn read<'a>(
-        &mut self,
-        gpus: impl Iterator<Item = &'a GpuIdentity>,
-        reading_of: impl Fn(&GpuIdentity) -> Option<&'a (Reading, i64)>,
-        boot_ms: i64,
-    ) -> HashMap<String, Vec<Report>> {
-        let boards: HashMap<_, _> = gpus.filter_map(|gpu| Some((gpu.board_uuid()?, gpu))).collect();
+    /// Returns the new XIDs of these GPUs' boards. A board that neither source covers has no entry.
+    pub fn read(&mut self, gpus: &[&GpuIdentity], readings: &[BoardReading]) -> Vec<BoardEvents> {
+        let boot_ms = clock::boot_ms();
         let address = |gpu: &GpuIdentity| PciAddress::parse(gpu.pci_address.as_ref()?);
-        if self.log.is_none() && boards.values().any(|gpu| address(gpu).is_some()) {
-            // Often only root may read it. `doctor` tells of that.
+        if self.log.is_none() && gpus.iter().any(|gpu| address(gpu).is_some()) {
+            // Often only root may read the log, which `doctor` reports.
             self.log = KernelLog::open(&self.log_path).ok();
         }
         let lines = self.log.as_mut().map(KernelLog::read);
-        let mut news = HashMap::new();
-        for (uuid, gpu) in boards {
+        let mut boards: Vec<BoardEvents> = Vec::new();
+        for gpu in gpus {
+            let Some(uuid) = gpu.board_uuid().filter(|uuid| boards.iter().all(|done| done.uuid != **uuid))
+            else {
+                continue;
+            };
             let logged = lines.as_ref().zip(address(gpu)).map(|(lines, own)| {
                 let own_lines = lines.iter().filter(|(address, _)| *address == own);
-                own_lines.map(|(_, xid)| Report { xid: *xid, boot_ms }).collect()
+                own_lines.map(|(_, xid)| xid.classify(boot_ms)).collect()
             });
-            let events = reading_of(gpu).and_then(|(reading, boot_ms)| {
-                Some(
-                    reading
-                        .xids
-                        .as_ref()?
-                        .iter()
-                        .map(|xid| Report { xid: *xid, boot_ms: *boot_ms })
-                        .collect(),
-                )
-            });
-            let merged = self.unmatched.entry(uuid.clone()).or_default().merge(logged, events, boot_ms);
-            news.extend(merged.map(|reports| (uuid.clone(), reports)));
+            let reading = readings.iter().find(|board| board.uuid == *uuid);
+            let announced = reading.and_then(|board| board.reading.events.clone());
+            if let Some(events) =
+                self.unmatched.entry(uuid.clone()).or_default().merge(logged, announced, boot_ms)
+            {
+                boards.push(BoardEvents { uuid: uuid.clone(), counter: metrics::XID_ERRORS, events });
+            }
         }
-        news
+        boards
     }
 
     /// Closes the log, so that the next reading starts at its end.
@@ -81,45 +89,46 @@ impl XidWatch {
     }
 }
 
-/// One board's reports that only one source has made so far, oldest first.
+/// One board's XIDs that only one source has reported so far, oldest first.
 #[derive(Default)]
-struct Unmatched(VecDeque<(Source, Report)>);
+struct Unmatched(VecDeque<(Source, DeviceEvent)>);
 
 impl Unmatched {
-    /// Returns the reports that are no doubles. A source that could not be read is `None`.
+    /// Returns the XIDs that are not duplicates. A source that could not be read is `None`.
     fn merge(
         &mut self,
-        logged: Option<Vec<Report>>,
-        events: Option<Vec<Report>>,
+        logged: Option<Vec<DeviceEvent>>,
+        announced: Option<Vec<DeviceEvent>>,
         boot_ms: i64,
-    ) -> Option<Vec<Report>> {
-        let (has_log, has_events) = (logged.is_some(), events.is_some());
+    ) -> Option<Vec<DeviceEvent>> {
+        let has_log = logged.is_some();
+        let has_nvml = announced.is_some();
         // The log comes first, because only its lines say whether an error was fatal.
-        let mut news: Vec<_> =
-            logged.into_iter().flatten().filter(|report| self.is_new(Source::Log, *report)).collect();
-        news.extend(events.into_iter().flatten().filter(|report| self.is_new(Source::Event, *report)));
-        // A board that hangs may still owe events, however long ago they were logged.
-        if has_events {
-            self.0.retain(|(_, report)| boot_ms - report.boot_ms < DOUBLE_WITHIN_MS);
+        let mut new: Vec<_> =
+            logged.into_iter().flatten().filter(|xid| self.is_new(Source::Log, xid)).collect();
+        new.extend(announced.into_iter().flatten().filter(|xid| self.is_new(Source::Nvml, xid)));
+        // A board that hangs may still owe its duplicates, so nothing expires until it answers.
+        if has_nvml {
+            self.0.retain(|(_, xid)| boot_ms - xid.boot_ms < DUPLICATE_WITHIN_MS);
         }
-        (has_log || has_events).then_some(news)
+        (has_log || has_nvml).then_some(new)
     }
 
-    fn is_new(&mut self, source: Source, report: Report) -> bool {
-        let is_double = |(other_source, other): &(Source, Report)| {
-            let instances = other.xid.gpu_instance.zip(report.xid.gpu_instance);
+    fn is_new(&mut self, source: Source, xid: &DeviceEvent) -> bool {
+        let is_duplicate = |(other_source, other): &(Source, DeviceEvent)| {
+            let instances = other.gpu_instance.zip(xid.gpu_instance);
             *other_source != source
-                && other.xid.code == report.xid.code
+                && other.code == xid.code
                 && instances.is_none_or(|(first, second)| first == second)
         };
-        if let Some(position) = self.0.iter().position(is_double) {
+        if let Some(position) = self.0.iter().position(is_duplicate) {
             self.0.remove(position);
             return false;
         }
         if self.0.len() == MAX_UNMATCHED {
             self.0.pop_front();
         }
-        self.0.push_back((source, report));
+        self.0.push_back((source, xid.clone()));
         true
     }
 }
@@ -131,14 +140,14 @@ mod tests {
     /// The codes that are new in a round at this second. `events` is `None` while the board hangs.
     fn round(board: &mut Unmatched, second: i64, logged: &[u64], events: Option<&[u64]>) -> Vec<u64> {
         let boot_ms = 1000 * second;
-        let report = |code: &u64| Report { xid: Xid { code: *code, ..Xid::default() }, boot_ms };
+        let report = |code: &u64| DeviceEvent::with_code(*code, boot_ms);
         let reports = |codes: &[u64]| codes.iter().map(report).collect();
         let news = board.merge(Some(reports(logged)), events.map(reports), boot_ms);
-        news.unwrap().iter().map(|report| report.xid.code).collect()
+        news.unwrap().iter().map(|report| report.code).collect()
     }
 
     #[test]
-    fn a_double_is_dropped_whichever_source_is_first_and_a_repeat_is_kept() {
+    fn a_duplicate_is_dropped_whichever_source_is_first_and_a_repeat_is_kept() {
         let board = &mut Unmatched::default();
         assert_eq!(round(board, 0, &[31, 31, 79], Some(&[31, 48])), [31, 31, 79, 48]);
         assert_eq!(round(board, 5, &[48], Some(&[31])), [0; 0]);

@@ -50,7 +50,7 @@ struct Request {
 }
 
 #[derive(Default)]
-pub struct Profile {
+pub(super) struct Profile {
     pub by_uuid: HashMap<String, Values>,
     pub errors: Vec<DcgmError>,
 }
@@ -61,57 +61,44 @@ impl From<DcgmError> for Profile {
     }
 }
 
-pub struct Profiler {
-    library: Option<PathBuf>,
-    address: String,
-    worker: Option<Worker<Request, Profile>>,
-    /// A thread that is stuck in DCGM. No other is started beside it.
-    stray: Option<std::thread::JoinHandle<()>>,
-}
+/// Reads DCGM on a worker, because any call to it may hang.
+pub(super) struct Profiler(Worker<Request, Profile>);
 
 impl Profiler {
     pub fn new(library: Option<PathBuf>, address: String) -> Self {
-        Self { library, address, worker: None, stray: None }
+        Self(Worker::spawn("dcgm", move |worker| {
+            let dcgm = Dcgm::load(library.as_deref());
+            let mut link = None;
+            worker.serve(|request| {
+                let dcgm = dcgm.as_ref().map_err(Clone::clone);
+                let profile = dcgm.and_then(|dcgm| poll(dcgm, &address, &mut link, &request));
+                profile.unwrap_or_else(Profile::from)
+            });
+        }))
     }
 
-    /// Watches exactly these devices, and returns their latest values. With none, disconnects.
+    /// Watches exactly these devices, and returns their latest values. With none, it disconnects.
     pub fn read(&mut self, devices: Vec<GpuIdentity>, period: Duration, timeout: Duration) -> Profile {
         let until = Instant::now() + timeout;
-        self.stray.take_if(|thread| thread.is_finished());
         if devices.is_empty() {
-            if let Some(worker) = self.worker.take() {
-                self.stray = worker.retire(until);
-            }
+            self.0.stop(until);
             return Profile::default();
         }
-        if self.stray.is_some() {
-            return DcgmError::Unresponsive.into();
-        }
-        let (library, address) = (self.library.clone(), self.address.clone());
-        let worker = self.worker.get_or_insert_with(|| {
-            Worker::spawn("dcgm", move |worker| {
-                let dcgm = Dcgm::load(library.as_deref());
-                let mut link = None;
-                worker.serve(|request| {
-                    let dcgm = dcgm.as_ref().map_err(Clone::clone);
-                    let profile = dcgm.and_then(|dcgm| poll(dcgm, &address, &mut link, &request));
-                    profile.unwrap_or_else(Profile::from)
-                });
-            })
-        });
-        worker.late_answer();
-        worker.ask(Request { devices, period: period.max(MIN_PERIOD) });
-        worker.answer(until).unwrap_or_else(|| DcgmError::Unresponsive.into())
+        self.0.late_answer();
+        self.0.ask(Request { devices, period: period.max(MIN_PERIOD) });
+        self.0.answer(until).unwrap_or_else(|| DcgmError::Unresponsive.into())
     }
 }
 
 /// Connects to the host engine and disconnects. It watches nothing, so no profiler is locked out.
-pub fn check_connection(library: Option<&Path>, address: &str) -> Result<(), String> {
-    Dcgm::load(library).and_then(|dcgm| dcgm.connect(address).map(drop)).map_err(|error| error.to_string())
+pub fn check_connection(library: Option<&Path>, address: &str) -> Result<(), DcgmError> {
+    Dcgm::load(library)?.connect(address).map(drop)
 }
 
+/// A connection to the host engine, with its watches.
 struct Link<'a> {
-    /// By UUID. Declared first, so that they end before the connection does.
+    /// By UUID, or else why a watch failed and when. Declared first, so that they end before the
+    /// connection does.
     watches: HashMap<String, Result<Watched<'a>, (DcgmError, Instant)>>,
     connection: Connection<'a>,
     period: Duration,
@@ -121,11 +108,13 @@ struct Watched<'a> {
     _watch: Watch<'a>,
     entity: Entity,
     fields: Vec<u16>,
-    /// DCGM's newest timestamp, and when we first saw it.
-    newest: (i64, Instant),
+    /// DCGM's newest timestamp, in Unix microseconds, and when we first saw it.
+    newest_us: i64,
+    newest_seen_at: Instant,
 }
 
-/// An error drops the link, and the next reading makes a new one.
+/// Brings the watches in line with the request, and reads them. An error drops the link, and the
+/// next reading makes a new one.
 fn poll<'a>(
     dcgm: &'a Dcgm,
     address: &str,
@@ -172,18 +161,19 @@ fn watch<'a>(
     let offered = connection.profiling_fields(gpu)?;
     let fields: Vec<u16> = FIELDS.into_iter().filter(|field| offered.contains(field)).collect();
     let _watch = connection.watch(entity, &fields, period.as_micros() as i64)?;
-    Ok(Watched { _watch, entity, fields, newest: (0, Instant::now()) })
+    Ok(Watched { _watch, entity, fields, newest_us: 0, newest_seen_at: Instant::now() })
 }
 
 impl Watched<'_> {
     fn read(&mut self, connection: &Connection, period: Duration) -> Result<Values, DcgmError> {
         let latest = connection.latest(self.entity, &self.fields)?;
         let newest_us = latest.iter().map(|(.., unix_us)| *unix_us).max().unwrap_or(0);
-        if newest_us != self.newest.0 {
-            self.newest = (newest_us, Instant::now());
+        if newest_us != self.newest_us {
+            self.newest_us = newest_us;
+            self.newest_seen_at = Instant::now();
         }
-        // Our polls and DCGM's drift against each other, so one repeat is no stale value.
-        let is_fresh = self.newest.1.elapsed() < period * 3 / 2;
+        // Our polls and DCGM's drift against each other, so a value that repeats once is not stale.
+        let is_fresh = self.newest_seen_at.elapsed() < period * 3 / 2;
         let valid = latest.into_iter().filter(|(_, ratio, _)| is_fresh && (0.0..=1.01).contains(ratio));
         Ok(valid
             .filter_map(|(field, ratio, _)| {

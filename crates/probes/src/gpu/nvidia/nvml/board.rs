@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use model::GpuIdentity;
 use model::device_status::BoardStatus;
 use model::metrics::{self, Values};
-use model::{GpuIdentity, Xid};
 use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enum_wrappers::device::{Clock, PcieUtilCounter, TemperatureSensor};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, EventSet};
+use sys::clock;
 
 use super::buffer::UtilizationBuffer;
 use super::counters::Counters;
@@ -18,9 +19,9 @@ use super::{
     MAX_CELSIUS, MAX_COUNT, MAX_MEGAHERTZ, MAX_MILLIWATTS, NvmlDriver, at_most, gpm, inventory, permille,
     raw, status,
 };
-use crate::gpu::{Board, Depth, GpuError, GpuProcess, Inventory, Reading};
+use crate::gpu::{Board, Depth, DeviceEvent, GpuError, GpuProcess, Inventory, Reading, SliceReading};
 
-/// The call blocks for 20 ms in each direction.
+/// Polling PCIe throughput blocks for 20 ms in each direction.
 const PCIE_POLL_EVERY: Duration = Duration::from_millis(4500);
 /// The rest of a storm of XIDs waits for the next reading.
 const MAX_XIDS_A_READING: usize = 256;
@@ -37,6 +38,7 @@ pub struct NvmlBoard<'nvml> {
     chains: Option<BTreeMap<String, gpm::Chain<'nvml>>>,
     xid_listener: Option<EventSet<'nvml>>,
     buffer: UtilizationBuffer,
+    /// When PCIe throughput was last polled, and what it was.
     pcie_rates: Option<(Instant, Values)>,
 }
 
@@ -58,12 +60,13 @@ impl<'nvml> NvmlBoard<'nvml> {
         })
     }
 
-    /// Returns whether the board is lost.
+    /// Reads the gauges, and the energy counter if asked. Returns whether the board is lost.
     fn read_gauges(&self, values: &mut Values, with_energy: bool) -> bool {
         let device = &self.device;
-        // First, so that it is nearest to the moment that a hook asked for.
+        // Energy is read first, so that it is nearest to the moment that a hook asked for.
         let energy = if with_energy { device.total_energy_consumption() } else { Err(NvmlError::NoData) };
-        let (rates, power) = (device.utilization_rates(), device.power_usage());
+        let rates = device.utilization_rates();
+        let power = device.power_usage();
         let errors = [energy.as_ref().err(), rates.as_ref().err(), power.as_ref().err()];
         if errors.into_iter().flatten().any(|error| self.means_lost(error)) {
             return true;
@@ -87,7 +90,7 @@ impl<'nvml> NvmlBoard<'nvml> {
     fn means_lost(&self, error: &NvmlError) -> bool {
         match error {
             NvmlError::GpuLost | NvmlError::ResetRequired => true,
-            // A sound GPU may fail one call so, but it can still be found.
+            // A healthy GPU may also fail one call this way, but it can still be looked up.
             NvmlError::Unknown => matches!(
                 self.driver.nvml.device_by_index(self.index),
                 Err(NvmlError::Unknown | NvmlError::GpuLost)
@@ -118,7 +121,7 @@ impl<'nvml> NvmlBoard<'nvml> {
         values.extend(self.pcie_rates.iter().flat_map(|(_, rates)| rates.iter()));
     }
 
-    /// Of the board, or of the slice at this position.
+    /// Adds GPM's metrics for the board, or for the slice at this position.
     fn profile(&mut self, slice: Option<usize>, values: &mut Values) -> Option<()> {
         let identity = slice.map(|position| &self.slices[position].1);
         let (uuid, gpu_instance) = match identity {
@@ -130,7 +133,7 @@ impl<'nvml> NvmlBoard<'nvml> {
         Some(())
     }
 
-    fn read_slices(&mut self) -> Vec<(String, Values)> {
+    fn read_slices(&mut self) -> Vec<SliceReading> {
         let mut readings = Vec::new();
         for position in 0..self.slices.len() {
             let (device, identity) = &self.slices[position];
@@ -138,7 +141,7 @@ impl<'nvml> NvmlBoard<'nvml> {
             let mut values = Values::default();
             values.put(metrics::GPU_MEMORY, inventory::memory(device).map(|memory| memory.used));
             self.profile(Some(position), &mut values);
-            readings.push((uuid, values));
+            readings.push(SliceReading { uuid, values });
         }
         readings
     }
@@ -159,9 +162,10 @@ impl<'nvml> NvmlBoard<'nvml> {
         lists.map(|listed| listed.processes).reduce(|all, more| [all, more].concat())
     }
 
-    fn read_xids(&self) -> Option<Vec<Xid>> {
+    fn read_xids(&self) -> Option<Vec<DeviceEvent>> {
         let listener = self.xid_listener.as_ref()?;
-        Some(std::iter::from_fn(|| raw::next_xid(&self.device, listener)).take(MAX_XIDS_A_READING).collect())
+        let xids = std::iter::from_fn(|| raw::next_xid(&self.device, listener)).take(MAX_XIDS_A_READING);
+        Some(xids.map(|xid| xid.classify(clock::boot_ms())).collect())
     }
 }
 
@@ -180,7 +184,7 @@ impl Board for NvmlBoard<'_> {
     }
 
     fn read(&mut self, depth: Depth) -> Reading {
-        let mut reading = Reading { xids: self.read_xids(), ..Reading::default() };
+        let mut reading = Reading { events: self.read_xids(), ..Reading::default() };
         if depth == Depth::Processes {
             reading.processes = self.read_processes(depth, None);
             return reading;
@@ -198,7 +202,7 @@ impl Board for NvmlBoard<'_> {
             self.add_pcie_rates(values, depth == Depth::Metrics);
             reading.buffered_utilization = self.buffer.take(&self.device);
         }
-        let buffered = reading.buffered_utilization.map(|(mean, _)| mean);
+        let buffered = reading.buffered_utilization.map(|buffered| buffered.mean);
         reading.processes = self.read_processes(depth, buffered.or(values.get(metrics::UTILIZATION)));
         reading.snapshot = (depth == Depth::Snapshot).then(|| inventory::snapshot(&self.device, values));
         reading.slices = self.read_slices();
@@ -225,7 +229,7 @@ pub fn temperature(device: &Device) -> Option<i64> {
     at_most(MAX_CELSIUS, older.or_else(|_| raw::temperature(device).map(i64::from)).ok()?)
 }
 
-/// A set of its own for each board, because one refused registration frees the whole set.
+/// Registers for XIDs. Each board has an event set of its own, because one refused registration frees the whole set.
 fn listen_for_xids<'nvml>(device: &Device<'nvml>) -> Option<EventSet<'nvml>> {
     let lib = device.nvml().lib();
     // The wrapper calls the first of these unchecked when the set is dropped.

@@ -3,6 +3,7 @@
 use nvml_wrapper::Device;
 
 use super::{permille, raw};
+use crate::gpu::BufferedUtilization;
 
 #[derive(Default)]
 pub struct UtilizationBuffer {
@@ -15,20 +16,24 @@ pub struct UtilizationBuffer {
 }
 
 impl UtilizationBuffer {
+    /// Adds the samples that are new since the last fetch.
     pub fn fetch(&mut self, device: &Device) {
         let _ = raw::utilization_samples(device, self.cursor, |time, percent| {
             self.cursor = self.cursor.max(time);
             if let Some(value) = percent.and_then(permille) {
-                (self.count, self.sum, self.peak) = (self.count + 1, self.sum + value, self.peak.max(value));
+                self.count += 1;
+                self.sum += value;
+                self.peak = self.peak.max(value);
             }
         });
     }
 
-    /// Mean and peak since the last call.
-    pub fn take(&mut self, device: &Device) -> Option<(i64, i64)> {
+    /// Returns the mean and the peak since the last call.
+    pub fn take(&mut self, device: &Device) -> Option<BufferedUtilization> {
         self.fetch(device);
         let Self { count, sum, peak, .. } =
             std::mem::replace(self, Self { cursor: self.cursor, ..Self::default() });
-        (count > 0).then(|| ((sum as f64 / f64::from(count)).round() as i64, peak))
+        (count > 0)
+            .then(|| BufferedUtilization { mean: (sum as f64 / f64::from(count)).round() as i64, peak })
     }
 }

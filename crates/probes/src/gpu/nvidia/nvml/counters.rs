@@ -15,8 +15,8 @@ use super::{MAX_COUNT, at_most};
 /// The fields that answered.
 type Answers = BTreeMap<FieldKey, i64>;
 
-/// Each metric keeps the first recipe that answers. Another would count from another base, and
-/// the step between the two would pass for a burst of errors.
+/// One board's counters. Each metric keeps the first recipe that answers. Another recipe would count
+/// from another base, and the step between the two would look like a burst of errors.
 #[derive(Default)]
 pub struct Counters {
     chosen: Vec<Reader>,
@@ -37,7 +37,7 @@ struct Term {
 }
 
 impl Counters {
-    /// Without `with_counters`, reads only the gauges that have answered before.
+    /// Adds the metrics to `values`. Without `with_counters`, it reads only gauges that have answered before.
     pub fn read(&mut self, device: &Device, values: &mut Values, with_counters: bool) {
         let mut untried = if with_counters { recipes::candidates(device) } else { Vec::new() };
         untried.retain(|recipe| !self.has_chosen(recipe.metric));
@@ -65,8 +65,8 @@ impl Counters {
 }
 
 impl Reader {
-    /// `None` if none of its fields answered. Otherwise a refused field stands at its last value,
-    /// because a sum that lacked it would look like a reset.
+    /// Returns the metric's value, or `None` if none of its fields answered. A refused field keeps
+    /// its last value, because a sum without it would look like a reset.
     fn read(&mut self, device: &Device, answers: &Answers) -> Option<i64> {
         let (keys, combine) = match &self.recipe.source {
             Source::Fields(keys, combine) => (keys, combine),

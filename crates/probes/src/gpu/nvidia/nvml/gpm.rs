@@ -69,7 +69,7 @@ impl<'nvml> Chain<'nvml> {
     }
 }
 
-/// From percent, or from MiB per second.
+/// Converts from percent, or from MiB per second, to the metric's stored unit.
 fn stored(metric: &Metric, value: f64) -> Option<i64> {
     match metric.unit {
         Unit::Permille => (0.0..=101.0).contains(&value).then(|| (value.min(100.0) * 10.0).round() as i64),

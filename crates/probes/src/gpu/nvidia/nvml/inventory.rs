@@ -1,7 +1,7 @@
 //! What a board and its slices are, and how the board is set.
 
 use model::metrics::{self, Kind, Metric, Values};
-use model::{GpuIdentity, Slice, Snapshot};
+use model::{GpuIdentity, Slice, Snapshot, Vendor};
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::Clock;
 use nvml_wrapper::error::NvmlError;
@@ -35,6 +35,7 @@ pub fn memory(device: &Device) -> Option<Memory> {
 pub fn board(device: &Device, index: u32, driver_version: Option<String>) -> Result<GpuIdentity, NvmlError> {
     let max_clock = device.max_clock_info(Clock::SM).ok().and_then(|clock| at_most(MAX_MEGAHERTZ, clock));
     Ok(GpuIdentity {
+        vendor: Vendor::Nvidia,
         uuid: Some(device.uuid()?),
         index: Some(index),
         minor: device.minor_number().ok(),

@@ -11,20 +11,15 @@ mod recipes;
 mod status;
 mod units;
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
 use model::device_status::System;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
-use crate::gpu::{Board, Driver, GpuError, Opener};
+use crate::gpu::{Board, Driver, GpuError};
 
-pub fn opener(library: PathBuf, use_gpm: bool) -> Opener {
-    Arc::new(move || Ok(Arc::new(NvmlDriver::open(&library, use_gpm)?)))
-}
-
-struct NvmlDriver {
+pub struct NvmlDriver {
     nvml: Nvml,
     board_count: u32,
     version: Option<String>,
@@ -32,7 +27,7 @@ struct NvmlDriver {
 }
 
 impl NvmlDriver {
-    fn open(library: &Path, use_gpm: bool) -> Result<Self, GpuError> {
+    pub fn open(library: &Path, use_gpm: bool) -> Result<Self, GpuError> {
         let nvml = Nvml::builder().lib_path(library.as_os_str()).init()?;
         // The wrapper's destructor would call the missing symbol.
         if nvml.lib().nvmlShutdown.is_err() {

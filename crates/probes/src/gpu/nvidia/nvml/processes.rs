@@ -1,4 +1,4 @@
-//! Who is using a GPU, and how much.
+//! Lists the processes on a GPU, with their memory and utilisation.
 
 use model::metrics::SortedMap;
 use nvml_wrapper::Device;
@@ -9,11 +9,12 @@ use super::{MAX_BYTES, at_most, permille};
 use crate::gpu::GpuProcess;
 
 pub struct ProcessWatch {
+    /// Drivers 535.43 to 535.86 write longer process records than their header says.
     wide_records: bool,
     /// Unix microseconds of the newest utilisation sample counted.
     cursor: u64,
     sample_room: u32,
-    /// Whether the MPS or the graphics list has held a process, as few boards' ever do.
+    /// Whether the MPS or the graphics list has ever held a process. On most boards neither does.
     has_other_kinds: bool,
 }
 
@@ -61,7 +62,7 @@ impl ProcessWatch {
     /// Fills in each process's utilisation since the last call, as far as it can be known.
     pub fn add_utilization(&mut self, device: &Device, listed: &mut Listed, board_utilization: Option<i64>) {
         if listed.processes.is_empty() {
-            // What ran before is not the next process's doing, even if it gets the same pid.
+            // Skip the older samples, so that a new process with a reused pid does not get them.
             self.cursor = jiff::Timestamp::now().as_microsecond().max(0) as u64;
             return;
         }
@@ -77,16 +78,17 @@ impl ProcessWatch {
             self.cursor = self.cursor.max(sample.timeStamp);
             let (sum, count) = by_pid.or_default(sample.pid);
             if let Some(value) = permille(sample.smUtil) {
-                (*sum, *count) = (*sum + value, *count + 1);
+                *sum += value;
+                *count += 1;
             }
         }
         // In a PID namespace, some drivers list processes by our PIDs but sample them by the host's.
         // A sample of an unlisted PID may then be that of any listed process.
         let is_listed = |pid: u32| listed.processes.iter().any(|process| process.pid == pid);
         let has_unmatched = by_pid.entries().iter().any(|(pid, _)| !is_listed(*pid));
-        // Idle processes are left out, but so is everybody when there is nothing new.
+        // The driver gives no sample for an idle process, but also none at all when it has no new ones.
         let others_are_idle = !by_pid.entries().is_empty() || board_utilization == Some(0);
-        // MPS books its clients' work on the server.
+        // Under MPS, the clients' work is counted as the server's.
         let server_is_busy = by_pid.entries().iter().any(|(pid, _)| !listed.mps_clients.contains(pid));
         let is_alone = listed.processes.len() == 1;
         for process in &mut listed.processes {

@@ -5,13 +5,14 @@
 
 use std::mem::{size_of, zeroed};
 
-use model::Xid;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::{Device, EventSet};
 use nvml_wrapper_sys::bindings::{
     nvmlEventData_t, nvmlFieldValue_t, nvmlMemory_t, nvmlProcessInfo_v2_t, nvmlProcessUtilizationSample_t,
     nvmlSample_t, nvmlSamplingType_enum_NVML_GPU_UTILIZATION_SAMPLES, nvmlTemperature_t, nvmlValue_t,
 };
+
+use crate::gpu::nvidia::Xid;
 
 /// A field's ID as the loaded driver numbers it, and its scope.
 pub type FieldKey = (u32, u32);
@@ -65,12 +66,13 @@ pub fn utilization_samples(
     since: u64,
     mut visit: impl FnMut(u64, Option<i64>),
 ) -> Result<(), NvmlError> {
-    /// Drivers keep from 70 to 120.
-    const ROOM: usize = 160;
+    /// Drivers keep from 70 to 120 samples.
+    const CAPACITY: usize = 160;
     let call = nvml_sym(device.nvml().lib().nvmlDeviceGetSamples.as_ref())?;
-    let mut samples = [nvmlSample_t { timeStamp: 0, sampleValue: nvmlValue_t { ullVal: 0 } }; ROOM];
-    let (kind, mut value_type, mut count) =
-        (nvmlSamplingType_enum_NVML_GPU_UTILIZATION_SAMPLES, 0, ROOM as u32);
+    let mut samples = [nvmlSample_t { timeStamp: 0, sampleValue: nvmlValue_t { ullVal: 0 } }; CAPACITY];
+    let kind = nvmlSamplingType_enum_NVML_GPU_UTILIZATION_SAMPLES;
+    let mut value_type = 0;
+    let mut count = CAPACITY as u32;
     // SAFETY: the count is the array's length.
     nvml_try(unsafe {
         call(device.handle(), kind, since, &mut value_type, &mut count, samples.as_mut_ptr())
@@ -80,8 +82,8 @@ pub fn utilization_samples(
     Ok(())
 }
 
-/// The processes' utilisation samples since a time. `room` remembers how many the driver wants
-/// room for, which saves the wrapper's second slow call.
+/// The processes' utilisation samples since a time. `room` keeps the buffer size that the driver
+/// last asked for, which saves the wrapper's second slow call.
 pub fn process_samples(
     device: &Device,
     since: u64,
@@ -224,7 +226,8 @@ pub fn next_xid(device: &Device, events: &EventSet) -> Option<Xid> {
 pub fn instance_ids(slice: &Device) -> [Option<u32>; 2] {
     let lib = slice.nvml().lib();
     [&lib.nvmlDeviceGetGpuInstanceId, &lib.nvmlDeviceGetComputeInstanceId].map(|call| {
-        let (call, mut id) = (call.as_ref().ok()?, 0);
+        let call = call.as_ref().ok()?;
+        let mut id = 0;
         // SAFETY: see the module's comment.
         nvml_try(unsafe { call(slice.handle(), &mut id) }).ok().map(|()| id)
     })
