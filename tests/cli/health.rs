@@ -210,6 +210,31 @@ fn a_start_time_forgets_what_came_before_a_repair() {
 }
 
 #[test]
+fn a_gpu_that_never_answered_is_the_card_that_was_in_its_place() {
+    let silent = |identity: Value, kind: Option<&str>| {
+        let event = kind.map(|kind| json!({"kind": kind, "time": at(2.0), "meaning": "", "count": 1}));
+        identity.with(json!({"share": 1.0, "metrics": {}, "events": Vec::from_iter(event)}))
+    };
+    let node = archive([
+        record(1, "n1", (0.0, 1.0), (0..4).map(|index| sound("n1", index).with(json!({"minor": 3 - index})))),
+        record(2, "n1", (2.0, 3.0), [silent(json!({"index": 0}), Some("unresponsive"))]),
+        record(3, "n1", (2.0, 3.0), [silent(json!({"minor": 2}), Some("lost"))]),
+        record(4, "n1", (2.0, 3.0), [silent(json!({"uuid": "GPU-n1-2"}), Some("unresponsive"))]),
+        record(5, "n1", (2.0, 3.0), [silent(json!({}), None)]),
+        record(6, "n1", (4.0, 5.0), [sound("n1", 0).with(json!({"uuid": "GPU-spare"}))]),
+    ]);
+    let card = |card: &Value| json!([card["gpu"], card["uuid"], card["affected_jobs"][0]["job_id"]]);
+    let expected = json!([
+        [1, "GPU-n1-1", "3"],
+        [0, "GPU-n1-0", "2"],
+        [2, "GPU-n1-2", "4"],
+        [0, "GPU-spare", null],
+        [3, "GPU-n1-3", null],
+    ]);
+    assert_eq!(json!(Vec::from_iter(cards(&node, "", UNHEALTHY).iter().map(card))), expected);
+}
+
+#[test]
 fn slices_count_once_for_their_board() {
     let part = |instance, errors_before: f64, errors| {
         let start = json!({"start_snapshot": {"counters": {CORRECTED: errors_before}}});

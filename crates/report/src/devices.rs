@@ -25,7 +25,7 @@ const UNITS: [Unit; 9] = [
     ("_mask", |mask| format!("{:#x}", mask as u64)),
 ];
 
-/// The words of a property's name that people write otherwise.
+/// The words of a property's name that are not in lower case in its label.
 const SPELLINGS: [&str; 15] = [
     "BAR1", "CBU", "CRC", "DRAM", "ECC", "GPS", "GPUs", "ID", "L1", "L2", "LED", "MIG", "NVLink", "PCIe",
     "SM",
@@ -39,7 +39,7 @@ fn label(property: &Property) -> String {
     words.map(spell).collect::<Vec<_>>().join(" ")
 }
 
-fn for_people(name: &str, value: &Value) -> String {
+fn format_value(name: &str, value: &Value) -> String {
     match value {
         Value::Number(number) => UNITS
             .iter()
@@ -84,7 +84,7 @@ pub fn text(node: &NodeStatus, full: bool) -> String {
         return text + "The driver lists no GPUs.\n";
     }
     let value =
-        |name: &'static str| node.gpus.iter().map(move |gpu| Some(for_people(name, gpu.values.get(name)?)));
+        |name: &'static str| node.gpus.iter().map(move |gpu| Some(format_value(name, gpu.values.get(name)?)));
     let columns = vec![
         Column::left("GPU", node.gpus.iter().map(|gpu| Some(gpu.identity.label()))),
         Column::left("Model", node.gpus.iter().map(|gpu| gpu.identity.model.as_deref().map(plain))),
@@ -104,8 +104,8 @@ pub fn text(node: &NodeStatus, full: bool) -> String {
     });
     text.extend(headings.into_iter().chain(rows).map(|line| line + "\n"));
     for gpu in node.gpus.iter().filter(|gpu| gpu.identity.uuid.is_some()) {
-        let [(_, name), (_, uuid), _, (_, minor), (_, pci), _, (_, serial), (_, vbios), (_, capability), _] =
-            inventory(gpu).map(|(name, value)| (name, plain(value.as_deref().unwrap_or(DASH))));
+        let [name, uuid, _, minor, pci, _, serial, vbios, capability, _] =
+            inventory(gpu).map(|(_, value)| plain(value.as_deref().unwrap_or(DASH)));
         let gap = if full || gpu.identity.mig.is_none() { "\n" } else { "  " };
         let _ = writeln!(text, "{gap}GPU {name}  {uuid}");
         if gpu.identity.mig.is_none() {
@@ -115,7 +115,7 @@ pub fn text(node: &NodeStatus, full: bool) -> String {
             );
         }
         if full {
-            text += &sheet(&gpu.values);
+            text += &grouped_lines(&gpu.values);
         }
     }
     text.extend(node.system.units.iter().map(|unit| format!("\nS-class unit\n{}", lines(unit.all()))));
@@ -125,7 +125,8 @@ pub fn text(node: &NodeStatus, full: bool) -> String {
     text
 }
 
-fn sheet(properties: &Properties) -> String {
+/// All properties, under the headings of their groups.
+fn grouped_lines(properties: &Properties) -> String {
     let groups = properties.all().chunk_by(|a, b| a.group == b.group);
     groups.map(|group| format!("  {}\n{}", group[0].group, lines(group))).collect()
 }
@@ -133,7 +134,7 @@ fn sheet(properties: &Properties) -> String {
 fn lines(properties: &[Property]) -> String {
     let line = |property: &Property| {
         let value =
-            property.value.as_ref().map_or(DASH.to_owned(), |value| for_people(&property.name, value));
+            property.value.as_ref().map_or(DASH.to_owned(), |value| format_value(&property.name, value));
         let indent = format!("    {} ", pad(&label(property), 37, Align::Left));
         let options = textwrap::Options::new(WIDTH).initial_indent(&indent).subsequent_indent("      ");
         textwrap::fill(&value, options) + "\n"
@@ -141,7 +142,7 @@ fn lines(properties: &[Property]) -> String {
     properties.iter().map(line).collect()
 }
 
-/// A row for each device and unit, and a column for each value that any of them has a place for.
+/// A row for each device and unit, and a column for each property of any of them.
 pub fn csv(node: &NodeStatus) -> String {
     let units =
         node.system.units.iter().map(|unit| DeviceStatus { values: unit.clone(), ..DeviceStatus::default() });

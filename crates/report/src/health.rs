@@ -29,11 +29,21 @@ pub fn render(health: &Health, format: DataFormat, full: bool, colour: bool) -> 
     }
 }
 
-/// Each figure's name, meaning and value. Without a card there are only the names.
-fn figures(card: Option<&Card>) -> Vec<(String, String, Option<f64>)> {
+struct Figure {
+    name: String,
+    help: String,
+    value: Option<f64>,
+}
+
+/// A card's figures. Without a card they have no values, which serves for a heading.
+fn figures(card: Option<&Card>) -> Vec<Figure> {
     let mut all = Vec::new();
     let mut put = |name: &str, help: &str, value: &dyn Fn(&Card) -> Option<f64>| {
-        all.push((name.to_owned(), help.to_owned(), card.and_then(value).map(rounded)));
+        all.push(Figure {
+            name: name.to_owned(),
+            help: help.to_owned(),
+            value: card.and_then(value).map(rounded),
+        });
     };
     const PEERS: &str = "The median of the other cards of its model.";
     put("attempts", "Attempts of jobs that held the card.", &|card| Some(card.attempts as f64));
@@ -41,10 +51,10 @@ fn figures(card: Option<&Card>) -> Vec<(String, String, Option<f64>)> {
     put("peers", "Other cards of its model.", &|card| Some(card.peers as f64));
     let causes = [("thermal", "heat"), ("power_brake", "power protection"), ("power_cap", "the power limit")];
     for (at, (name, cause)) in Slowdown::ALL.map(|slowdown| slowdown as usize).into_iter().zip(causes) {
-        put(&format!("{name}_seconds"), &format!("Time slowed by {cause}."), &|card| card.slowed[at].0);
+        put(&format!("{name}_seconds"), &format!("Time slowed by {cause}."), &|card| card.slowed[at].total);
         let help = format!("Share of the time slowed by {cause}.");
-        put(&format!("{name}_ratio"), &help, &|card| card.slowed[at].1.own);
-        put(&format!("peer_{name}_ratio"), &format!("{help} {PEERS}"), &|card| card.slowed[at].1.peers);
+        put(&format!("{name}_ratio"), &help, &|card| card.slowed[at].rate.own);
+        put(&format!("peer_{name}_ratio"), &format!("{help} {PEERS}"), &|card| card.slowed[at].rate.peers);
     }
     let help = "Mean temperature while at work.";
     put("temperature_celsius", help, &|card| card.temperature.own);
@@ -54,13 +64,15 @@ fn figures(card: Option<&Card>) -> Vec<(String, String, Option<f64>)> {
     put("power_limit_watts", help, &|card| card.power_limit.own);
     put("peer_power_limit_watts", &format!("{help} {PEERS}"), &|card| card.power_limit.peers);
     for (at, counter) in ERRORS.iter().enumerate() {
-        put(counter.metric.name.trim_start_matches("gpu_"), counter.metric.help, &|card| card.errors[at].0);
+        put(counter.metric.name.trim_start_matches("gpu_"), counter.metric.help, &|card| {
+            card.errors[at].total
+        });
     }
     put("hardware_xid_errors", "XIDs that point at the hardware.", &|card| card.hardware_xids);
     all
 }
 
-/// `lists` are the reasons and the affected jobs, in the format's own way.
+/// A card's fields in CSV or JSON. `lists` formats its reasons and its affected jobs.
 fn fields(card: Option<&Card>, lists: impl Fn(&Card) -> [Value; 2]) -> Fields {
     let of = |value: fn(&Card) -> Value| card.map(value).unwrap_or_default();
     let [reasons, jobs] = card.map(lists).unwrap_or_default();
@@ -77,7 +89,7 @@ fn fields(card: Option<&Card>, lists: impl Fn(&Card) -> [Value; 2]) -> Fields {
         ("affected_jobs", jobs),
         ("last_seen", of(|card| json!(card.last_seen))),
     ];
-    let figures = figures(card).into_iter().map(|(name, _, value)| (name, number(value)));
+    let figures = figures(card).into_iter().map(|figure| (figure.name, number(figure.value)));
     own.map(|(name, value)| (name.to_owned(), value)).into_iter().chain(figures).collect()
 }
 
@@ -114,7 +126,8 @@ fn series(health: &Health) -> String {
         )]);
     }
     for card in &health.cards {
-        let (identity, label) = (&card.identity, card.identity.label());
+        let identity = &card.identity;
+        let label = identity.label();
         let place = [("cluster", &card.cluster), ("node", &card.node), ("gpu", &label)];
         let own = [("uuid", &identity.uuid), ("serial", &identity.serial), ("model", &identity.model)];
         let place = place.map(|(name, value)| (name, Some(value.as_str())));
@@ -130,9 +143,13 @@ fn series(health: &Health) -> String {
             ("suspect", "1 if the card is suspect.", is(Verdict::Suspect)),
             ("affected_jobs", "Jobs that the card's troubles affected.", Some(card.affected.len() as f64)),
         ];
-        let verdicts = verdicts.map(|(name, help, value)| (name.to_owned(), help.to_owned(), value));
+        let verdicts = verdicts.map(|(name, help, value)| Figure {
+            name: name.to_owned(),
+            help: help.to_owned(),
+            value,
+        });
         let all = verdicts.into_iter().chain(figures(Some(card)));
-        exposition.extend(all.filter_map(|(name, help, value)| {
+        exposition.extend(all.filter_map(|Figure { name, help, value }| {
             Some(Sample::new(format!("health_{name}"), help, &labels, value?))
         }));
     }
@@ -161,7 +178,8 @@ fn text(health: &Health, full: bool, colour: bool) -> String {
     };
     let title = format!("GPU health {}", period_in_words(health.period));
     let mut sections = vec![[wrapped(BOLD, "", &title), wrapped(Style::new(), "", &summary)].concat()];
-    sections.extend(health.cards.iter().filter(|card| !card.reasons.is_empty()).map(|card| case(card, full)));
+    sections
+        .extend(health.cards.iter().filter(|card| !card.reasons.is_empty()).map(|card| details(card, full)));
 
     let in_doubt = health.cards.len() - count(health, Verdict::Ok);
     let shown = if full { usize::MAX } else { TABLE_ROWS.max(in_doubt) }.min(health.cards.len());
@@ -174,8 +192,8 @@ fn text(health: &Health, full: bool, colour: bool) -> String {
     page(sections, colour)
 }
 
-/// What a ticket or a warranty claim needs.
-fn case(card: &Card, full: bool) -> Lines {
+/// Describes a troubled card, with what a ticket or a warranty claim needs.
+fn details(card: &Card, full: bool) -> Lines {
     let identity = &card.identity;
     let node = if card.node.is_empty() { String::new() } else { format!(" on {}", card.node) };
     let heading = format!("{}: GPU {}{node}", card.verdict.name().to_uppercase(), identity.label());
@@ -206,7 +224,8 @@ fn case(card: &Card, full: bool) -> Lines {
 
 fn overview(cards: &[Card]) -> Lines {
     let cells = |cell: &dyn Fn(&Card) -> Option<String>| cards.iter().map(cell).collect::<Vec<_>>();
-    let slowed = |slowdown: Slowdown| cells(&|card| card.slowed[slowdown as usize].1.own.map(human::percent));
+    let slowed =
+        |slowdown: Slowdown| cells(&|card| card.slowed[slowdown as usize].rate.own.map(human::percent));
     let model = |card: &Card| Some(table::cut(&plain(short_model(card.identity.model.as_ref()?)), 14));
     let excess =
         |card: &Card| Some(format!("{:+}", (card.temperature.own? - card.temperature.peers?).round() as i64));
@@ -214,7 +233,7 @@ fn overview(cards: &[Card]) -> Lines {
         // These are also counted among all NVLink errors.
         let distinct =
             ERRORS.iter().zip(card.errors).filter(|(counter, _)| counter.kind != ErrorKind::NvlinkFailure);
-        let counts = distinct.map(|(_, (count, _))| count).chain([card.hardware_xids]);
+        let counts = distinct.map(|(_, counted)| counted.total).chain([card.hardware_xids]);
         counts.flatten().reduce(|a, b| a + b).map(|sum| format!("{sum:.0}"))
     };
     let columns = vec![

@@ -92,7 +92,7 @@ fn blank_frozen_and_lost_values_are_gaps_that_end() {
 fn a_hung_engine_or_a_missing_library_costs_only_the_profile() {
     for (is_hung, complaint) in [(true, "nv-hostengine does not answer"), (false, "cannot load")] {
         let node = with_engine(true);
-        shorten_patience(&node);
+        shorten_timeouts(&node);
         if is_hung {
             engine(&node, "system connect hang");
         } else {

@@ -13,7 +13,7 @@ fn deferred_counters_stay_exact_and_a_new_gpu_process_does_not_wait_for_them() {
     node.script("system calls 1\ngpu0 field 3 100\ngpu0 field 82 60");
     node.prolog(1, "0");
     let _first = start_rank(&node, 1, 0);
-    let calls = |symbol: &str| node.read("lib/nvml.calls").matches(symbol).count();
+    let calls = |symbol: &str| calls(&node, symbol);
     let deferred_rounds = || calls("GetPowerUsage").saturating_sub(calls("GetTotalEnergyConsumption"));
     eventually("rounds without the energy counter", || (deferred_rounds() > 20).then_some(()));
 

@@ -52,6 +52,7 @@ fn a_reset_counter_keeps_what_came_before_and_after() {
     let job = node.epilog(1);
     assert_eq!(total(&job, ENERGY), 500.0);
     assert_eq!(event_kinds(&job["gpus"][0]), ["counter-reset"]);
+    assert_has(&node.read("state/gpuacct.log"), "job 1: GPU 0: the energy counter started again from zero");
     assert!(figure(&job, ENERGY, "coverage") < 1.0);
 }
 

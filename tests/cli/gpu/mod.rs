@@ -71,6 +71,11 @@ fn current(node: &Node, job: u32, metric: &str) -> Option<f64> {
     node.report(job)["gpus"][0]["metrics"][metric]["current"].as_f64()
 }
 
+/// How often the NVML functions with this in their names were called. It needs `system calls 1`.
+fn calls(node: &Node, name: &str) -> usize {
+    node.read("lib/nvml.calls").matches(name).count()
+}
+
 fn event_kinds(gpu: &Value) -> Vec<&str> {
     items(&gpu["events"]).iter().map(|event| event["kind"].as_str().unwrap()).collect()
 }
@@ -118,7 +123,7 @@ fn partition(node: &Node) {
 }
 
 /// Has the sampler give up on a hung call after two seconds rather than four.
-fn shorten_patience(node: &Node) {
+fn shorten_timeouts(node: &Node) {
     node.configure("hook_deadline = \"5s\"");
 }
 

@@ -1,5 +1,7 @@
 //! Hung and lost GPUs, and letting go of the driver.
 
+use serde_json::json;
+
 use super::*;
 use crate::support::*;
 
@@ -24,7 +26,7 @@ fn wait_for_readers(node: &Node, count: usize) {
 /// The textfile keeps the sampler alive between jobs.
 fn monitored(gpus: u32) -> Node {
     let node = Node::with_gpus(gpus);
-    shorten_patience(&node);
+    shorten_timeouts(&node);
     node.configure("prometheus.textfile_dir = \"prom\"");
     node
 }
@@ -72,6 +74,48 @@ fn threads_do_not_pile_up_on_a_gpu_that_stays_hung() {
     wait_for_readers(&node, 0);
     node.prolog(5, "GPU-0");
     assert_eq!(node.epilog(5)["status"], "complete");
+}
+
+#[test]
+fn a_gpu_that_hangs_between_jobs_is_the_unresponsive_card_in_health() {
+    let node = Node::with_gpus(2);
+    shorten_timeouts(&node);
+    node.prolog(1, "0,1");
+    node.epilog(1);
+    node.gpu(1, "all hang");
+    node.prolog(2, "1");
+    assert_eq!(event_kinds(&node.epilog(2)["gpus"][0]), ["unresponsive"]);
+    let health = node.gpuacct(&["health", "--format", "json"]).json();
+    let card = |card: &Value| json!([card["gpu"], card["uuid"], card["verdict"], card["reasons"][0]["code"]]);
+    assert_eq!(
+        json!(Vec::from_iter(items(&health["cards"]).iter().map(card))),
+        json!([[1, "GPU-1", "suspect", "unresponsive"], [0, "GPU-0", "ok", null]])
+    );
+}
+
+#[test]
+fn jobs_without_gpus_add_no_readings_to_a_neighbour_and_take_none_of_its_cpu_energy() {
+    let node = Node::with_gpus(1);
+    let rapl = |name, value: &str| node.write(&format!("sys/class/powercap/intel-rapl:0/{name}"), value);
+    rapl("name", "package-0\n");
+    rapl("energy_uj", "0\n");
+    node.configure("interval = \"30s\"");
+    node.script("system calls 1");
+    let began = std::time::Instant::now();
+    node.prolog(1, "0");
+    for job in 2..12 {
+        node.prolog(job, "");
+        rapl("energy_uj", &format!("{job}000000\n"));
+        node.hook("epilog", job, "").out();
+    }
+    // The neighbour's own schedule has four readings in its first second, and then one in each.
+    assert!(calls(&node, "GetPowerUsage") as u64 <= 4 + began.elapsed().as_secs());
+    let job = node.epilog(1);
+    assert_eq!(
+        (total(&job, "cpu_energy_joules"), figure(&job, "cpu_energy_joules", "coverage")),
+        (11.0, 1.0)
+    );
+    assert_eq!(total(&node.report(11), "cpu_energy_joules"), 1.0);
 }
 
 #[test]

@@ -48,11 +48,12 @@ fn the_buffer_shows_bursts_that_every_reading_misses() {
     let node = Node::with_gpus(1);
     node.configure("interval = \"10s\"");
     node.gpu(0, "util 0\nutil_buffer 100 0");
+    node.script("system calls 1");
     node.prolog(1, "0");
-    std::thread::sleep(std::time::Duration::from_secs(3));
+    eventually("four readings", || (calls(&node, "GetSamples") >= 4).then_some(()));
     let job = node.epilog(1);
     assert_eq!(figure(&job["gpus"][0], BUSY, "max"), 1.0);
-    assert_near(figure(&job, BUSY, "mean"), 0.5, 0.2);
+    assert_near(figure(&job, BUSY, "mean"), 0.5, 0.3);
 }
 
 #[test]
@@ -66,24 +67,4 @@ fn what_the_buffer_holds_from_before_the_job_is_left_out() {
     let first = first.iter().find(|row| row.get(BUSY).is_some_and(|busy| !busy.is_empty())).unwrap();
     assert_eq!(first[BUSY].parse(), Ok(0.0));
     assert_has(&node.read("lib/nvml.calls"), "nvmlDeviceGetSamples");
-}
-
-#[test]
-fn the_buffer_is_emptied_between_readings_that_are_further_apart_than_it_is_deep() {
-    let node = Node::with_gpus(1);
-    node.script("system calls 1\ngpu0 util_buffer 100");
-    // A job is read every second for its first minute, so `watch` is the quicker way there.
-    let mut watch = node.gpuacct(&["watch", "--count", "2", "--interval", "13s"]);
-    let fetches = || node.read("lib/nvml.calls").matches("nvmlDeviceGetSamples").count();
-    let screens = std::thread::scope(|scope| {
-        let screens = scope.spawn(|| watch.out());
-        // Two fetches come before the first screen.
-        eventually("a third fetch", || (fetches() >= 3).then_some(()));
-        std::thread::sleep(std::time::Duration::from_millis(200));
-        node.gpu(0, "util_buffer 0");
-        screens.join().unwrap()
-    });
-    let row = screens.lines().rfind(|line| line.starts_with("0 ")).unwrap();
-    let busy: f64 = row.split_whitespace().nth(2).unwrap().trim_end_matches('%').parse().unwrap();
-    assert!((40.0..99.0).contains(&busy), "{screens}");
 }

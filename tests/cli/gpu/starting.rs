@@ -31,7 +31,7 @@ fn a_start_that_fits_in_the_prolog_s_deadline_costs_the_job_nothing() {
 #[test]
 fn a_longer_start_is_named_and_the_rest_of_the_job_is_recorded() {
     let node = without_persistence(4);
-    shorten_patience(&node);
+    shorten_timeouts(&node);
     node.prolog(1, "0,1");
     eventually("a reading", || current(&node, 1, BUSY));
     node.spend(0, 70);
@@ -52,7 +52,7 @@ fn a_longer_start_is_named_and_the_rest_of_the_job_is_recorded() {
 fn a_job_that_ends_before_the_driver_has_started_has_a_record_that_says_why() {
     let node = without_persistence(1);
     node.gpu(0, "start_time 25000000");
-    shorten_patience(&node);
+    shorten_timeouts(&node);
     node.prolog(1, "0");
     node.hook("epilog", 1, "").out();
     let job = eventually("the record", || Some(node.report(1)).filter(|job| job["status"] == "partial"));
@@ -68,7 +68,7 @@ fn a_slow_start_under_a_running_job_blames_no_card() {
         "system delay nvmlDeviceGetHandleByIndex_v2 5000000",
     ] {
         let node = Node::with_gpus(1);
-        shorten_patience(&node);
+        shorten_timeouts(&node);
         node.prolog(1, "0");
         eventually("a reading", || current(&node, 1, BUSY));
         node.script(&format!("{slowness}\ngpu0 util 60"));

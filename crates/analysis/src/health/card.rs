@@ -24,31 +24,31 @@ pub enum Slowdown {
 impl Slowdown {
     pub const ALL: [Self; 3] = [Self::Thermal, Self::Brake, Self::Cap];
 
-    /// The seconds of it in a part of the run, and the seconds in which it would have been seen.
-    fn within(self, &Hold { job, gpu, run, .. }: &Hold, part: Span, advice: &Advice) -> Option<(f64, f64)> {
+    /// The seconds of this slowdown in a part of the run, out of those that were measured.
+    fn within(self, &Hold { job, gpu, run, .. }: &Hold, part: Span, advice: &Advice) -> Option<Measured> {
         let of = |reason| {
-            let (seconds, seen) = reason_within(gpu, reason, run, part)?;
-            let is_real = seconds > 0.0 && slowdown::is_real(job, gpu, reason, advice);
-            Some((if is_real { seconds } else { 0.0 }, seen))
+            let time = reason_within(gpu, reason, run, part)?;
+            let is_real = time.amount > 0.0 && slowdown::is_real(job, gpu, reason, advice);
+            Some(if is_real { time } else { Measured { amount: 0.0, ..time } })
         };
         let reasons = match self {
             Self::Thermal => [of(metrics::SW_THERMAL), of(metrics::HW_THERMAL)],
             Self::Cap => [of(metrics::POWER_CAP), None],
             Self::Brake => {
                 // The driver counts heat among the hardware's slowdowns too.
-                let heat =
-                    reason_within(gpu, metrics::HW_THERMAL, run, part).map_or(0.0, |(seconds, _)| seconds);
-                let rest = of(metrics::HW_SLOWDOWN).map(|(seconds, seen)| ((seconds - heat).max(0.0), seen));
+                let heat = reason_within(gpu, metrics::HW_THERMAL, run, part).map_or(0.0, |heat| heat.amount);
+                let rest = of(metrics::HW_SLOWDOWN)
+                    .map(|all| Measured { amount: (all.amount - heat).max(0.0), ..all });
                 [of(metrics::POWER_BRAKE), rest]
             }
         };
         // Reasons overlap, so the longest stands for all.
-        reasons.into_iter().flatten().max_by(|a, b| a.0.total_cmp(&b.0))
+        reasons.into_iter().flatten().max_by(|a, b| a.amount.total_cmp(&b.amount))
     }
 }
 
-/// The timeline says when in the run it was. Without one, it is spread evenly.
-fn reason_within(gpu: &JobGpu, reason: &Metric, run: Span, part: Span) -> Option<(f64, f64)> {
+/// The seconds under a clock reason in a part of the run, by its timeline, or else spread evenly.
+fn reason_within(gpu: &JobGpu, reason: &Metric, run: Span, part: Span) -> Option<Measured> {
     let figure = gpu.figures().get(reason)?;
     let integral = |span: Span| {
         let [from, to] = [span.from, span.to].map(|time| time.as_duration().as_secs_f64());
@@ -59,8 +59,8 @@ fn reason_within(gpu: &JobGpu, reason: &Metric, run: Span, part: Span) -> Option
         whole if whole > 0.0 => integral(part) / whole,
         _ => part.seconds() / run.seconds(),
     };
-    let seconds = (figure.total? * share).min(part.seconds());
-    Some((seconds, (part.seconds() * figure.coverage).max(seconds)))
+    let amount = (figure.total? * share).min(part.seconds());
+    Some(Measured { amount, seconds: (part.seconds() * figure.coverage).max(amount) })
 }
 
 /// What can be held against a card.
@@ -86,17 +86,24 @@ pub struct JobRef {
     pub user: Option<String>,
 }
 
-/// A sum over some seconds.
+/// A sum, and the seconds that it is over.
 #[derive(Clone, Copy, Default)]
 pub struct Rate {
     pub sum: Option<f64>,
     pub seconds: f64,
 }
 
+/// An amount, and the seconds in which it was measured.
+#[derive(Clone, Copy)]
+struct Measured {
+    amount: f64,
+    seconds: f64,
+}
+
 impl Rate {
-    fn add(&mut self, amount: Option<(f64, f64)>) {
-        add(&mut self.sum, amount.map(|(sum, _)| sum));
-        self.seconds += amount.map_or(0.0, |(_, seconds)| seconds);
+    fn add(&mut self, measured: Option<Measured>) {
+        add(&mut self.sum, measured.map(|measured| measured.amount));
+        self.seconds += measured.map_or(0.0, |measured| measured.seconds);
     }
 
     pub fn value(self) -> Option<f64> {
@@ -116,9 +123,11 @@ pub struct Hold<'a> {
     pub serial: u64,
 }
 
+/// All that jobs saw of one card.
 #[derive(Default)]
 pub struct History {
-    /// Where and how the card was when it was last seen.
+    pub first_seen: Timestamp,
+    /// This and the next four are from the last job that held the card.
     pub last_seen: Timestamp,
     pub cluster: String,
     pub node: String,
@@ -130,7 +139,7 @@ pub struct History {
     pub attempts: u64,
     pub held_seconds: f64,
     pub slowed: [Rate; 3],
-    /// While it had work, since an idle card is cool whatever its fan does.
+    /// Taken only while it had work, since an idle card is cool whatever its fan does.
     pub temperature: Rate,
     pub power: Rate,
     pub peak_temperature: Option<f64>,
@@ -141,17 +150,28 @@ pub struct History {
     pub has_xid_readings: bool,
     pub events: BTreeMap<Trouble, Vec<Sighting>>,
     pub affected: BTreeMap<Trouble, BTreeSet<JobRef>>,
-    /// When the newest job that gave it real work ended, and what slowed that one.
-    pub newest_work: (Timestamp, Vec<Trouble>),
+    pub newest_work: Work,
+}
+
+/// A job that kept a card busy for a while.
+#[derive(Default)]
+pub struct Work {
+    end: Timestamp,
+    pub slowdowns: Vec<Trouble>,
 }
 
 impl History {
     pub fn add(&mut self, hold: &Hold, period: Period, advice: &Advice) {
         let Hold { job, gpu, span, .. } = *hold;
         let record = &gpu.record.gpu;
+        if self.attempts == 0 || span.from < self.first_seen {
+            self.first_seen = span.from;
+        }
         if self.attempts == 0 || span.to >= self.last_seen {
-            (self.last_seen, self.identity) = (span.to, gpu.identity().clone());
-            (self.cluster, self.node) = (job.info.cluster.clone(), gpu.node.clone());
+            self.last_seen = span.to;
+            self.identity = gpu.identity().clone();
+            self.cluster = job.info.cluster.clone();
+            self.node = gpu.node.clone();
             let at_end = record.end_snapshot.as_ref().filter(|_| span.to == hold.run.to);
             self.snapshot = at_end.or(record.start_snapshot.as_ref()).cloned().or(self.snapshot.take());
         }
@@ -162,8 +182,8 @@ impl History {
         self.add_time(hold, is_working, advice);
         let mut troubles = slowdowns(hold, advice);
         let is_long = span.seconds() >= advice.min_runtime.as_secs_f64();
-        if is_working && is_long && span.to >= self.newest_work.0 {
-            self.newest_work = (span.to, troubles.clone());
+        if is_working && is_long && span.to >= self.newest_work.end {
+            self.newest_work = Work { end: span.to, slowdowns: troubles.clone() };
         }
         troubles.extend(self.add_counters(hold, advice));
         troubles.extend(self.add_events(hold, period));
@@ -177,7 +197,29 @@ impl History {
         }
     }
 
-    /// Time that another job on the board has accounted for is not counted again.
+    /// Whether this card was already in the place where a GPU later did not answer.
+    pub fn may_be(&self, silent: &Self) -> bool {
+        let agree = |own: Option<u32>, named: Option<u32>| named.is_some() && own == named;
+        self.first_seen <= silent.last_seen
+            && self.cluster == silent.cluster
+            && self.node == silent.node
+            && (agree(self.identity.index, silent.identity.index)
+                || agree(self.identity.minor, silent.identity.minor))
+    }
+
+    /// Adds the history of a GPU that did not answer, which has events but no figures.
+    pub fn absorb(&mut self, silent: Self) {
+        self.attempts += silent.attempts;
+        self.held_seconds += silent.held_seconds;
+        for (trouble, jobs) in silent.affected {
+            self.affected.entry(trouble).or_default().extend(jobs);
+        }
+        for (trouble, sightings) in silent.events {
+            self.events.entry(trouble).or_default().extend(sightings);
+        }
+    }
+
+    /// Adds the hold's time and gauges, except where another job on the board has covered that time.
     fn add_time(&mut self, hold: &Hold, is_working: bool, advice: &Advice) {
         let Hold { gpu, span, .. } = *hold;
         for part in self.claimed.claim(span) {
@@ -188,7 +230,7 @@ impl History {
             let integral = |metric| {
                 let figure = gpu.figures().get(metric).filter(|_| is_working)?;
                 let seconds = part.seconds() * figure.coverage;
-                Some((figure.mean? * seconds, seconds))
+                Some(Measured { amount: figure.mean? * seconds, seconds })
             };
             self.temperature.add(integral(metrics::TEMPERATURE));
             // A part of a board has only a part of its power.
@@ -198,7 +240,7 @@ impl History {
         self.peak_temperature = peaks.into_iter().flatten().reduce(f64::max);
     }
 
-    /// A counter does not say when it rose, so a run that crosses the period's edge counts whole.
+    /// Adds the rises of the error counters. They have no times, so a run across the period's edge counts whole.
     fn add_counters(&mut self, &Hold { gpu, run, .. }: &Hold, advice: &Advice) -> Vec<Trouble> {
         let mut troubles = Vec::new();
         for (position, counter) in ERRORS.iter().enumerate() {
@@ -211,7 +253,7 @@ impl History {
                 let from = start.and_then(|snapshot| snapshot.counters.get(counter.metric.name).copied());
                 rises.push(Rise { span: run, from, by });
                 let burst = counter.burst(gpu, advice);
-                // Errors at a rate that sound links have too did the job no harm.
+                // A rate of errors that is normal for a sound link has not affected the job.
                 if burst.is_some() || counter.tolerated_rate(start).is_none() {
                     troubles.push(Trouble::Errors(position));
                 }
@@ -245,13 +287,12 @@ impl History {
     }
 }
 
-/// Those that were long enough for the job to feel.
+/// The slowdowns that were long enough to affect the job.
 fn slowdowns(hold: &Hold, advice: &Advice) -> Vec<Trouble> {
     let Hold { job, gpu, span, .. } = *hold;
     let least = advice.least_slowdown(span.seconds());
-    let matters = |slowdown: &Slowdown| {
-        slowdown.within(hold, span, advice).is_some_and(|(seconds, _)| seconds >= least)
-    };
+    let matters =
+        |slowdown: &Slowdown| slowdown.within(hold, span, advice).is_some_and(|time| time.amount >= least);
     let mut troubles: Vec<Trouble> = Slowdown::ALL.into_iter().filter(matters).map(Trouble::Slowed).collect();
     // Only a job's other GPUs did the same work, so only its finding can call capping unfair.
     let is_blamed = job.findings.iter().any(|finding| {

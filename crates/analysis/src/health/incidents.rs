@@ -1,4 +1,4 @@
-//! Counting a board's errors once, though every job that was on it at the time saw them.
+//! Counts a board's errors once, although every job that was on it at the time saw them.
 
 use std::collections::HashMap;
 
@@ -17,30 +17,38 @@ pub struct Rise {
     pub by: f64,
 }
 
+/// How far a counter rose over all these runs, some of which may have overlapped.
 pub fn total_rise(rises: &mut [Rise]) -> f64 {
     rises.sort_by_key(|rise| rise.span.from);
-    let (mut total, mut first, mut reach) = (0.0, 0, Timestamp::MIN);
+    let mut total = 0.0;
+    // The first run of the current group of overlapping runs, and the latest end in it.
+    let mut first = 0;
+    let mut group_end = Timestamp::MIN;
     for next in 0..rises.len() {
-        if rises[next].span.from >= reach {
+        if rises[next].span.from >= group_end {
             total += overlapping(&rises[first..next]);
             first = next;
         }
-        reach = reach.max(rises[next].span.to);
+        group_end = group_end.max(rises[next].span.to);
     }
     total + overlapping(&rises[first..])
 }
 
-/// The counter's own values tell exactly. Without them, or across a reset, this is the most
-/// that runs which did not overlap saw between them. `rises` are in order of their start.
+/// The rise over a group of overlapping runs, which are in order of their start.
+///
+/// The counter's own values give it exactly. Without them, or across a reset, it is taken as the
+/// largest sum over runs that do not overlap each other.
 fn overlapping(rises: &[Rise]) -> f64 {
     let mut most_from = vec![0.0_f64; rises.len() + 1];
     for (at, rise) in rises.iter().enumerate().rev() {
         let after = rises.partition_point(|other| other.span.from < rise.span.to);
         most_from[at] = most_from[at + 1].max(rise.by + most_from[after]);
     }
-    let (mut low, mut high) = (f64::INFINITY, f64::NEG_INFINITY);
+    let mut low = f64::INFINITY;
+    let mut high = f64::NEG_INFINITY;
     for (from, by) in rises.iter().filter_map(|rise| Some((rise.from?, rise.by))) {
-        (low, high) = (low.min(from), high.max(from + by));
+        low = low.min(from);
+        high = high.max(from + by);
     }
     let is_possible = high - low <= rises.iter().map(|rise| rise.by).sum();
     if is_possible { most_from[0].max(high - low) } else { most_from[0] }
@@ -53,7 +61,7 @@ pub struct Sighting {
     pub count: u64,
 }
 
-/// Each burst counts as often as the holder that saw most of it says.
+/// Counts events. Those of one moment are counted by the one holder that saw most of them.
 pub fn total_events(sightings: &mut [Sighting]) -> u64 {
     sightings.sort_by_key(|sighting| sighting.time);
     let bursts = sightings.chunk_by(|a, b| b.time.duration_since(a.time) <= SAME_MOMENT);

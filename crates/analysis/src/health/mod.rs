@@ -11,19 +11,20 @@ use model::{Advice, GpuIdentity, Job, JobGpu, explain_xid};
 use serde::Serialize;
 
 pub use self::card::Slowdown;
-use self::card::{History, Hold, JobRef, Rate, Trouble};
+use self::card::{History, Hold, JobRef, Trouble};
 use crate::aggregate::holds;
 use crate::errors::{Burst, ERRORS, ErrorKind};
 use crate::slowdown::COLD_CELSIUS;
 use crate::{Period, Span};
 
-/// How many times its peers' share a card must be slowed, or their rate it must count errors, to stand out.
+/// A card stands out if its share of slowed time, or its rate of errors, is this many times its peers'.
 const SLOWED_FACTOR: f64 = 2.0;
 const ERROR_FACTOR: f64 = 4.0;
 /// Cards at the back of a chassis run some degrees warmer than those at its front.
 const HOT_CELSIUS: f64 = 12.0;
 /// A card that draws this much more than its peers has a reason to be warmer.
 const MORE_POWER: f64 = 1.1;
+/// A power limit below this share of its peers' counts as lowered.
 const LOW_LIMIT: f64 = 0.95;
 /// An XID of unclear cause points at the card once it has struck so many jobs, of several users.
 const UNCLEAR_JOBS: usize = 3;
@@ -58,6 +59,9 @@ pub struct Reason {
     pub code: &'static str,
     pub verdict: Verdict,
     pub message: String,
+    /// What made it, where that has affected jobs.
+    #[serde(skip)]
+    trouble: Option<Trouble>,
 }
 
 /// A card's figure, and the median of the other cards of its model.
@@ -65,6 +69,13 @@ pub struct Reason {
 pub struct Compared {
     pub own: Option<f64>,
     pub peers: Option<f64>,
+}
+
+/// A card's total of something, and its rate per second beside that of its peers.
+#[derive(Clone, Copy)]
+pub struct Counted {
+    pub total: Option<f64>,
+    pub rate: Compared,
 }
 
 pub struct Card {
@@ -76,22 +87,22 @@ pub struct Card {
     pub attempts: u64,
     pub held_seconds: f64,
     pub peers: usize,
-    /// By [`Slowdown`]: seconds, and their share of the time.
-    pub slowed: [(Option<f64>, Compared); 3],
+    /// By [`Slowdown`], in seconds.
+    pub slowed: [Counted; 3],
     pub temperature: Compared,
     pub peak_temperature: Option<f64>,
     pub power: Compared,
     pub power_limit: Compared,
-    /// By position in [`ERRORS`]: the count, and its rate per second.
-    pub errors: [(Option<f64>, Compared); ERRORS.len()],
+    /// By position in [`ERRORS`].
+    pub errors: [Counted; ERRORS.len()],
     pub hardware_xids: Option<f64>,
     pub verdict: Verdict,
-    /// The gravest first.
+    /// The worst first.
     pub reasons: Vec<Reason>,
     /// The newest first.
     pub affected: Vec<JobRef>,
-    /// The place of its gravest reason among the rules.
-    gravity: usize,
+    /// The position, among the rules, of the one that gave its first reason.
+    worst_rule: usize,
 }
 
 pub struct Health {
@@ -100,16 +111,19 @@ pub struct Health {
     pub cards: Vec<Card>,
 }
 
+/// Gathers what the jobs of a period saw of each card.
 pub struct Survey<'a> {
     period: Period,
     advice: &'a Advice,
     boards: BTreeMap<String, History>,
+    /// The GPUs that never answered during a job, and so could not say which cards they were.
+    silent: BTreeMap<String, History>,
     found: Option<Span>,
     attempts: u64,
     holds: u64,
 }
 
-/// A card that never gave its UUID is known by its place.
+/// The board's UUID, or failing that its place.
 fn board_key(job: &Job, gpu: &JobGpu) -> String {
     let GpuIdentity { index, minor, .. } = gpu.identity();
     let place = || format!("{:?}", (&job.info.cluster, &gpu.node, &job.info.log, index, minor));
@@ -118,23 +132,49 @@ fn board_key(job: &Job, gpu: &JobGpu) -> String {
 
 impl<'a> Survey<'a> {
     pub fn new(period: Period, advice: &'a Advice) -> Self {
-        Self { period, advice, boards: BTreeMap::new(), found: None, attempts: 0, holds: 0 }
+        Self {
+            period,
+            advice,
+            boards: BTreeMap::new(),
+            silent: BTreeMap::new(),
+            found: None,
+            attempts: 0,
+            holds: 0,
+        }
     }
 
-    /// The job must have its findings.
+    /// Adds an attempt, which must have its findings.
     pub fn add(&mut self, job: &Job) {
         self.attempts += 1;
         for (gpu, run) in holds(job) {
             let Some(span) = self.period.clip(run) else {
                 continue;
             };
-            (self.holds, self.found) = (self.holds + 1, Some(span.hull(self.found)));
+            self.holds += 1;
+            self.found = Some(span.hull(self.found));
             let hold = Hold { job, gpu, run, span, attempt: self.attempts, serial: self.holds };
-            self.boards.entry(board_key(job, gpu)).or_default().add(&hold, self.period, self.advice);
+            let has_answered = gpu.identity().model.is_some() || gpu.record.coverage() > 0.0;
+            let histories = if has_answered { &mut self.boards } else { &mut self.silent };
+            histories.entry(board_key(job, gpu)).or_default().add(&hold, self.period, self.advice);
         }
     }
 
-    pub fn finish(self) -> Health {
+    /// Gives each silent GPU's history to the card that it must have been: of those that match, the
+    /// last to arrive before the silence. One that has no place and no fault is no card at all.
+    fn identify_silent_gpus(&mut self) {
+        for (key, silent) in std::mem::take(&mut self.silent) {
+            let matching =
+                self.boards.iter_mut().filter(|(own_key, card)| **own_key == key || card.may_be(&silent));
+            match matching.max_by_key(|(_, card)| card.first_seen) {
+                Some((_, card)) => card.absorb(silent),
+                None if silent.identity.index.is_none() && silent.affected.is_empty() => {}
+                None => drop(self.boards.insert(key, silent)),
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Health {
+        self.identify_silent_gpus();
         let mut models: BTreeMap<Option<String>, Vec<(Card, History)>> = BTreeMap::new();
         for mut history in self.boards.into_values() {
             models
@@ -143,15 +183,15 @@ impl<'a> Survey<'a> {
                 .push((Card::new(&mut history), history));
         }
         let mut cards = Vec::new();
-        for (model, mut kin) in models {
+        for (model, mut same_model) in models {
             if model.is_some() {
-                compare(&mut kin);
+                compare(&mut same_model);
             }
-            cards.extend(kin.into_iter().map(|(card, history)| card.judged(&history, self.advice)));
+            cards.extend(same_model.into_iter().map(|(card, history)| card.judged(&history, self.advice)));
         }
-        let heat = |card: &Card| card.slowed[Slowdown::Thermal as usize].1.own.unwrap_or(0.0);
+        let heat = |card: &Card| card.slowed[Slowdown::Thermal as usize].rate.own.unwrap_or(0.0);
         cards.sort_by(|a, b| {
-            ((a.verdict, a.gravity, b.affected.len()).cmp(&(b.verdict, b.gravity, a.affected.len())))
+            ((a.verdict, a.worst_rule, b.affected.len()).cmp(&(b.verdict, b.worst_rule, a.affected.len())))
                 .then(heat(b).total_cmp(&heat(a)))
                 .then_with(|| natord::compare(&a.node, &b.node))
                 .then(a.identity.index.cmp(&b.identity.index))
@@ -160,12 +200,13 @@ impl<'a> Survey<'a> {
     }
 }
 
-fn compare(kin: &mut [(Card, History)]) {
-    let peers = kin.len() - 1;
+/// Sets each figure of these cards, which are of one model, beside the median of the others.
+fn compare(cards: &mut [(Card, History)]) {
+    let peers = cards.len() - 1;
     let mut columns: BTreeMap<usize, Vec<&mut Compared>> = BTreeMap::new();
-    for (card, _) in kin {
+    for (card, _) in cards {
         card.peers = peers;
-        let counted = card.slowed.iter_mut().chain(&mut card.errors).map(|(_, compared)| compared);
+        let counted = card.slowed.iter_mut().chain(&mut card.errors).map(|counted| &mut counted.rate);
         let figures = counted.chain([&mut card.temperature, &mut card.power, &mut card.power_limit]);
         figures.enumerate().for_each(|(column, figure)| columns.entry(column).or_default().push(figure));
     }
@@ -174,7 +215,8 @@ fn compare(kin: &mut [(Card, History)]) {
         column.sort_by(|a, b| a.own.unwrap_or(0.0).total_cmp(&b.own.unwrap_or(0.0)));
         let sorted: Vec<f64> = column.iter().filter_map(|figure| figure.own).collect();
         for (place, figure) in column.into_iter().enumerate().filter(|_| sorted.len() > 1) {
-            let (others, at) = (sorted.len() - 1, |index: usize| sorted[index + usize::from(index >= place)]);
+            let others = sorted.len() - 1;
+            let at = |index: usize| sorted[index + usize::from(index >= place)];
             figure.peers = Some(f64::midpoint(at((others - 1) / 2), at(others / 2)));
         }
     }
@@ -185,17 +227,14 @@ impl Compared {
         Self { own, peers: None }
     }
 
-    /// With no peers there is nobody to share the blame.
+    /// Whether the card's figure is over `factor` times its peers'. Without peers, any above zero is.
     fn stands_out(self, factor: f64) -> bool {
         self.own.is_some_and(|own| own > factor * self.peers.unwrap_or(0.0))
     }
 }
 
-/// A reason, with the trouble whose jobs it affected.
-type Charge = (Reason, Option<Trouble>);
-
-fn charge(code: &'static str, verdict: Verdict, trouble: Option<Trouble>, message: String) -> Charge {
-    (Reason { code, verdict, message }, trouble)
+fn reason(code: &'static str, verdict: Verdict, trouble: Option<Trouble>, message: String) -> Reason {
+    Reason { code, verdict, message, trouble }
 }
 
 fn faulty_if(is_faulty: bool) -> Verdict {
@@ -207,7 +246,7 @@ impl Card {
         let held_seconds = history.held_seconds;
         let errors = history.rises.each_mut().map(|rises| {
             let count = rises.as_deref_mut().map(incidents::total_rise);
-            (count, Compared::alone(count.map(|count| count / held_seconds)))
+            Counted { total: count, rate: Compared::alone(count.map(|count| count / held_seconds)) }
         });
         let xids =
             history.events.iter_mut().filter(|(trouble, _)| matches!(trouble, Trouble::HardwareXid(_)));
@@ -223,7 +262,9 @@ impl Card {
             attempts: history.attempts,
             held_seconds,
             peers: 0,
-            slowed: history.slowed.map(|rate: Rate| (rate.sum, Compared::alone(rate.value()))),
+            slowed: history
+                .slowed
+                .map(|rate| Counted { total: rate.sum, rate: Compared::alone(rate.value()) }),
             temperature: Compared::alone(history.temperature.value()),
             peak_temperature: history.peak_temperature,
             power: Compared::alone(history.power.value()),
@@ -233,7 +274,7 @@ impl Card {
             verdict: Verdict::Unknown,
             reasons: Vec::new(),
             affected: Vec::new(),
-            gravity: 0,
+            worst_rule: 0,
         }
     }
 
@@ -245,37 +286,40 @@ impl Card {
             Vec::from_iter(self.slowdown(Slowdown::Brake, history, advice)),
             Vec::from_iter(self.capping(history, advice)),
             Vec::from_iter(self.heat()),
-            doubts(history),
+            unclear_faults(history),
         ];
-        let mut charges: Vec<(usize, Charge)> = (rules.into_iter().enumerate())
-            .flat_map(|(place, charges)| charges.into_iter().map(move |charge| (place, charge)))
+        let mut reasons: Vec<(usize, Reason)> = (rules.into_iter().enumerate())
+            .flat_map(|(place, reasons)| reasons.into_iter().map(move |reason| (place, reason)))
             .collect();
-        charges.sort_by_key(|(_, (reason, _))| reason.verdict);
+        reasons.sort_by_key(|(_, reason)| reason.verdict);
 
-        let is_measured = self.slowed.iter().chain(&self.errors).any(|(total, _)| total.is_some())
+        let is_measured = self.slowed.iter().chain(&self.errors).any(|counted| counted.total.is_some())
             || self.peak_temperature.or(self.hardware_xids).is_some();
-        let otherwise = (0, if is_measured { Verdict::Ok } else { Verdict::Unknown });
-        (self.gravity, self.verdict) =
-            charges.first().map_or(otherwise, |(place, (reason, _))| (*place, reason.verdict));
-        let jobs = charges.iter().filter_map(|(_, (_, trouble))| history.affected.get(trouble.as_ref()?));
+        self.verdict = if is_measured { Verdict::Ok } else { Verdict::Unknown };
+        if let Some((place, reason)) = reasons.first() {
+            self.worst_rule = *place;
+            self.verdict = reason.verdict;
+        }
+        let jobs = reasons.iter().filter_map(|(_, reason)| history.affected.get(&reason.trouble?));
         self.affected = jobs.flatten().collect::<BTreeSet<_>>().into_iter().rev().cloned().collect();
         let mut listed = BTreeSet::new();
         self.affected.retain(|job| listed.insert((job.cluster.clone(), job.job_id.clone())));
-        self.reasons = charges.into_iter().map(|(_, (reason, _))| reason).collect();
+        self.reasons = reasons.into_iter().map(|(_, reason)| reason).collect();
         self
     }
 
-    fn errors(&self, history: &History, advice: &Advice) -> Vec<Charge> {
-        let mut charges = Vec::new();
+    fn errors(&self, history: &History, advice: &Advice) -> Vec<Reason> {
+        let mut reasons = Vec::new();
         for trouble in history.events.keys() {
             if let Trouble::HardwareXid(code) = trouble {
                 let (meaning, _) = explain_xid(*code, Some(true));
                 let message = format!("XID {code} ({meaning})");
-                charges.push(charge("hardware-xid", Verdict::Faulty, Some(*trouble), message));
+                reasons.push(reason("hardware-xid", Verdict::Faulty, Some(*trouble), message));
             }
         }
-        for (position, (counter, (count, rate))) in ERRORS.iter().zip(self.errors).enumerate() {
-            let (count, trouble) = (count.unwrap_or(0.0), Some(Trouble::Errors(position)));
+        for (position, (counter, Counted { total, rate })) in ERRORS.iter().zip(self.errors).enumerate() {
+            let count = total.unwrap_or(0.0);
+            let trouble = Some(Trouble::Errors(position));
             let counted = human::count(count as usize, counter.noun);
             let (code, verdict, message) = match counter.kind {
                 _ if count < 1.0 => continue,
@@ -302,28 +346,29 @@ impl Card {
                     ("corrected-errors", Verdict::Suspect, format!("{counted} ({burst})"))
                 }
             };
-            charges.push(charge(code, verdict, trouble, message));
+            reasons.push(reason(code, verdict, trouble, message));
         }
         let state = history.snapshot.clone().unwrap_or_default();
         if state.row_remap_failed == Some(true) {
             let message = "a faulty memory row could not be remapped".to_owned();
-            charges.push(charge("remap-failed", Verdict::Faulty, None, message));
+            reasons.push(reason("remap-failed", Verdict::Faulty, None, message));
         }
         if [state.row_remap_pending, state.page_retirement_pending].contains(&Some(true)) {
             let message = "faulty memory stays in use until the GPU is reset".to_owned();
-            charges.push(charge("reset-pending", Verdict::Faulty, None, message));
+            reasons.push(reason("reset-pending", Verdict::Faulty, None, message));
         }
-        charges
+        reasons
     }
 
-    fn slowdown(&self, slowdown: Slowdown, history: &History, advice: &Advice) -> Option<Charge> {
-        let (trouble, (seconds, share)) = (Trouble::Slowed(slowdown), self.slowed[slowdown as usize]);
+    fn slowdown(&self, slowdown: Slowdown, history: &History, advice: &Advice) -> Option<Reason> {
+        let trouble = Trouble::Slowed(slowdown);
+        let Counted { total: seconds, rate: share } = self.slowed[slowdown as usize];
         let is_chronic = self.is_chronic(slowdown, advice);
         if !is_chronic && !history.affected.contains_key(&trouble) {
             return None;
         }
         // A fan that failed yesterday hardly shows in the share of a month.
-        let is_current = is_chronic || history.newest_work.1.contains(&trouble);
+        let is_current = is_chronic || history.newest_work.slowdowns.contains(&trouble);
         let (code, what) = match slowdown {
             Slowdown::Thermal => ("thermal", "thermally throttled"),
             _ => ("power-brake", "slowed by the hardware's power protection"),
@@ -334,41 +379,44 @@ impl Card {
             human::percent(share.own?),
             against(share.peers.map(human::percent))
         );
-        Some(charge(code, faulty_if(is_current && share.stands_out(SLOWED_FACTOR)), Some(trouble), message))
+        Some(reason(code, faulty_if(is_current && share.stands_out(SLOWED_FACTOR)), Some(trouble), message))
     }
 
+    /// Whether the slowdown took a real share of the whole period.
     fn is_chronic(&self, slowdown: Slowdown, advice: &Advice) -> bool {
-        let (seconds, share) = self.slowed[slowdown as usize];
+        let Counted { total: seconds, rate: share } = self.slowed[slowdown as usize];
         seconds >= Some(Advice::NEVER_SECONDS) && share.own >= Some(advice.throttled_share)
     }
 
-    /// A card that gets harder work meets its cap more often, so the share alone blames none.
-    fn capping(&self, history: &History, advice: &Advice) -> Option<Charge> {
+    /// Blames a lowered power limit, or capping that a job's other GPUs did not have. The share of
+    /// capped time is no reason by itself, because harder work meets the cap more often.
+    fn capping(&self, history: &History, advice: &Advice) -> Option<Reason> {
         let limits = self.power_limit.own.zip(self.power_limit.peers);
         if let Some((own, peers)) = limits.filter(|(own, peers)| *own < LOW_LIMIT * peers) {
             let trouble = Trouble::Slowed(Slowdown::Cap);
-            let bites = self.is_chronic(Slowdown::Cap, advice) || history.newest_work.1.contains(&trouble);
+            let is_slowed =
+                self.is_chronic(Slowdown::Cap, advice) || history.newest_work.slowdowns.contains(&trouble);
             let message =
                 format!("a power limit of {}{}", human::watts(own), against(Some(human::watts(peers))));
-            return Some(charge("power-limit", faulty_if(bites), Some(trouble), message));
+            return Some(reason("power-limit", faulty_if(is_slowed), Some(trouble), message));
         }
         let trouble = Trouble::CappedAlone;
         let jobs = human::count(history.affected.get(&trouble)?.len(), "job");
         let message = format!("power-capped unlike the other GPUs of {jobs}");
-        Some(charge(
+        Some(reason(
             "power-capped",
-            faulty_if(history.newest_work.1.contains(&trouble)),
+            faulty_if(history.newest_work.slowdowns.contains(&trouble)),
             Some(trouble),
             message,
         ))
     }
 
-    fn heat(&self) -> Option<Charge> {
+    fn heat(&self) -> Option<Reason> {
         let (own, peers) = self.temperature.own.zip(self.temperature.peers)?;
         let draws_more = self.power.peers.is_some() && self.power.stands_out(MORE_POWER);
         let message = format!("{own:.0} C at work{}", against(Some(format!("{peers:.0} C"))));
         let is_hot = own >= COLD_CELSIUS && own - peers >= HOT_CELSIUS && !draws_more;
-        is_hot.then(|| charge("hot", Verdict::Suspect, None, message))
+        is_hot.then(|| reason("hot", Verdict::Suspect, None, message))
     }
 }
 
@@ -376,25 +424,25 @@ fn against(peers: Option<String>) -> String {
     peers.map(|peers| format!(" (its peers: {peers})")).unwrap_or_default()
 }
 
-fn lost(history: &History) -> Vec<Charge> {
+fn lost(history: &History) -> Vec<Reason> {
     let message = "the driver lost contact with it".to_owned();
     let is_lost = history.affected.contains_key(&Trouble::Lost);
-    Vec::from_iter(is_lost.then(|| charge("lost", Verdict::Faulty, Some(Trouble::Lost), message)))
+    Vec::from_iter(is_lost.then(|| reason("lost", Verdict::Faulty, Some(Trouble::Lost), message)))
 }
 
-/// What the driver or a user's code can cause as well as the card.
-fn doubts(history: &History) -> Vec<Charge> {
-    let mut charges = Vec::new();
+/// Reasons that the driver or a user's code can cause as well as the card.
+fn unclear_faults(history: &History) -> Vec<Reason> {
+    let mut reasons = Vec::new();
     if let Some(jobs) = history.affected.get(&Trouble::UnclearXid) {
         let users = jobs.iter().map(|job| &job.user).collect::<BTreeSet<_>>().len();
         if jobs.len() >= UNCLEAR_JOBS && users > 1 {
             let message = format!("XIDs of unclear cause in {} jobs of {users} users", jobs.len());
-            charges.push(charge("unclear-xid", Verdict::Suspect, Some(Trouble::UnclearXid), message));
+            reasons.push(reason("unclear-xid", Verdict::Suspect, Some(Trouble::UnclearXid), message));
         }
     }
     if history.affected.contains_key(&Trouble::Unresponsive) {
         let message = "the driver did not always answer for it".to_owned();
-        charges.push(charge("unresponsive", Verdict::Suspect, Some(Trouble::Unresponsive), message));
+        reasons.push(reason("unresponsive", Verdict::Suspect, Some(Trouble::Unresponsive), message));
     }
-    charges
+    reasons
 }

@@ -8,7 +8,6 @@ use model::device_status::{DeviceStatus, NodeStatus, System};
 use model::metrics::{self, Values};
 use sys::log::Log;
 
-use super::session::CATCH_UP_AFTER;
 use super::{Depth, GpuError, LONGEST_START, Monitor, Session};
 
 /// The first inventory gets this many timeouts, because a driver may leave the start of each GPU
@@ -99,16 +98,9 @@ impl Survey {
         devices
     }
 
-    /// Sleeps until the next reading. A long pause is cut into equal parts, between which the boards
-    /// save what the driver's buffers would drop.
+    /// Waits for the next reading, without losing what the driver buffers meanwhile.
     pub fn sleep(&mut self, pause: Duration) {
-        let parts = pause.div_duration_f64(CATCH_UP_AFTER).ceil().max(1.0) as u32;
-        for part in 0..parts {
-            if part > 0 {
-                self.session.catch_up(self.timeout);
-            }
-            std::thread::sleep(pause / parts);
-        }
+        self.session.sleep(pause, self.timeout);
     }
 }
 

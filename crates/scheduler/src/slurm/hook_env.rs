@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use model::{ExitStatus, JobInfo, JobState, parse_sluid};
+use model::{ExitStatus, GpuSelector, JobInfo, JobState, parse_sluid};
 
 use super::SlurmConf;
 
@@ -109,7 +109,7 @@ impl HookEnv {
     pub fn gpus(&self) -> Vec<String> {
         let [visible, numbered] = ["CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS"]
             .map(|name| split_gpus(&self.text(name).unwrap_or_default()));
-        let is_uuid = |gpu: &String| gpu.starts_with("GPU-") || gpu.starts_with("MIG-");
+        let is_uuid = |gpu: &String| GpuSelector::is_uuid(gpu);
         if numbered.is_empty() {
             visible
         } else if numbered.len() == visible.len() {

@@ -22,7 +22,7 @@ use super::{BoardReading, Depth, Driver, GpuError, Inventory, Opener};
 pub const LONGEST_START: Duration = Duration::from_secs(40);
 /// The longest pause after which boards have lost nothing. NVIDIA's buffer of utilisation
 /// samples holds about twelve seconds.
-pub(super) const CATCH_UP_AFTER: Duration = Duration::from_secs(8);
+const CATCH_UP_AFTER: Duration = Duration::from_secs(8);
 const REOPEN_AFTER: Duration = Duration::from_secs(30);
 /// How long one thread has to read all boards. Eight healthy ones take half of this.
 const ROUTINE_IN_TURN: Duration = Duration::from_millis(100);
@@ -50,6 +50,7 @@ pub struct Session {
     started_at: Option<Instant>,
     /// When the boards were last read, or caught up.
     read_at: Instant,
+    catch_up_after: Duration,
     /// These two have an entry for each board.
     inventories: Vec<Result<Inventory, GpuError>>,
     slots: Vec<Slot>,
@@ -63,6 +64,7 @@ impl Session {
             state: DriverState::Closed,
             started_at: None,
             read_at: Instant::now(),
+            catch_up_after: CATCH_UP_AFTER,
             inventories: Vec::new(),
             slots: Vec::new(),
         }
@@ -161,13 +163,24 @@ impl Session {
 
     /// How long until [`Self::catch_up`] is needed, if no reading comes first.
     pub fn catch_up_in(&self) -> Option<Duration> {
-        (!self.slots.is_empty()).then(|| CATCH_UP_AFTER.saturating_sub(self.read_at.elapsed()))
+        (!self.slots.is_empty()).then(|| self.catch_up_after.saturating_sub(self.read_at.elapsed()))
     }
 
     /// Has the boards save what the driver's buffers would drop before the next reading.
     pub fn catch_up(&mut self, timeout: Duration) {
         self.read_at = Instant::now();
         self.ask_boards(ROUTINE_IN_TURN, timeout, |_, is_known| is_known.then_some(Request::CatchUp));
+    }
+
+    /// Sleeps. A long pause is cut into equal parts, and the boards catch up between them.
+    pub(super) fn sleep(&mut self, pause: Duration, timeout: Duration) {
+        let parts = pause.div_duration_f64(self.catch_up_after).ceil().max(1.0) as u32;
+        for part in 0..parts {
+            if part > 0 {
+                self.catch_up(timeout);
+            }
+            std::thread::sleep(pause / parts);
+        }
     }
 
     pub(super) fn status(&mut self, timeout: Duration) -> Vec<Option<BoardStatus>> {

@@ -22,6 +22,7 @@ struct Hardware {
     /// The threads that have called the driver.
     callers: Mutex<HashSet<ThreadId>>,
     open_drivers: AtomicUsize,
+    catch_ups: AtomicUsize,
 }
 
 impl Hardware {
@@ -87,6 +88,10 @@ impl Board for FakeBoard<'_> {
         self.readings += 1;
         Reading { events: Some(vec![DeviceEvent::with_code(self.readings, 0)]), ..Reading::default() }
     }
+
+    fn catch_up(&mut self) {
+        self.hardware.catch_ups.fetch_add(1, SeqCst);
+    }
 }
 
 fn opened() -> (Arc<Hardware>, Session) {
@@ -119,6 +124,19 @@ fn healthy_boards_are_read_on_one_thread() {
     }
     assert!(session.slots.iter().all(|slot| slot.reading.is_some()));
     assert_eq!(hardware.callers.lock().len(), 1);
+}
+
+#[test]
+fn boards_catch_up_during_a_pause_that_is_longer_than_their_buffers() {
+    let (hardware, mut session) = opened();
+    assert!(session.catch_up_in().is_some_and(|pause| pause <= CATCH_UP_AFTER));
+    session.catch_up_after = Duration::from_millis(4);
+    for (pause_ms, catch_ups) in [(3, 0), (5, 1), (13, 3)] {
+        session.sleep(Duration::from_millis(pause_ms), LONG);
+        assert_eq!(hardware.catch_ups.swap(0, SeqCst), 3 * catch_ups);
+    }
+    session.close(LONG);
+    assert_eq!(session.catch_up_in(), None);
 }
 
 #[test]

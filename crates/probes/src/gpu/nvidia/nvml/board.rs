@@ -200,7 +200,8 @@ impl Board for NvmlBoard<'_> {
         if self.slices.is_empty() {
             self.profile(None, values);
             self.add_pcie_rates(values, depth == Depth::Metrics);
-            reading.buffered_utilization = self.buffer.take(&self.device);
+            self.catch_up();
+            reading.buffered_utilization = self.buffer.take();
         }
         let buffered = reading.buffered_utilization.map(|buffered| buffered.mean);
         reading.processes = self.read_processes(depth, buffered.or(values.get(metrics::UTILIZATION)));
