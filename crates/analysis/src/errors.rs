@@ -1,7 +1,6 @@
 //! How many errors of each kind sound hardware has. The rates of a GPU's links are DCGM's.
 
-use std::fmt;
-
+use model::evidence::Burst;
 use model::metrics::{self, Metric};
 use model::{Advice, Figure, JobGpu, Snapshot};
 
@@ -12,6 +11,9 @@ const USUAL_LINK: (u32, u32) = (5, 16);
 const NVLINK_ERRORS_PER_MINUTE: f64 = 100.0 * 60.0;
 /// About what the same bit error rate gives on an InfiniBand link.
 pub const FABRIC_ERRORS_PER_MINUTE: f64 = 2.0;
+
+/// These XIDs follow other errors, or an ordinary kill, and mean nothing alone.
+pub const AFTERMATH_XIDS: [u64; 2] = [45, 154];
 
 pub struct ErrorCounter {
     pub metric: &'static Metric,
@@ -67,28 +69,18 @@ impl ErrorCounter {
     /// The worst stretch of a run in which the GPU's link had more of these than a sound one.
     pub fn burst(&self, gpu: &JobGpu, advice: &Advice) -> Option<Burst> {
         let tolerated_rate = self.tolerated_rate(gpu.record.gpu.snapshot())?;
-        Burst::find(gpu.figures().get(self.metric)?, gpu.elapsed_seconds, tolerated_rate, advice)
+        find_burst(gpu.figures().get(self.metric)?, gpu.elapsed_seconds, tolerated_rate, advice)
     }
 }
 
-/// More errors on a link than a sound one has.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Burst {
-    /// Both are errors a minute.
-    rate: f64,
-    tolerated_rate: f64,
+/// Returns a burst unless so many errors in so long are tolerable. Less than a minute counts as one.
+pub fn burst_of(count: f64, seconds: f64, tolerated_rate: f64, advice: &Advice) -> Option<Burst> {
+    let rate = count / (seconds / 60.0).max(1.0);
+    (count >= f64::from(advice.link_errors.max(1)) && rate > tolerated_rate).then_some(Burst { rate, tolerated_rate })
 }
 
-impl Burst {
-    /// `None` if so many errors in so long are tolerable. Less time than a minute counts as a minute.
-    pub fn new(count: f64, seconds: f64, tolerated_rate: f64, advice: &Advice) -> Option<Self> {
-        let rate = count / (seconds / 60.0).max(1.0);
-        (count >= f64::from(advice.link_errors.max(1)) && rate > tolerated_rate)
-            .then_some(Self { rate, tolerated_rate })
-    }
-
-    /// The worst among a whole run of `seconds` and every stretch of its timeline.
-    pub fn find(errors: &Figure, seconds: f64, tolerated_rate: f64, advice: &Advice) -> Option<Self> {
+/// Finds the worst burst among a whole run of `seconds` and every stretch of its timeline.
+pub fn find_burst(errors: &Figure, seconds: f64, tolerated_rate: f64, advice: &Advice) -> Option<Burst> {
         let total = errors.total.filter(|total| *total >= f64::from(advice.link_errors))?;
         let buckets: Vec<_> = errors.timeline.iter().flat_map(|series| series.buckets()).collect();
         // A run covers only a part of its first and last buckets, so their counts come out too high.
@@ -102,18 +94,9 @@ impl Burst {
             })
         });
         let candidates = stretches.chain([(total, seconds * errors.coverage)]);
-        Self::worst(
-            candidates.filter_map(|(count, seconds)| Self::new(count, seconds, tolerated_rate, advice)),
-        )
-    }
-
-    pub fn worst(bursts: impl Iterator<Item = Self>) -> Option<Self> {
-        bursts.max_by(|a, b| a.rate.total_cmp(&b.rate))
-    }
+    worst_burst(candidates.filter_map(|(count, seconds)| burst_of(count, seconds, tolerated_rate, advice)))
 }
 
-impl fmt::Display for Burst {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "up to {:.0} a minute, where a sound link has {} at most", self.rate, self.tolerated_rate)
-    }
+pub fn worst_burst(bursts: impl Iterator<Item = Burst>) -> Option<Burst> {
+    bursts.max_by(|a, b| a.rate.total_cmp(&b.rate))
 }

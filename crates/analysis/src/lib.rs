@@ -4,6 +4,7 @@ mod aggregate;
 pub mod errors;
 pub mod findings;
 pub mod health;
+mod interval;
 mod period;
 mod slowdown;
 pub mod usage;

@@ -71,9 +71,6 @@ impl Advice {
     pub const NEVER_SECONDS: f64 = 1.0;
 
     /// Whom a user should tell of a fault that is not theirs.
-    pub fn contact(&self) -> &str {
-        self.contact.as_deref().unwrap_or("your admins")
-    }
 
     /// The shortest slowdown that a run of `seconds` feels.
     pub fn least_slowdown(&self, seconds: f64) -> f64 {

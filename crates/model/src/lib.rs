@@ -3,6 +3,7 @@
 
 mod advice;
 pub mod device_status;
+pub mod evidence;
 mod figure;
 mod finding;
 mod fold;
@@ -26,7 +27,7 @@ mod tests;
 
 pub use advice::Advice;
 pub use figure::{Figure, Figures, Source};
-pub use finding::{Code, Finding, Owner, Severity};
+pub use finding::{Code, Finding, NotJudged, Owner, Severity};
 pub use fold::Summary;
 pub use fold::timeline::Series;
 pub use frame::{Frame, Subject};

@@ -2,6 +2,7 @@
 
 pub mod csv;
 pub mod devices;
+pub mod findings;
 pub mod health;
 mod html;
 pub mod instrumentation_csv;
@@ -18,6 +19,8 @@ use config::{Format, Per};
 use model::prometheus::{Exposition, JobLabel};
 use model::text::json_text;
 use model::{Job, prometheus};
+use serde::Serialize;
+use findings::WordedFinding;
 
 /// What a CSV or JSON row of a node, GPU or rank repeats of its job.
 const JOB_KEYS: [&str; 10] = [
@@ -68,23 +71,35 @@ pub fn report(jobs: &[Job], format: Format, detail: &Detail) -> String {
     }
 }
 
-/// The same as [`report`] gives, for a caller who can spare a large job the copy.
+/// A job as `--format json` shows it.
+#[derive(Serialize)]
+struct JobJson<'a> {
+    #[serde(flatten)]
+    job: &'a Job,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    not_judged: Option<String>,
+    findings: Vec<WordedFinding<'a>>,
+}
+
+impl<'a> JobJson<'a> {
+    /// Drops the job's histograms, which only merging needs, and its timelines unless they are wanted.
+    fn new(job: &'a mut Job, with_timelines: bool) -> Self {
+        for figure in job.figures_mut() {
+            figure.histogram = None;
+            figure.timeline.take_if(|_| !with_timelines);
+        }
+        let findings = job.findings.iter().map(|finding| WordedFinding::new(job, finding)).collect();
+        Self { job, not_judged: findings::not_judged(job), findings }
+    }
+}
+
+/// Gives the same JSON as [`report`], but changes the jobs instead of copying them.
 pub fn json_report(jobs: &mut [Job], with_timelines: bool) -> String {
-    jobs.iter_mut().for_each(|job| trim(job, with_timelines));
-    json_text(&jobs)
+    json_text(&Vec::from_iter(jobs.iter_mut().map(|job| JobJson::new(job, with_timelines))))
 }
 
 pub fn json(mut job: Job, with_timelines: bool) -> serde_json::Value {
-    trim(&mut job, with_timelines);
-    serde_json::json!(job)
-}
-
-/// Histograms are only there for merging.
-fn trim(job: &mut Job, with_timelines: bool) {
-    for figure in job.figures_mut() {
-        figure.histogram = None;
-        figure.timeline.take_if(|_| !with_timelines);
-    }
+    serde_json::json!(JobJson::new(&mut job, with_timelines))
 }
 
 fn paint(style: anstyle::Style, text: &str) -> String {

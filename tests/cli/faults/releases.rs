@@ -10,7 +10,7 @@ use crate::support::{Run, assert_has, eventually, text};
 
 fn runs_the_installed_program(rig: &Rig) -> Option<()> {
     let program = fs::read_link(format!("/proc/{}/exe", rig.sampler_pid()?)).ok()?;
-    (program == rig.program).then_some(())
+    (program == rig.program.with_file_name("gpuacct-sampler")).then_some(())
 }
 
 #[test]

@@ -169,7 +169,7 @@ impl Vm {
 
     /// The cgroup of each gpuacct process, without the leading `/system.slice/`.
     pub fn cgroups_of_gpuacct(&self) -> Vec<String> {
-        let listed = self.root("ps --no-headers -ww -o cgroup -C gpuacct || true");
+        let listed = self.root("ps --no-headers -ww -o cgroup -C gpuacct,gpuacct-sampler || true");
         listed.lines().map(|line| line.trim_start_matches("0::/system.slice/").to_owned()).collect()
     }
 

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use model::evidence::Burst;
 use model::metrics::{self, Metric};
 use model::{Advice, Cause, Code, EventKind, GpuIdentity, Job, JobGpu, Owner, Snapshot};
 use serde::Serialize;
 
 use super::incidents::{Rise, Sighting};
 use crate::aggregate::{add, user_of};
-use crate::errors::{Burst, ERRORS};
-use crate::findings::AFTERMATH_XIDS;
+use crate::errors::{AFTERMATH_XIDS, ERRORS, worst_burst};
 use crate::period::{Claimed, Period, Span};
 use crate::slowdown;
 
@@ -257,7 +257,7 @@ impl History {
                 if burst.is_some() || counter.tolerated_rate(start).is_none() {
                     troubles.push(Trouble::Errors(position));
                 }
-                self.bursts[position] = Burst::worst(self.bursts[position].into_iter().chain(burst));
+                self.bursts[position] = worst_burst(self.bursts[position].into_iter().chain(burst));
             }
         }
         troubles

@@ -13,7 +13,7 @@ use serde::Serialize;
 pub use self::card::Slowdown;
 use self::card::{History, Hold, JobRef, Trouble};
 use crate::aggregate::holds;
-use crate::errors::{Burst, ERRORS, ErrorKind};
+use crate::errors::{ERRORS, ErrorKind, burst_of};
 use crate::slowdown::COLD_CELSIUS;
 use crate::{Period, Span};
 
@@ -339,7 +339,7 @@ impl Card {
                     // Short jobs may each have too few errors to tell, and enough between them.
                     let tolerated = counter.tolerated_rate(history.snapshot.as_ref());
                     let overall =
-                        tolerated.and_then(|rate| Burst::new(count, self.held_seconds, rate, advice));
+                        tolerated.and_then(|rate| burst_of(count, self.held_seconds, rate, advice));
                     let Some(burst) = history.bursts[position].or(overall) else {
                         continue;
                     };

@@ -1,4 +1,4 @@
-//! One attempt of a job across its nodes. Its JSON is what `report --format json` prints.
+//! One attempt of a job across its nodes. With its findings, its JSON is what `report --format json` prints.
 
 pub mod combine;
 pub mod cost;
@@ -8,7 +8,7 @@ pub mod parts;
 pub mod reduce;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use combine::{Part, combine};
@@ -23,8 +23,8 @@ use crate::figure::{Figure, Figures, coverage};
 use crate::instrumentation::{self, Instrumented, JobProfile};
 use crate::metrics::{self, Metric, Scope};
 use crate::record::{RECORD_VERSION, Record, Status};
-use crate::run::{JobInfo, Note, NoteCode};
-use crate::{Finding, JobFacts, JobState, Mapper, Sequential, Severity};
+use crate::run::{JobInfo, Note, NoteCode, Origin};
+use crate::{Finding, JobFacts, JobState, Mapper, NotJudged, Sequential};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -59,9 +59,14 @@ pub struct Job {
     pub instrumented: Vec<Instrumented>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub profiles: Vec<JobProfile>,
-    /// Why the job gets no advice: it was too short, or not measured well enough.
-    pub not_judged: Option<String>,
+    /// Why the job gets no advice. The `report` crate words this and the findings, for JSON too.
+    #[serde(skip)]
+    pub not_judged: Option<NotJudged>,
+    #[serde(skip)]
     pub findings: Vec<Finding>,
+    /// Whom the site's users should tell of a node's fault.
+    #[serde(skip)]
+    pub contact: Option<String>,
     /// By node, so that nothing need search all of a large job.
     #[serde(skip)]
     places: HashMap<String, Places>,
@@ -149,6 +154,7 @@ impl Job {
             ranks,
             not_judged: None,
             findings: Vec::new(),
+            contact: None,
         }
     }
 
@@ -165,17 +171,6 @@ impl Job {
             node.notes.push(Note { code: NoteCode::NoEpilog, message });
             (node.status, self.status) = (Status::Partial, Status::Partial);
         }
-    }
-
-    /// The verdict where no finding is one: nothing is wrong, or nothing could be told.
-    pub fn calm_verdict(&self) -> Option<String> {
-        if self.findings.iter().any(|finding| finding.severity != Severity::Note) {
-            return None;
-        }
-        Some(match &self.not_judged {
-            Some(why) => format!("NO ADVICE: {why}."),
-            None => "OK: no sign of a fault in the code or the hardware.".to_owned(),
-        })
     }
 
     pub fn busy(&self) -> Option<&Figure> {
@@ -217,6 +212,16 @@ impl Job {
 
     pub fn ranks_on<'a>(&'a self, gpu: &'a JobGpu) -> impl Iterator<Item = &'a JobRank> {
         self.ranks_of(&gpu.node).filter(|rank| rank.uses(gpu))
+    }
+
+    /// The numbers of the ranks that used a GPU, in order and without repeats.
+    pub fn rank_numbers(&self, gpu: &JobGpu) -> Vec<u32> {
+        Vec::from_iter(BTreeSet::from_iter(self.ranks_on(gpu).filter_map(|rank| rank.identity().rank)))
+    }
+
+    /// Whether the figures come from a log, which names no processes and may be of a whole node.
+    pub fn is_from_log(&self) -> bool {
+        matches!(self.info.origin, Origin::Import | Origin::Replay)
     }
 
     pub fn node(&self, name: &str) -> Option<&JobNode> {

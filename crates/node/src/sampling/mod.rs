@@ -3,7 +3,7 @@
 //! Runs with GPUs and runs without have a schedule each. A round that is due for the first kind
 //! reads all runs. One that is due only for the second leaves the driver and the other runs alone.
 
-mod attribution;
+pub(crate) mod attribution;
 mod gpu_events;
 mod gpu_lookup;
 pub mod instrumentation;

@@ -13,12 +13,13 @@ use heat::HeatMap;
 use jiff::tz::TimeZone;
 use model::metrics::human;
 use model::text::plain;
-use model::{Finding, Job, Severity};
+use model::{Job, Severity};
 
 use crate::table::{Align, DASH, Table};
 use crate::text::bars::{self, Bar};
 use crate::text::heading::{self, Heading};
-use crate::text::{footer, full, instrumentation, sparklines, tables, verdict};
+use crate::text::{footer, full, instrumentation, sparklines, tables};
+use crate::findings::{self, WordedFinding};
 
 #[derive(Template)]
 #[template(path = "page.html")]
@@ -31,7 +32,7 @@ struct Page<'a> {
 struct Attempt<'a> {
     job: &'a Job,
     heading: Heading,
-    verdicts: Vec<&'a [Finding]>,
+    verdicts: Vec<Vec<WordedFinding<'a>>>,
     bars: Vec<Bar>,
     timelines: Option<Timelines>,
     heat_map: Option<HeatMap>,
@@ -53,7 +54,7 @@ impl<'a> Attempt<'a> {
         Self {
             job,
             heading: Heading::of(job, all),
-            verdicts: verdict::verdicts(job).collect(),
+            verdicts: findings::verdicts(job),
             bars: bars::of(job),
             timelines: has_course.then(|| Timelines::of(job)).flatten(),
             heat_map: has_course.then(|| HeatMap::of(job)).flatten(),
@@ -70,7 +71,7 @@ impl<'a> Attempt<'a> {
     }
 }
 
-fn severity_class(finding: &Finding) -> &'static str {
+fn severity_class(finding: &WordedFinding) -> &'static str {
     match finding.severity {
         Severity::Fault => "fault",
         Severity::Warning => "warning",

@@ -4,6 +4,7 @@ use jiff::tz::TimeZone;
 use model::metrics::{self, Metric, human};
 use model::{Cause, Code, Event, EventKind, Job, JobGpu, NoteCode, Origin, Source};
 
+use crate::findings::WordedFinding;
 use super::{Lines, instrumentation, paragraph};
 
 const MAX_EVENTS: usize = 5;
@@ -181,7 +182,7 @@ fn data(job: &Job) -> String {
             clauses.push("board energy is apportioned".to_owned());
         }
     }
-    if job.findings.iter().any(|finding| finding.evidence.contains_key("lost_seconds")) {
+    if job.findings.iter().any(|finding| finding.evidence.numbers().contains_key("lost_seconds")) {
         clauses.push("time lost is an estimate".to_owned());
     }
     clauses.join("; ")
@@ -191,13 +192,13 @@ fn data(job: &Job) -> String {
 fn notes(job: &Job) -> Vec<String> {
     let about_data =
         job.findings.iter().filter(|finding| matches!(finding.code, Code::IncompleteData | Code::GpuMapping));
-    let quoted: String = about_data.map(|finding| finding.message.as_str()).collect();
+    let quoted: String = about_data.map(|finding| WordedFinding::new(job, finding).message).collect();
     let notes = job.nodes.iter().flat_map(|node| node.notes.iter().map(move |note| (node, note)));
-    let has_strangers = job.findings.iter().any(|finding| finding.code == Code::ForeignProcess);
+    let has_foreign_finding = job.findings.iter().any(|finding| finding.code == Code::ForeignProcess);
     let place = |node: &str| if job.nodes.len() > 1 { format!("{node}: ") } else { String::new() };
     notes
         .filter(|(_, note)| !quoted.contains(&note.message))
-        .filter(|(_, note)| !(note.code == NoteCode::ForeignProcesses && has_strangers))
+        .filter(|(_, note)| !(note.code == NoteCode::ForeignProcesses && has_foreign_finding))
         .map(|(node, note)| format!("{}{}", place(&node.name), note.message))
         .collect()
 }

@@ -1,25 +1,21 @@
 //! The findings: a headline, the evidence, and what to do.
 
-use model::{Finding, Job, Severity};
+use model::{Job, Severity};
 
 use super::{BOLD, DIM, GREEN, Lines, RED, YELLOW, flush_right, paint, painted, paragraph};
-
-/// The findings, with a cause and its effect as one verdict. The first of each speaks for it.
-pub fn verdicts(job: &Job) -> impl Iterator<Item = &[Finding]> {
-    job.findings.chunk_by(|earlier, effect| effect.caused_by == earlier.caused_by.or(Some(earlier.code)))
-}
+use crate::findings::{WordedFinding, default_verdict, verdicts};
 
 pub(super) fn sections(job: &Job) -> Vec<Lines> {
     let mut sections = Vec::new();
-    if let Some(line) = job.calm_verdict() {
+    if let Some(line) = default_verdict(job) {
         let style = if job.not_judged.is_none() { GREEN } else { BOLD };
         sections.push(painted(style, &line));
     }
-    sections.extend(verdicts(job).map(verdict));
+    sections.extend(verdicts(job).iter().map(|findings| verdict(findings)));
     sections
 }
 
-fn verdict(findings: &[Finding]) -> Lines {
+fn verdict(findings: &[WordedFinding]) -> Lines {
     let first = &findings[0];
     let style = match first.severity {
         Severity::Fault => RED,
