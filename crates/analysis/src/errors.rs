@@ -76,24 +76,25 @@ impl ErrorCounter {
 /// Returns a burst unless so many errors in so long are tolerable. Less than a minute counts as one.
 pub fn burst_of(count: f64, seconds: f64, tolerated_rate: f64, advice: &Advice) -> Option<Burst> {
     let rate = count / (seconds / 60.0).max(1.0);
-    (count >= f64::from(advice.link_errors.max(1)) && rate > tolerated_rate).then_some(Burst { rate, tolerated_rate })
+    (count >= f64::from(advice.link_errors.max(1)) && rate > tolerated_rate)
+        .then_some(Burst { rate, tolerated_rate })
 }
 
 /// Finds the worst burst among a whole run of `seconds` and every stretch of its timeline.
 pub fn find_burst(errors: &Figure, seconds: f64, tolerated_rate: f64, advice: &Advice) -> Option<Burst> {
-        let total = errors.total.filter(|total| *total >= f64::from(advice.link_errors))?;
-        let buckets: Vec<_> = errors.timeline.iter().flat_map(|series| series.buckets()).collect();
-        // A run covers only a part of its first and last buckets, so their counts come out too high.
-        let estimated: f64 = buckets.iter().map(|(from, to, rate)| rate * (to - from)).sum();
-        let scale = (total / estimated).min(1.0);
-        let stretches = (0..buckets.len()).flat_map(|first| {
-            let start = buckets[first].0;
-            buckets[first..].iter().scan(0.0, move |count, (from, to, rate)| {
-                *count += rate * (to - from) * scale;
-                Some((*count, to - start))
-            })
-        });
-        let candidates = stretches.chain([(total, seconds * errors.coverage)]);
+    let total = errors.total.filter(|total| *total >= f64::from(advice.link_errors))?;
+    let buckets: Vec<_> = errors.timeline.iter().flat_map(|series| series.buckets()).collect();
+    // A run covers only a part of its first and last buckets, so their counts come out too high.
+    let estimated: f64 = buckets.iter().map(|(from, to, rate)| rate * (to - from)).sum();
+    let scale = (total / estimated).min(1.0);
+    let stretches = (0..buckets.len()).flat_map(|first| {
+        let start = buckets[first].0;
+        buckets[first..].iter().scan(0.0, move |count, (from, to, rate)| {
+            *count += rate * (to - from) * scale;
+            Some((*count, to - start))
+        })
+    });
+    let candidates = stretches.chain([(total, seconds * errors.coverage)]);
     worst_burst(candidates.filter_map(|(count, seconds)| burst_of(count, seconds, tolerated_rate, advice)))
 }
 

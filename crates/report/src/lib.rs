@@ -16,11 +16,11 @@ pub mod usage;
 pub mod watch;
 
 use config::{Format, Per};
+use findings::WordedFinding;
 use model::prometheus::{Exposition, JobLabel};
 use model::text::json_text;
 use model::{Job, prometheus};
 use serde::Serialize;
-use findings::WordedFinding;
 
 /// What a CSV or JSON row of a node, GPU or rank repeats of its job.
 const JOB_KEYS: [&str; 10] = [

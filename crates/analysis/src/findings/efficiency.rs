@@ -47,7 +47,8 @@ pub fn shallow_use(cx: &Context) -> Option<Finding> {
 
 pub fn idle_phase(cx: &Context) -> Option<Finding> {
     let gpus = cx.working_gpus()?;
-    let timelines: Vec<&Series> = gpus.iter().map(|gpu| gpu.busy()?.timeline.as_ref()).collect::<Option<_>>()?;
+    let timelines: Vec<&Series> =
+        gpus.iter().map(|gpu| gpu.busy()?.timeline.as_ref()).collect::<Option<_>>()?;
     // Only time that was measured counts as idle.
     let measured = || timelines.iter().flat_map(|series| series.buckets());
     let working = || measured().filter(|(.., busy)| *busy >= IDLE_PHASE_BUSY);

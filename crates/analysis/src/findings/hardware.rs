@@ -75,8 +75,9 @@ pub fn application_errors(cx: &Context) -> Option<Finding> {
     // An XID that names no MIG instance may have come from any job on the board.
     let names_slice =
         |event: &Event| event.xid_cause() == Some(Cause::Application) && event.gpu_instance.is_some();
-    let is_own =
-        |gpu: &Gpu| gpu.is_whole() || (!gpu.record.gpu.shared && gpu.record.gpu.events.iter().any(names_slice));
+    let is_own = |gpu: &Gpu| {
+        gpu.is_whole() || (!gpu.record.gpu.shared && gpu.record.gpu.events.iter().any(names_slice))
+    };
     let gpu_xid_errors = cx.job.metrics.total(metrics::XID_ERRORS);
     let finding = ApplicationErrors { gpu_xid_errors, errors }.finding().on(&gpus);
     if gpus.iter().any(is_own) {

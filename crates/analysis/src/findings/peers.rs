@@ -32,7 +32,10 @@ impl PeerValues {
         for timeline in gpus.iter().filter_map(|gpu| gpu.figures().timeline(metric)) {
             means.iter_mut().zip(cells).for_each(|(values, cell)| values.extend(cell.mean(timeline)));
         }
-        means.into_iter().map(|values| Self::new(values).filter(|all| all.values.len() == gpus.len())).collect()
+        means
+            .into_iter()
+            .map(|values| Self::new(values).filter(|all| all.values.len() == gpus.len()))
+            .collect()
     }
 
     /// Compares the value at `index` with the median of the others.

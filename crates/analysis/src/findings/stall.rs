@@ -33,7 +33,7 @@ pub fn find(cx: &Context) -> Option<Finding> {
     let average = |gpus: &[Gpu], metric| {
         let mut all = peers::Mean::default();
         let timelines = gpus.iter().filter_map(|gpu| gpu.figures().timeline(metric));
-timelines.filter_map(|timeline| stall.mean(timeline)).for_each(|value| all.add(value, 1.0));
+        timelines.filter_map(|timeline| stall.mean(timeline)).for_each(|value| all.add(value, 1.0));
         all.value()
     };
     let evidence = Stall {

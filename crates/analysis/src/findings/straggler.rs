@@ -79,7 +79,11 @@ pub fn find(cx: &Context) -> Option<Finding> {
         is_busier: gap.unwrap_or(0.0) >= cx.advice.straggler_gap * SLOW_GAP_SHARE,
     };
     let finding = evidence.finding().on(&[gpu]);
-    Some(if is_node_fault { Finding { severity: Severity::Fault, owner: Owner::Node, ..finding } } else { finding })
+    Some(if is_node_fault {
+        Finding { severity: Severity::Fault, owner: Owner::Node, ..finding }
+    } else {
+        finding
+    })
 }
 
 /// The GPUs of each launch, while it ran. With no ranks to go by, those of each program.
@@ -91,16 +95,25 @@ fn groups<'a>(cx: &Context<'a>) -> Vec<Group<'a>> {
         return programs.map(|gpus| Group { gpus, interval: Interval::of(cx.job) }).collect();
     }
     let of_launch = |ranks: &[JobRank]| {
-        let used: HashSet<_> =
-            ranks.iter().flat_map(|rank| rank.identity().gpus.iter().map(|uuid| (&rank.node, uuid))).collect();
+        let used: HashSet<_> = ranks
+            .iter()
+            .flat_map(|rank| rank.identity().gpus.iter().map(|uuid| (&rank.node, uuid)))
+            .collect();
         let is_used =
             |gpu: &Gpu| gpu.identity().uuid.as_ref().is_some_and(|uuid| used.contains(&(&gpu.node, uuid)));
         let from = ranks.iter().map(|rank| rank.record.start).min()?.as_duration().as_secs_f64();
         let to = ranks.iter().map(|rank| rank.record.end).max()?.as_duration().as_secs_f64();
-        Some(Group { gpus: eligible.iter().copied().filter(is_used).collect(), interval: Interval { from, to } })
+        Some(Group {
+            gpus: eligible.iter().copied().filter(is_used).collect(),
+            interval: Interval { from, to },
+        })
     };
     // Processes without ranks are separate programs, which wait for nobody.
-    cx.job.ranks_by_launch().filter(|ranks| ranks[0].identity().rank.is_some()).filter_map(of_launch).collect()
+    cx.job
+        .ranks_by_launch()
+        .filter(|ranks| ranks[0].identity().rank.is_some())
+        .filter_map(of_launch)
+        .collect()
 }
 
 /// The lead that cost the group most, among those that lasted long enough.
@@ -124,7 +137,8 @@ fn lead_totals(cx: &Context, group: &Group, signal: &Metric, throttled: &Throttl
     let is_one_model = gpus.iter().all(|gpu| gpu.identity().model == gpus[0].identity().model);
     let mut leads: Vec<LeadTotals> = gpus.iter().map(|_| LeadTotals::default()).collect();
     let cells = peers::cells(*interval, gpus, signal);
-    let [signals, clocks] = [signal, metrics::SM_CLOCK].map(|metric| PeerValues::in_cells(&cells, gpus, metric));
+    let [signals, clocks] =
+        [signal, metrics::SM_CLOCK].map(|metric| PeerValues::in_cells(&cells, gpus, metric));
     for ((cell, signals), clocks) in cells.iter().zip(signals).zip(clocks) {
         let Some(signals) = signals else { continue };
         let mean_signal = signals.mean();
@@ -136,7 +150,8 @@ fn lead_totals(cx: &Context, group: &Group, signal: &Metric, throttled: &Throttl
                 Some(clock) => clock.own < cx.advice.slow_clock * clock.peers,
                 None => throttled.during(gpu, *cell),
             };
-            let is_busier = own - peers >= cx.advice.straggler_gap * if is_slow { SLOW_GAP_SHARE } else { 1.0 };
+            let is_busier =
+                own - peers >= cx.advice.straggler_gap * if is_slow { SLOW_GAP_SHARE } else { 1.0 };
             let all_may_spin = signal == metrics::UTILIZATION && own.min(peers) >= MAY_SPIN;
             if peers < PEERS_WORKING || !(is_busier || (is_slow && all_may_spin)) {
                 continue;
@@ -168,5 +183,7 @@ fn was_at_power_limit(gpu: &Gpu, slow_seconds: f64) -> bool {
         let watts = gpu.figures().get(metrics::POWER).and_then(|power| power.p95);
         watts.zip(gpu.record.gpu.power_limit()).is_some_and(|(watts, limit)| watts >= AT_LIMIT * limit)
     };
-    gpu.figures().total(metrics::POWER_CAP).map_or_else(draws_its_limit, |capped| capped >= slow_seconds / 2.0)
+    gpu.figures()
+        .total(metrics::POWER_CAP)
+        .map_or_else(draws_its_limit, |capped| capped >= slow_seconds / 2.0)
 }

@@ -80,7 +80,8 @@ fn fault(cx: &Context, mut gpus: Vec<Gpu>, reason: ThrottleReason) -> Option<Fin
     gpus.sort_by(|a, b| seconds(b, reason).total_cmp(&seconds(a, reason)));
     let worst = gpus.first()?;
     let throttled_seconds = seconds(worst, reason);
-    let counter = counters(reason).iter().find(|one| worst.figures().total(one) == Some(throttled_seconds))?;
+    let counter =
+        counters(reason).iter().find(|one| worst.figures().total(one) == Some(throttled_seconds))?;
     let buckets = worst.figures().timeline(counter).into_iter().flat_map(|series| series.buckets());
     let slowed: Vec<_> = buckets.filter(|(.., share)| *share >= 0.5).collect();
     let clock_meanwhile = |gpu: &Gpu| {

@@ -338,8 +338,7 @@ impl Card {
                 ErrorKind::Nvlink | ErrorKind::PcieReplay => {
                     // Short jobs may each have too few errors to tell, and enough between them.
                     let tolerated = counter.tolerated_rate(history.snapshot.as_ref());
-                    let overall =
-                        tolerated.and_then(|rate| burst_of(count, self.held_seconds, rate, advice));
+                    let overall = tolerated.and_then(|rate| burst_of(count, self.held_seconds, rate, advice));
                     let Some(burst) = history.bursts[position].or(overall) else {
                         continue;
                     };

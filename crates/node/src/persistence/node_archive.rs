@@ -89,7 +89,7 @@ impl NodeArchive {
         if self.repair.is_none() && (self.is_under_repair() || (is_sampler && is_check_due())) {
             let (dir, access, log) = (self.state_dir.clone(), self.access.clone(), self.log.clone());
             let repair = move |()| archive::repair(&dir, &access, &log);
-            self.repair.insert(Worker::spawn("repair", |worker| worker.serve(repair))).ask(());
+            self.repair.insert(Worker::spawn("repair", move |worker| worker.serve(&repair))).ask(());
             self.repair_began = Some(Instant::now());
             self.repaired_generation = self.db.generation();
         }

@@ -46,7 +46,8 @@ pub fn incomplete(about: Subject, data: &IncompleteData) -> Words {
         let names = list(job.nodes_missing.clone(), 4);
         let verb = if data.nodes_expected - data.nodes == 1.0 { "is" } else { "are" };
         let missing = if names.is_empty() { names } else { format!("; {names} {verb} missing") };
-        sentences.insert(0, format!("This report has {} of {} nodes{missing}.", data.nodes, data.nodes_expected));
+        sentences
+            .insert(0, format!("This report has {} of {} nodes{missing}.", data.nodes, data.nodes_expected));
     }
     if let Some(gpu) = data.least_read_gpu.map(|position| &job.gpus[position]) {
         let name = if gpu.identity().index.is_some() { gpu.name() } else { format!("A GPU on {}", gpu.node) };

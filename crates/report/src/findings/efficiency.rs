@@ -13,9 +13,11 @@ pub fn idle_gpus(about: Subject, evidence: &IdleGpus) -> Words {
     let idle = about.gpus().len();
     let all = job.gpus.len();
     let which = if all == 1 { "the GPU".to_owned() } else { format!("{idle} of {all} GPUs") };
-    let headline = format!("{which} {} idle, which wasted {}", was(idle), gpu_time(evidence.wasted_gpu_seconds));
+    let headline =
+        format!("{which} {} idle, which wasted {}", was(idle), gpu_time(evidence.wasted_gpu_seconds));
     let busy = percent(evidence.busy_ratio);
-    let mut message = format!("{} averaged {busy} busy over {}.", about.names(0), duration(job.elapsed_seconds));
+    let mut message =
+        format!("{} averaged {busy} busy over {}.", about.names(0), duration(job.elapsed_seconds));
     let action = if let Some(gpu) = evidence.crowded_gpu.map(|position| &job.gpus[position]) {
         message += &format!(" Meanwhile {} ranks shared {}.", job.rank_numbers(gpu).len(), gpu.name());
         "Give each rank its own GPU: use --gpus-per-task=1, or choose the device by local rank"

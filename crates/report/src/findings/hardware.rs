@@ -74,15 +74,21 @@ pub fn throttled(about: Subject, throttled: &Throttled) -> Words {
     let name = about.name(about.first_gpu());
     let (opening, admin_step) = match throttled.reason {
         ThrottleReason::Heat => {
-            let peak = throttled.peak_celsius.map_or(String::new(), |peak| format!("reached {peak:.0} C and "));
+            let peak =
+                throttled.peak_celsius.map_or(String::new(), |peak| format!("reached {peak:.0} C and "));
             (format!("{name} {peak}was thermally throttled"), "Check the cooling of")
         }
-        ThrottleReason::Brake => {
-            (format!("{name} was slowed by the hardware's own protection"), "Check the power supply and cooling of")
-        }
+        ThrottleReason::Brake => (
+            format!("{name} was slowed by the hardware's own protection"),
+            "Check the power supply and cooling of",
+        ),
         ThrottleReason::PowerLimit => {
-            let of = throttled.power_limit_watts.map_or(String::new(), |limit| format!(" of {}", watts(limit)));
-            (format!("Unlike its peers, {name} was held back by its power limit{of}"), "Check the power limit of")
+            let of =
+                throttled.power_limit_watts.map_or(String::new(), |limit| format!(" of {}", watts(limit)));
+            (
+                format!("Unlike its peers, {name} was held back by its power limit{of}"),
+                "Check the power limit of",
+            )
         }
     };
     let mut message = format!("{opening} for {}", duration(throttled.throttled_seconds));
@@ -97,7 +103,9 @@ pub fn throttled(about: Subject, throttled: &Throttled) -> Words {
     let headline = match (throttled.reason, cost) {
         (ThrottleReason::Heat, Some(cost)) => format!("{} {cost}", gpus("hot GPU")),
         (_, Some(cost)) => format!("{} {cost}", gpus("power-limited GPU")),
-        (ThrottleReason::Heat, _) if throttled.were_all_idle => gpus("GPU") + " overheated with no work to do",
+        (ThrottleReason::Heat, _) if throttled.were_all_idle => {
+            gpus("GPU") + " overheated with no work to do"
+        }
         (ThrottleReason::Heat, _) => gpus("hot GPU") + " slowed this job",
         (ThrottleReason::Brake, _) => gpus("power-starved GPU") + " slowed this job",
         (ThrottleReason::PowerLimit, _) => gpus("power-capped GPU") + " slowed this job",

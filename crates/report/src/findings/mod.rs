@@ -134,7 +134,11 @@ pub fn not_judged(job: &Job) -> Option<String> {
     Some(match job.not_judged? {
         NotJudged::TasksElsewhere => "the tasks that srun started were not measured".into(),
         NotJudged::StepNodesMissing => {
-            format!("this report has only {} of the step's {} nodes", job.nodes.len(), job.info.nodes_expected)
+            format!(
+                "this report has only {} of the step's {} nodes",
+                job.nodes.len(),
+                job.info.nodes_expected
+            )
         }
         NotJudged::ShorterThan(least) => {
             format!("a run of under {} is too short to judge", humantime::format_duration(least))

@@ -50,7 +50,10 @@ pub fn memory_overrequest(job: &Job, memory: &MemoryOverrequest) -> Words {
     let place = if job.nodes.len() > 1 { " on the fullest node" } else { "" };
     let ask = if job.info.step.is_some() { "Unless another step needs more, ask" } else { "Ask" };
     words(
-        format!("the job used {} of the memory that it held", percent(memory.peak_bytes / memory.limit_bytes)),
+        format!(
+            "the job used {} of the memory that it held",
+            percent(memory.peak_bytes / memory.limit_bytes)
+        ),
         format!("Memory peaked at {peak} of {limit}{place}, page cache apart."),
         format!("{ask} for {}; smaller jobs start sooner", mem_option(memory.peak_bytes * MEMORY_HEADROOM)),
     )
@@ -67,7 +70,11 @@ pub fn out_of_memory(job: &Job, OutOfMemory { oom_kills, limit_bytes, node }: &O
         message += " The peak came between two readings.";
     }
     let action = limit_bytes.map(|limit| format!("Ask for more, such as {}", mem_option(2.0 * limit)));
-    words("the job ran out of host memory", message, action.unwrap_or("Ask for more memory with --mem".into()))
+    words(
+        "the job ran out of host memory",
+        message,
+        action.unwrap_or("Ask for more memory with --mem".into()),
+    )
 }
 
 pub fn timeout(timeout: &Timeout) -> Words {

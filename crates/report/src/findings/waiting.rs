@@ -20,14 +20,19 @@ pub fn stall(about: Subject, stall: &Stall) -> Words {
     );
     let headline = format!("the job may have hung for {length}");
     let Some(odd_busy) = stall.odd_busy_ratio.map(percent) else {
-        let action = "Check whether the output advanced meanwhile; if not, take a stack trace with gdb or py-spy";
+        let action =
+            "Check whether the output advanced meanwhile; if not, take a stack trace with gdb or py-spy";
         return words(headline, message, action);
     };
     let odd = if about.gpus().len() == 1 { "one out is" } else { "ones out are" };
     message += &format!(" The odd {odd} {}, {odd_busy} busy.{}", about.names(0), about.one_program_caveat());
     let gpu = about.first_gpu();
     let name = about.rank_name(gpu).unwrap_or(format!("the process for {}", gpu.name()));
-    words(headline, message, format!("Look at what {name} was doing: its log, or a stack trace with gdb or py-spy"))
+    words(
+        headline,
+        message,
+        format!("Look at what {name} was doing: its log, or a stack trace with gdb or py-spy"),
+    )
 }
 
 /// Ends a headline with what the waiting of so many GPUs cost.
@@ -53,7 +58,8 @@ fn straggler_message(about: Subject, straggler: &Straggler) -> String {
     let noun = if rank.is_some() { "rank" } else { "GPU" };
     let peers = straggler.group_size - 1;
     let others = if peers == 1 { noun.to_owned() } else { count(peers, noun) };
-    let [own, theirs] = [straggler.own_ratio, straggler.peers_ratio].map(|ratio| percent(ratio.unwrap_or(0.0)));
+    let [own, theirs] =
+        [straggler.own_ratio, straggler.peers_ratio].map(|ratio| percent(ratio.unwrap_or(0.0)));
     let sign = if straggler.is_busier {
         let signal = if straggler.signal == metrics::SM_ACTIVE { "SM activity" } else { "utilisation" };
         let their = if peers == 1 { "the other's" } else { "their" };
@@ -63,7 +69,10 @@ fn straggler_message(about: Subject, straggler: &Straggler) -> String {
     };
     // An effect follows its cause, which has given the GPU, the time and the clocks.
     if about.finding.caused_by.is_some() {
-        return format!("Meanwhile the other {others} probably waited for {}{sign}.", rank.unwrap_or(gpu.name()));
+        return format!(
+            "Meanwhile the other {others} probably waited for {}{sign}.",
+            rank.unwrap_or(gpu.name())
+        );
     }
     let who = rank.map_or(gpu.name(), |rank| format!("{rank} ({})", gpu.name()));
     let when = format!("For {}, {}", duration(straggler.waiting_seconds), about.onset(straggler.since));

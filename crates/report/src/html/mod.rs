@@ -15,11 +15,11 @@ use model::metrics::human;
 use model::text::plain;
 use model::{Job, Severity};
 
+use crate::findings::{self, WordedFinding};
 use crate::table::{Align, DASH, Table};
 use crate::text::bars::{self, Bar};
 use crate::text::heading::{self, Heading};
 use crate::text::{footer, full, instrumentation, sparklines, tables};
-use crate::findings::{self, WordedFinding};
 
 #[derive(Template)]
 #[template(path = "page.html")]

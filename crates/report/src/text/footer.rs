@@ -4,8 +4,8 @@ use jiff::tz::TimeZone;
 use model::metrics::{self, Metric, human};
 use model::{Cause, Code, Event, EventKind, Job, JobGpu, NoteCode, Origin, Source};
 
-use crate::findings::WordedFinding;
 use super::{Lines, instrumentation, paragraph};
+use crate::findings::WordedFinding;
 
 const MAX_EVENTS: usize = 5;
 const MAX_NOTES: usize = 5;

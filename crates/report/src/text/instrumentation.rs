@@ -117,9 +117,8 @@ fn places(job: &Job, all: &[Place], of: &str, most: usize) -> Vec<Table> {
 }
 
 fn regions(job: &Job, title: &str, ranks: usize, mut rows: Vec<&RegionSpread>, most: usize) -> Vec<Table> {
-    let is_blamed = |region: &RegionSpread| {
-        job.findings.iter().any(|finding| finding.region() == Some(&region.name))
-    };
+    let is_blamed =
+        |region: &RegionSpread| job.findings.iter().any(|finding| finding.region() == Some(&region.name));
     let (count, mut position) = (rows.len(), 0..);
     rows.retain(|region| position.next() < Some(most) || is_blamed(region));
     let column = |upper, lower, cell: &dyn Fn(&RegionSpread) -> Option<String>| {

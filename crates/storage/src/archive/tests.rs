@@ -1,7 +1,7 @@
 use std::os::unix::fs::FileExt;
 
 use jiff::{SignedDuration, Timestamp};
-use model::{JobInfo, Origin, Record, Run, Status, Summary};
+use model::{JobInfo, Origin, Record, Run, Sequential, Status, Summary};
 use rusqlite::Connection;
 use tempfile::TempDir;
 
@@ -44,7 +44,7 @@ fn listed(archive: &Archive) -> Vec<String> {
     let cursor = JobCursor::by_id(std::slice::from_ref(archive), &Query::default()).unwrap();
     let positions =
         std::iter::successors(cursor.after(None).unwrap(), |last| cursor.after(Some(last)).unwrap());
-    let records = positions.flat_map(|position| archive.records_of(&position.job_id).unwrap());
+    let records = positions.flat_map(|position| archive.records_of(&position.job_id, &Sequential).unwrap());
     records.flatten().map(|record| record.job.job_id).collect()
 }
 
@@ -60,7 +60,7 @@ fn a_later_revision_replaces_only_a_provisional_record() {
     let archive = open(&dir);
     let stored_after = |status, revision| {
         archive.put([&Record { status, revision, ..record(1, "n1", 0, 1) }]).unwrap();
-        archive.records_of("1").unwrap().pop().unwrap().unwrap().revision
+        archive.records_of("1", &Sequential).unwrap().pop().unwrap().unwrap().revision
     };
     assert_eq!(stored_after(Status::Running, 2), 2);
     assert_eq!(stored_after(Status::Running, 1), 2);
