@@ -2,7 +2,7 @@
 """What the hooks cost, and what keeping runs costs the sampler, however long and many they are.
 
 The load is that of sampler.py. Days pass under a clock that jumps: the real sampler, with the fault
-tests' shim preloaded, is moved on by one interval and rung, and so takes every reading that it would.
+tests' shim preloaded, is moved on by one interval and woken, and so takes every reading that it would.
 """
 
 from __future__ import annotations
@@ -133,7 +133,7 @@ class Node:
         os.kill(pid, signal.SIGSTOP)
         os.kill(number(Path(f"/proc/{pid}/status"), "PPid"), signal.SIGKILL)
         os.kill(pid, signal.SIGKILL)
-        wait_for(lambda: not self.has_sampler() and not self.ring())
+        wait_for(lambda: not self.has_sampler() and not self.wake_sampler())
 
     def start_unit(self) -> Client:
         self.environment.update(
@@ -142,21 +142,21 @@ class Node:
         self.unit = subprocess.Popen([self.binary, "sampler"], env=self.environment)
         self.stack.callback(self.unit.wait)
         self.stack.callback(self.unit.kill)
-        wait_for(self.ring)
+        wait_for(self.wake_sampler)
         return Client(self.driver, [self.unit.pid])
 
     def stop_unit(self) -> None:
         self.unit.terminate()
         self.unit.wait()
 
-    def ring(self) -> bool:
+    def wake_sampler(self) -> bool:
         """Returns once the sampler has done what is due; false if there is none."""
-        with socket.socket(socket.AF_UNIX) as doorbell:
+        with socket.socket(socket.AF_UNIX) as control:
             try:
                 # The whole path may be too long for a socket.
-                doorbell.connect(os.path.relpath(self.dir / "run/sampler.sock"))
-                doorbell.send(b"n")
-                return bool(doorbell.recv(4096))
+                control.connect(os.path.relpath(self.dir / "run/sampler.sock"))
+                control.send(b"n")
+                return bool(control.recv(4096))
             except OSError:
                 return False
 
@@ -167,7 +167,7 @@ class Node:
     def advance(self, readings: int, interval: int) -> None:
         for _ in range(readings):
             self.set_clock(self.seconds + interval)
-            assert self.ring()
+            assert self.wake_sampler()
 
     def store_bytes(self) -> int:
         return sum(
@@ -338,7 +338,7 @@ def many_jobs(make: MakeNode, jobs: int) -> None:
         node.hook("epilog", job)
         if job in [2 * jobs // 7, jobs]:
             node.advance(1, 1)
-            node.ring()
+            node.wake_sampler()
             sizes[job] = (node.megabytes(), node.store_bytes() / 1e6)
     node.check(jobs, 0)
     (few, before), (_, after) = sizes.items()

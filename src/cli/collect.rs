@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cluster::announce::{Announcer, append};
-use cluster::collect::{Collector, Tally};
+use cluster::collect::{CollectCounts, Collector};
 use config::Config;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use model::metrics::human;
@@ -35,7 +35,7 @@ pub struct Args {
 
 /// What one pass did.
 struct Outcome {
-    tally: Tally,
+    counts: CollectCounts,
     /// Jobs that sacct knew.
     accounted: usize,
     /// Mails sent, and reports that the other channels delivered.
@@ -56,15 +56,15 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
             announcer.send_mail(None);
         }
         match outcome {
-            Ok(Outcome { tally, accounted, announced }) => {
+            Ok(Outcome { counts, accounted, announced }) => {
                 everything = false;
-                if !args.watch || tally.finished + tally.set_aside + announced > 0 {
-                    writeln!(std::io::stdout(), "{}", describe(&tally, accounted, announced))?;
+                if !args.watch || counts.finished + counts.set_aside + announced > 0 {
+                    writeln!(std::io::stdout(), "{}", describe(&counts, accounted, announced))?;
                 }
                 ensure!(
-                    args.watch || tally.held_back == 0,
+                    args.watch || counts.held_back == 0,
                     "{} could not be read",
-                    human::count(tally.held_back, "file")
+                    human::count(counts.held_back, "file")
                 );
             }
             // The spool or the database may well come back.
@@ -82,13 +82,13 @@ fn pass(announcer: &Announcer, everything: bool) -> Result<Outcome> {
     let Announcer { config, name, log } = *announcer;
     let began = jiff::Timestamp::now();
     let archive = cluster::manage_archive(&cluster::central_place(config), &config.archive, &config.cluster)?;
-    let mut tally = Tally::default();
+    let mut counts = CollectCounts::default();
     if let Some(spool) = Destination::of(config).as_ref().and_then(Destination::spool) {
         let style = ProgressStyle::with_template("{wide_bar} {pos} of {len} records, {eta} to go")?;
         let progress = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
         let collector = Collector { spool, archive: &archive, log, rescan: config.cluster.rescan };
         let (counts, watermark) = collector.pass(everything, &progress)?;
-        tally = counts;
+        counts = counts;
         if let Err(error) = spool.publish_watermark(name, watermark) {
             log.warn(format!(
                 "cannot write to {}, so `prune` does not know of this collector: {error}",
@@ -99,19 +99,19 @@ fn pass(announcer: &Announcer, everything: bool) -> Result<Outcome> {
     archive.set_mark(Mark::LastPass, began)?;
     let accounted = cluster::fetch_accounting(&archive, config.cluster.slurm_bin_dir.as_deref(), log)?;
     let announced = announcer.announce(archive)?;
-    Ok(Outcome { tally, accounted, announced })
+    Ok(Outcome { counts, accounted, announced })
 }
 
-fn describe(tally: &Tally, accounted: usize, announced: usize) -> String {
+fn describe(counts: &CollectCounts, accounted: usize, announced: usize) -> String {
     let told = (announced > 0).then(|| format!("; made {}", human::count(announced, "announcement")));
-    let damaged = (tally.set_aside > 0)
-        .then(|| format!("; {} set aside", human::count(tally.set_aside, "damaged file")));
+    let damaged = (counts.set_aside > 0)
+        .then(|| format!("; {} set aside", human::count(counts.set_aside, "damaged file")));
     let foreign =
-        (tally.foreign > 0).then(|| format!("; refused {}", human::count(tally.foreign, "foreign file")));
+        (counts.foreign > 0).then(|| format!("; refused {}", human::count(counts.foreign, "foreign file")));
     format!(
         "Collected {} and {} running; sacct knew {}{}{}{}.",
-        human::count(tally.finished, "finished record"),
-        tally.running,
+        human::count(counts.finished, "finished record"),
+        counts.running,
         human::count(accounted, "job"),
         damaged.unwrap_or_default(),
         foreign.unwrap_or_default(),

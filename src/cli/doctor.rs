@@ -46,9 +46,10 @@ pub struct Args {
     sbatch: Vec<String>,
 }
 
-fn period(text: &str) -> Result<Duration, String> {
-    let period = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    if period > Duration::from_hours(365 * 24) { Err("a year is the most".to_owned()) } else { Ok(period) }
+fn period(text: &str) -> Result<Duration> {
+    let period = humantime::parse_duration(text)?;
+    anyhow::ensure!(period <= Duration::from_hours(365 * 24), "a year is the most");
+    Ok(period)
 }
 
 pub fn run(args: &Args, config_path: Option<&Path>) -> Result<ExitCode> {

@@ -45,10 +45,11 @@ enum FailOn {
     Never,
 }
 
-fn nodes(list: &str) -> Result<HashSet<String>, String> {
+fn nodes(list: &str) -> Result<HashSet<String>> {
     let names = hostlist::expand(list)?;
     // An unset variable in a health check must not pass for a sound node.
-    if names.is_empty() { Err("it names no node".to_owned()) } else { Ok(names.into_iter().collect()) }
+    anyhow::ensure!(!names.is_empty(), "it names no node");
+    Ok(names.into_iter().collect())
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {

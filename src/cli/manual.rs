@@ -67,7 +67,7 @@ mod tests {
     #[test]
     fn each_help_has_an_example_of_its_command_and_all_of_them_parse() {
         let cli = Cli::command();
-        for command in cli.get_subcommands().chain([&cli]) {
+        for command in cli.get_subcommands().filter(|command| !command.is_hide_set()).chain([&cli]) {
             let name = command.get_name();
             let help = command.clone().render_long_help().to_string();
             let calls = calls(help.split_once("\nExample").map_or("", |(_, examples)| examples));

@@ -2,11 +2,11 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use analysis::Period;
-use analysis::usage::{Key, Recorded, Tally};
+use analysis::usage::{Key, Recorded, UsageTotals};
 use anyhow::Result;
 use clap::error::ErrorKind;
 use cluster::JobRepository;
-use cluster::allocated::{Scope, slurm_gpu_seconds};
+use cluster::allocated::{JobChoice, slurm_gpu_seconds};
 use config::{Config, Format};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
@@ -87,15 +87,16 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
         until: period.until,
         ..Query::default()
     };
-    let scope = Scope { accounts: args.accounts.clone(), partitions: args.partition.clone() };
+    let scope = JobChoice { accounts: args.accounts.clone(), partitions: args.partition.clone() };
     let keys = args.by.iter().enumerate().filter(|(at, key)| !args.by[..*at].contains(key));
-    let mut tally = Tally::new(keys.map(|(_, key)| *key).collect(), period, TimeZone::system(), args.worst);
+    let mut totals =
+        UsageTotals::new(keys.map(|(_, key)| *key).collect(), period, TimeZone::system(), args.worst);
     jobs.each_attempt(&query, |job, is_last| {
         if scope.admits(job.info.account.as_deref(), job.info.partition.as_deref()) {
-            tally.add(&job, is_last);
+            totals.add(&job, is_last);
         }
     })?;
-    let (mut usage, hooked) = tally.finish();
+    let (mut usage, hooked) = totals.finish();
     if !args.no_sacct {
         let allocated = slurm_gpu_seconds(&scope, &query, &hooked, config);
         usage.slurm = allocated.and_then(|allocated| Recorded::new(hooked.gpu_seconds, allocated));

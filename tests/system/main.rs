@@ -17,7 +17,7 @@ mod cluster;
 mod doctor;
 mod faults;
 mod host;
-mod inside;
+mod instrumentation;
 mod jobs;
 mod lab;
 mod monitoring;

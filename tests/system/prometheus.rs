@@ -148,11 +148,11 @@ fn node_exporter_and_promtool_accept_everything() {
         has_series("gpuacct_gpu_energy_joules", &[r#"job_id="900""#, slice]);
     }
 
-    // Some metrics need a stranger on a GPU. Bob's job comes last, as it changes that GPU's figures.
+    // Some metrics need a foreign process on a GPU. Bob's job comes last, as it changes that GPU's figures.
     let intrude = format!("echo gpu3 process $$ {GIB} 10 >>/var/lib/gpu/nvml.d/jobs; sleep 600");
     lab.submit("bob", &["--nodelist=n1"], &intrude);
     lab.report_when("n1", "alice", job, |report| report["metrics"]["gpu_foreign_seconds"].is_object());
-    let written = slowly("the stranger in the textfile", || {
+    let written = slowly("the foreign process in the textfile", || {
         Some(lab.read(TEXTFILE)).filter(|written| names(written).contains("gpu_foreign_seconds"))
     });
 

@@ -1,4 +1,4 @@
-//! Jobs as sites run them: strangers on a GPU, forked workers, process titles, sudden kills, and
+//! Jobs as sites run them: foreign processes on a GPU, forked workers, process titles, sudden kills, and
 //! `run` on either side of srun.
 
 use std::process::Command;
@@ -33,7 +33,7 @@ fn written_by_run(lab: &Lab, name: &str) -> Value {
 
 /// The stand-in driver lets any process on any GPU, as a node without ConstrainDevices does.
 #[test]
-fn strangers_on_a_job_s_gpu() {
+fn foreign_processes_on_a_job_s_gpu() {
     let lab = Lab::start(JUDGE_ANY_JOB);
     lab.gpu("n1", 2, &format!("memory_total {}\nbusy_with_processes 94 300000", 80 * GIB));
     let own_bytes = 19 * GIB / 10;
@@ -49,7 +49,7 @@ fn strangers_on_a_job_s_gpu() {
         let intrusion = format!("{}; {}", use_gpu("2", 65 * GIB, 89), until(&go));
         let other_job = is_job.then(|| lab.submit("bob", &options, &intrusion));
         let login = (!is_job).then(|| lab.command("n1", "bob", &["sh", "-c", &intrusion]).spawn().unwrap());
-        let running = slowly("the stranger", || {
+        let running = slowly("the foreign process", || {
             let report = lab.attempts("n1", "root", job).pop()?;
             (report["metrics"]["gpu_foreign_seconds"]["total"].as_f64()? >= 3.0).then_some(report)
         });

@@ -51,15 +51,15 @@ fn keep(archive: &Archive, jobs: &[Unaccounted], rows: &[AccountingRow]) -> Resu
     }
     let (mut known, now) = (0, Timestamp::now());
     let answers = jobs.iter().map(|job| {
-        let Unaccounted { job_id, heard, .. } = job;
+        let Unaccounted { job_id, last_end, .. } = job;
         let (rows, facts) = by_id.remove(job_id.as_str()).unwrap_or_default();
         let attempts = AccountedAttempt::all(&facts);
         // An older job with the same ID is over, but says nothing of this one.
-        let reaches_ours = attempts.iter().any(|attempt| attempt.whole.span().end() >= heard);
-        let is_last_word = attempts.iter().all(|attempt| attempt.whole.is_over())
-            && (reaches_ours || !is_job_id(job_id) || now.duration_since(*heard) > ASK_FOR);
+        let reaches_ours = attempts.iter().any(|attempt| attempt.whole.span().end() >= last_end);
+        let is_final = attempts.iter().all(|attempt| attempt.whole.is_over())
+            && (reaches_ours || !is_job_id(job_id) || now.duration_since(*last_end) > ASK_FOR);
         known += usize::from(reaches_ours);
-        (job, rows, is_last_word)
+        (job, rows, is_final)
     });
     archive.put_accounting(&answers.collect::<Vec<_>>())?;
     Ok(known)

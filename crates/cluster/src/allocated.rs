@@ -10,12 +10,12 @@ use storage::archive::{Owner, Query};
 use sys::log::Log;
 
 /// The choice of jobs that an archive has no columns for. An empty list admits all.
-pub struct Scope {
+pub struct JobChoice {
     pub accounts: Vec<String>,
     pub partitions: Vec<String>,
 }
 
-impl Scope {
+impl JobChoice {
     pub fn admits(&self, account: Option<&str>, partition: Option<&str>) -> bool {
         // Slurm keeps accounts in lower case, and takes them in any.
         let is_account = |name: &String| account.is_some_and(|account| name.eq_ignore_ascii_case(account));
@@ -29,7 +29,7 @@ impl Scope {
 ///
 /// Its answer is held in memory, so it is asked for a window at a time. The windows go back from
 /// the present and widen while they hold few jobs, so the years before the cluster cost little.
-pub fn slurm_gpu_seconds(scope: &Scope, query: &Query, hooked: &Hooked, config: &Config) -> Option<f64> {
+pub fn slurm_gpu_seconds(scope: &JobChoice, query: &Query, hooked: &Hooked, config: &Config) -> Option<f64> {
     const FEW_ROWS: usize = 20_000;
     const DAY: SignedDuration = SignedDuration::from_hours(24);
 

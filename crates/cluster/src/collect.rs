@@ -27,7 +27,7 @@ pub enum CollectError {
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct CollectCounts {
     pub finished: usize,
     /// Provisional records that are new since the last pass.
     pub running: usize,
@@ -51,7 +51,11 @@ type Folder = (Option<Timestamp>, PathBuf);
 
 impl Collector<'_> {
     /// Reads what is new, or with `everything` the whole spool. Returns the new watermark too.
-    pub fn pass(&self, everything: bool, progress: &ProgressBar) -> Result<(Tally, Timestamp), CollectError> {
+    pub fn pass(
+        &self,
+        everything: bool,
+        progress: &ProgressBar,
+    ) -> Result<(CollectCounts, Timestamp), CollectError> {
         let Self { spool, archive, .. } = self;
         let name = spool.root().to_string_lossy();
         let since = archive.mark(Mark::Collected(&name))?.filter(|_| !everything).unwrap_or_default();
@@ -73,15 +77,15 @@ impl Collector<'_> {
             }
             progress.set_length(backlog);
         }
-        let mut tally = Tally::default();
+        let mut counts = CollectCounts::default();
         for folder @ (time, path) in &folders {
-            let held_back = tally.held_back;
+            let held_back = counts.held_back;
             self.each_batch(folder, everything, |files| {
                 let (count, mut read) = (files.len(), Vec::new());
                 for file in files {
-                    if let Some(mut records) = self.read(&path.join(&file.name), &mut tally) {
+                    if let Some(mut records) = self.read(&path.join(&file.name), &mut counts) {
                         records.retain(|record| record.end >= pruned_before);
-                        *(if time.is_some() { &mut tally.finished } else { &mut tally.running }) +=
+                        *(if time.is_some() { &mut counts.finished } else { &mut counts.running }) +=
                             records.len();
                         read.push((file, records));
                     }
@@ -91,14 +95,14 @@ impl Collector<'_> {
                 Ok(())
             })?;
             // This keeps the folder in the next pass, and out of `prune`'s reach, however old it grows.
-            if let Some(time) = time.filter(|_| tally.held_back > held_back) {
+            if let Some(time) = time.filter(|_| counts.held_back > held_back) {
                 watermark = watermark.min(time);
             }
         }
         // The watermark lets `prune` remove the spool's copy, so ours must be on the disk first.
         archive.sync()?;
         archive.set_mark(Mark::Collected(&name), watermark)?;
-        Ok((tally, watermark))
+        Ok((counts, watermark))
     }
 
     fn unreadable(&self, cause: io::Error) -> CollectError {
@@ -135,7 +139,7 @@ impl Collector<'_> {
         Ok(())
     }
 
-    fn read(&self, file: &Path, tally: &mut Tally) -> Option<Vec<Delivery>> {
+    fn read(&self, file: &Path, counts: &mut CollectCounts) -> Option<Vec<Delivery>> {
         let (problem, count) = match self.spool.read(file) {
             Ok(records) => return Some(records),
             // Its node has no more running jobs, or another collector has set it aside.
@@ -143,7 +147,7 @@ impl Collector<'_> {
                 return None;
             }
             Err(Unread::StorageError(damage @ StorageError::Damaged(_))) => {
-                tally.set_aside += 1;
+                counts.set_aside += 1;
                 let outcome = match self.spool.set_aside(file) {
                     Ok(aside) => format!("it is now {}", aside.display()),
                     Err(error) => format!("cannot set it aside: {error}"),
@@ -152,10 +156,10 @@ impl Collector<'_> {
                 return None;
             }
             Err(Unread::StorageError(fault)) => {
-                (format!("{fault}; it will be tried again"), &mut tally.held_back)
+                (format!("{fault}; it will be tried again"), &mut counts.held_back)
             }
             Err(foreign @ Unread::Foreign(_)) => {
-                (format!("{foreign}; it is left unread"), &mut tally.foreign)
+                (format!("{foreign}; it is left unread"), &mut counts.foreign)
             }
         };
         *count += 1;

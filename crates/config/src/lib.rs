@@ -38,7 +38,24 @@ pub enum ConfigError {
     #[error("cannot read the configuration {path}: {cause}")]
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{path}: {problem}")]
-    Invalid { path: PathBuf, problem: String },
+    Invalid { path: PathBuf, problem: Problem },
+}
+
+/// What is wrong with the text of a configuration.
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error("it is larger than {} KiB", MAX_BYTES >> 10)]
+    TooLarge,
+    #[error("{}", .0.to_string().trim_end())]
+    Syntax(Box<toml::de::Error>),
+    #[error("a value is not in UTF-8; save the file as UTF-8")]
+    NotUtf8,
+    #[error("`{key}` is {value}, but must be {expected}")]
+    OutOfRange { key: String, value: String, expected: String },
+    #[error("`archive.mode` must be written in octal, such as 0o644 or 0o640")]
+    ArchiveMode,
+    #[error("`energy.{0}` must be a number from 0 up")]
+    NegativeTariff(&'static str),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -146,14 +163,14 @@ impl Config {
         named.unwrap_or(Path::new(DEFAULT_PATH)).with_extension("off")
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, Problem> {
         if text.len() > MAX_BYTES {
-            return Err("it is larger than 256 KiB".into());
+            return Err(Problem::TooLarge);
         }
-        let explain = |error: toml::de::Error| error.to_string().trim_end().to_owned();
+        let explain = |error| Problem::Syntax(Box::new(error));
         let given: toml::Table = toml::from_str(text).map_err(explain)?;
         if given.to_string().contains(char::REPLACEMENT_CHARACTER) {
-            return Err("a value is not in UTF-8; save the file as UTF-8".into());
+            return Err(Problem::NotUtf8);
         }
         let mut unknown = Vec::new();
         let toml = toml::Deserializer::parse(text).map_err(explain)?;
@@ -165,7 +182,7 @@ impl Config {
         Ok(config)
     }
 
-    fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<(), Problem> {
         let (moment, hour) = (Duration::from_millis(10), Duration::from_hours(1));
         for (key, value, least, most) in [
             ("interval", self.interval, moment, hour),
@@ -178,21 +195,27 @@ impl Config {
         ] {
             if !(least..=most).contains(&value) {
                 let [value, least, most] = [value, least, most].map(humantime::format_duration);
-                return Err(format!("`{key}` is {value}, but must be from {least} to {most}"));
+                return Err(out_of_range(key, value, format!("from {least} to {most}")));
             }
         }
         if self.archive.mode & !0o066 != 0o600 {
-            return Err("`archive.mode` must be written in octal, such as 0o644 or 0o640".into());
+            return Err(Problem::ArchiveMode);
         }
         for (key, value) in [
             ("price_per_kwh", self.energy.price_per_kwh),
             ("co2_grams_per_kwh", self.energy.co2_grams_per_kwh),
         ] {
             if value.is_some_and(|value| !value.is_finite() || value < 0.0) {
-                return Err(format!("`energy.{key}` must be a number from 0 up"));
+                return Err(Problem::NegativeTariff(key));
             }
         }
-        self.advice.check()
+        // Every fractional threshold is a ratio, which people tend to give in percent.
+        for (key, value) in serde_json::json!(self.advice).as_object().into_iter().flatten() {
+            if value.is_f64() && !value.as_f64().is_some_and(|ratio| (0.0..=1.0).contains(&ratio)) {
+                return Err(out_of_range(format!("advice.{key}"), value, "a ratio from 0 to 1"));
+            }
+        }
+        Ok(())
     }
 
     /// Hooks, the sampler and commands run in different directories, so a relative path
@@ -227,6 +250,10 @@ impl Config {
         .chain(libraries.into_iter().flatten().filter(|path| path.components().count() > 1))
         .for_each(|path| *path = base.join(&path));
     }
+}
+
+fn out_of_range(key: impl ToString, value: impl ToString, expected: impl ToString) -> Problem {
+    Problem::OutOfRange { key: key.to_string(), value: value.to_string(), expected: expected.to_string() }
 }
 
 /// Leaves out the lines whose dotted key is not to be kept. It works on text that is not valid TOML.

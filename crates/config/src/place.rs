@@ -13,16 +13,22 @@ pub enum Place {
     Postgres(String),
 }
 
-impl TryFrom<String> for Place {
-    type Error = String;
+#[derive(Debug, thiserror::Error)]
+pub enum PlaceError {
+    #[error("it holds a password, which users could read; use `cluster.password_file`")]
+    HasPassword,
+    #[error("expected a path or a postgres:// URL, not {0}://")]
+    UnknownScheme(String),
+}
 
-    fn try_from(text: String) -> Result<Self, String> {
+impl TryFrom<String> for Place {
+    type Error = PlaceError;
+
+    fn try_from(text: String) -> Result<Self, PlaceError> {
         match text.split_once("://") {
-            Some(("postgres" | "postgresql", rest)) if has_password(rest) => {
-                Err("it holds a password, which users could read; use `cluster.password_file`".into())
-            }
+            Some(("postgres" | "postgresql", rest)) if has_password(rest) => Err(PlaceError::HasPassword),
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(text)),
-            Some((scheme, _)) => Err(format!("expected a path or a postgres:// URL, not {scheme}://")),
+            Some((scheme, _)) => Err(PlaceError::UnknownScheme(scheme.to_owned())),
             None => Ok(Self::Path(text.into())),
         }
     }

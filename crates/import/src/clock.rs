@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 
 use crate::calendar::{Calendar, FIRST_YEAR};
 use crate::kind::Kind;
-use crate::omissions::Tally;
+use crate::omissions::Occurrences;
 use crate::problem::Problem;
 use crate::row::Row;
 use crate::{LogOptions, dmon};
@@ -36,7 +36,7 @@ pub struct Clock {
     start_ms: i64,
     interval_ms: i64,
     latest_ms: Option<i64>,
-    hour_pauses: Tally,
+    hour_pauses: Occurrences,
     guesses: Vec<String>,
 }
 
@@ -63,7 +63,7 @@ impl Clock {
             start_ms: modified.as_millisecond(),
             interval_ms: options.log_interval.map_or(0, sys::clock::millis).min(DAY_MS),
             latest_ms: None,
-            hour_pauses: Tally::default(),
+            hour_pauses: Occurrences::default(),
             guesses: Vec::new(),
         };
         if clock.interval_ms == 0 && !stamps.is_empty() {

@@ -13,18 +13,31 @@ pub fn starts_with_digit(cell: &str) -> bool {
     cell.starts_with(|c: char| c.is_ascii_digit())
 }
 
-/// The number in the scale's own unit. The error completes the sentence "The value ...".
-pub fn parse(cell: &str, scale: Scale) -> Result<f64, String> {
+/// Why a cell is no number. Each message completes the sentence "The value ...".
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum NumberError {
+    #[error("is not a number")]
+    Malformed,
+    #[error("should be a plain number or end in {0:?}")]
+    WrongUnit(&'static str),
+    #[error("could be {decimal} or {grouped}; save it without thousands separators")]
+    Ambiguous { decimal: f64, grouped: f64 },
+    #[error("looks like a fraction, but nvidia-smi writes whole percent")]
+    Fraction,
+}
+
+/// Reads a number in the scale's own unit.
+pub fn parse(cell: &str, scale: Scale) -> Result<f64, NumberError> {
     let cell = cell.trim_start_matches('\'').replace('\u{2212}', "-");
     let end = cell.rfind(|c: char| c.is_ascii_digit()).map_or(0, |last| last + 1);
     let (number, unit) = cell.split_at(end);
     let unit = unit.trim().trim_start_matches('°');
     if end > 0 && !unit.is_empty() && !unit.eq_ignore_ascii_case(scale.unit) {
-        return Err(format!("should be a plain number or end in {:?}", scale.unit));
+        return Err(NumberError::WrongUnit(scale.unit));
     }
     let number: String =
         number.chars().filter(|c| !c.is_whitespace() && !['\'', '\u{2019}'].contains(c)).collect();
-    let read = |text: String| text.parse::<f64>().map_err(|_| "is not a number".to_owned());
+    let read = |text: String| text.parse::<f64>().map_err(|_| NumberError::Malformed);
     let Some(mark_at) = number.rfind(['.', ',']) else {
         return read(number);
     };
@@ -32,11 +45,11 @@ pub fn parse(cell: &str, scale: Scale) -> Result<f64, String> {
     let mark = char::from(number.as_bytes()[mark_at]);
     let groups: Vec<&str> = before.split(['.', ',']).collect();
     if groups.iter().skip(1).any(|group| group.len() != 3) {
-        return Err("is not a number".to_owned());
+        return Err(NumberError::Malformed);
     }
     let grouped = read(format!("{}{after}", groups.concat()));
     if before.contains(mark) {
-        return if after.len() == 3 { grouped } else { Err("is not a number".to_owned()) };
+        return if after.len() == 3 { grouped } else { Err(NumberError::Malformed) };
     }
     let decimal = read(format!("{}.{after}", groups.concat()))?;
     let could_group =
@@ -44,11 +57,9 @@ pub fn parse(cell: &str, scale: Scale) -> Result<f64, String> {
     match grouped.ok().filter(|grouped| could_group && *grouped <= scale.limit) {
         // nvidia-smi gives these fields no decimals, so the mark can only be a separator.
         Some(grouped) if scale.whole => Ok(grouped),
-        Some(grouped) => {
-            Err(format!("could be {decimal} or {grouped}; save it without thousands separators"))
-        }
+        Some(grouped) => Err(NumberError::Ambiguous { decimal, grouped }),
         None if scale.unit == "%" && unit.is_empty() && decimal > 0.0 && decimal < 1.0 => {
-            Err("looks like a fraction, but nvidia-smi writes whole percent".to_owned())
+            Err(NumberError::Fraction)
         }
         None => Ok(decimal),
     }
@@ -86,9 +97,9 @@ mod tests {
 
     #[test]
     fn what_could_be_read_two_ways_is_refused() {
-        assert!(parse("1,234", scale("power.draw")).unwrap_err().contains("1.234 or 1234"));
-        assert!(parse("0.45", scale("utilization.gpu")).unwrap_err().contains("fraction"));
-        assert!(parse("12 GiB", scale("memory.used")).unwrap_err().contains("MiB"));
+        assert!(parse("1,234", scale("power.draw")).unwrap_err().to_string().contains("1.234 or 1234"));
+        assert!(parse("0.45", scale("utilization.gpu")).unwrap_err().to_string().contains("fraction"));
+        assert!(parse("12 GiB", scale("memory.used")).unwrap_err().to_string().contains("MiB"));
         assert!(parse("30.12.2026", scale("power.draw")).is_err());
     }
 }

@@ -8,12 +8,12 @@ use crate::columns::{Column, Columns};
 
 /// How often something happened, and the line on which it first did.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct Occurrences {
     first_line: u64,
     count: u64,
 }
 
-impl Tally {
+impl Occurrences {
     pub fn add(&mut self, line: u64, more: u64) {
         if self.count == 0 {
             self.first_line = line;
@@ -29,12 +29,12 @@ impl Tally {
 
 #[derive(Default)]
 pub struct Omissions {
-    pub cut_lines: Tally,
+    pub cut_lines: Occurrences,
     /// Lines that hold zero bytes in place of text.
-    pub holes: Tally,
+    pub holes: Occurrences,
     /// Lines among the rows that are no rows.
-    pub remarks: Tally,
-    pub impossible_values: Tally,
+    pub remarks: Occurrences,
+    pub impossible_values: Occurrences,
     /// The headings of the columns that are not read.
     columns: BTreeSet<String>,
 }
@@ -58,7 +58,7 @@ impl Omissions {
     /// What was left out of the lines.
     pub fn notes(&self) -> impl Iterator<Item = String> {
         let cut = match self.cut_lines {
-            Tally { first_line, count: 1 } => {
+            Occurrences { first_line, count: 1 } => {
                 Some(format!("line {first_line} of the log is cut short and was left out"))
             }
             several => several.note("lines of the log that are cut short and were left out"),

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use crate::gpu_count::GpuCount;
-use crate::omissions::Tally;
+use crate::omissions::Occurrences;
 use crate::problem::Problem;
 use crate::row::{Follows, Row};
 
@@ -33,8 +33,8 @@ pub struct Rounds {
     first_odd_line: u64,
     /// Counting has lost its place, which only a header gives back.
     is_lost: bool,
-    slow: Tally,
-    unplaced: Tally,
+    slow: Occurrences,
+    unplaced: Occurrences,
 }
 
 impl Rounds {

@@ -51,7 +51,7 @@ impl Row {
                 |problem: &str| Problem::at(line, format!("the value {cell:?} of {name} {problem}"));
             let mut stored = 0;
             if let Some(scale) = column.scale() {
-                let number = numbers::parse(cell, scale).map_err(|problem| complain(&problem))?;
+                let number = numbers::parse(cell, scale).map_err(|problem| complain(&problem.to_string()))?;
                 if !(0.0..=scale.limit).contains(&number) {
                     row.impossible_values += 1;
                     continue;

@@ -12,7 +12,7 @@
 use crate::columns::{Column, Columns};
 use crate::kind::Reader;
 use crate::numbers::starts_with_digit;
-use crate::omissions::{Omissions, Tally};
+use crate::omissions::{Occurrences, Omissions};
 use crate::problem::Problem;
 use crate::row::Row;
 use crate::text::{Line, Lines};
@@ -49,8 +49,8 @@ pub struct Tables {
     /// Whether the first table had a date. `None` until there is one.
     is_dated: Option<bool>,
     has_mig: bool,
-    driver_errors: Tally,
-    undated: Tally,
+    driver_errors: Occurrences,
+    undated: Occurrences,
     omissions: Omissions,
 }
 
@@ -70,8 +70,8 @@ impl Tables {
             table: None,
             is_dated: None,
             has_mig: false,
-            driver_errors: Tally::default(),
-            undated: Tally::default(),
+            driver_errors: Occurrences::default(),
+            undated: Occurrences::default(),
             omissions: Omissions::default(),
         }
     }

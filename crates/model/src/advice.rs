@@ -66,25 +66,13 @@ impl Default for Advice {
 }
 
 impl Advice {
-    /// So long a slowdown counts however long the job is; so short a one never does.
+    /// A slowdown of this length counts, however long the job is.
     const ALWAYS_SECONDS: f64 = 600.0;
+    /// A slowdown shorter than this never counts.
     pub const NEVER_SECONDS: f64 = 1.0;
 
-    /// Whom a user should tell of a fault that is not theirs.
-
-    /// The shortest slowdown that a run of `seconds` feels.
+    /// The shortest slowdown that counts in a run of this length, in seconds.
     pub fn least_slowdown(&self, seconds: f64) -> f64 {
         (self.throttled_share * seconds).clamp(Self::NEVER_SECONDS, Self::ALWAYS_SECONDS)
-    }
-
-    /// Every fractional setting is a ratio, which people tend to give in percent.
-    pub fn check(&self) -> Result<(), String> {
-        let settings = serde_json::json!(self);
-        for (key, value) in settings.as_object().into_iter().flatten() {
-            if value.is_f64() && !value.as_f64().is_some_and(|ratio| (0.0..=1.0).contains(&ratio)) {
-                return Err(format!("`advice.{key}` is {value}, but must be a ratio from 0 to 1"));
-            }
-        }
-        Ok(())
     }
 }

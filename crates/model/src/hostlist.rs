@@ -12,20 +12,44 @@ const MAX_BRACKETS: usize = 8;
 /// How much of a list an error repeats.
 const QUOTED_CHARS: usize = 80;
 
-/// The names, in order. A list that is too long is refused before any name is made.
-pub fn expand(list: &str) -> Result<Vec<String>, String> {
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("cannot read the list {start:?}{}: {problem}", if *.is_cut { "..." } else { "" })]
+pub struct HostlistError {
+    start: String,
+    is_cut: bool,
+    problem: Problem,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+enum Problem {
+    #[error("brackets hold numbers and ranges, such as [1-4,7]")]
+    NotANumber,
+    #[error("a range runs backwards")]
+    Backwards,
+    #[error("a bracket lacks its partner")]
+    Unpaired,
+    #[error("a name has more than {MAX_BRACKETS} pairs of brackets")]
+    TooManyBrackets,
+    #[error("it has more than {MAX_NAMES} names")]
+    TooManyNames,
+    #[error("its names take more than {} MiB", MAX_BYTES >> 20)]
+    TooLarge,
+}
+
+/// Lists the names, in order. A list that is too long is refused before any name is made.
+pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
     Ok(patterns(list)?.iter().flat_map(Pattern::names).collect())
 }
 
 /// Whether [`expand`] would give this name, found without making the others.
-pub fn contains(list: &str, name: &str) -> Result<bool, String> {
+pub fn contains(list: &str, name: &str) -> Result<bool, HostlistError> {
     Ok(patterns(list)?.iter().any(|pattern| matches(&pattern.brackets, pattern.tail, name)))
 }
 
-fn patterns(list: &str) -> Result<Vec<Pattern<'_>>, String> {
-    let refusal = |why: &str| {
-        let shown: String = list.chars().take(QUOTED_CHARS).collect();
-        format!("cannot read the list {shown:?}{}: {why}", if shown == list { "" } else { "..." })
+fn patterns(list: &str) -> Result<Vec<Pattern<'_>>, HostlistError> {
+    let refusal = |problem| {
+        let start: String = list.chars().take(QUOTED_CHARS).collect();
+        HostlistError { is_cut: start != list, start, problem }
     };
     let mut is_in_brackets = false;
     let texts = list.split(|c: char| {
@@ -38,10 +62,10 @@ fn patterns(list: &str) -> Result<Vec<Pattern<'_>>, String> {
         names = names.saturating_add(pattern.count());
         bytes = bytes.saturating_add(pattern.count().saturating_mul(pattern.longest_name() as u64));
         if names > MAX_NAMES {
-            return Err(refusal(&format!("it has more than {MAX_NAMES} names")));
+            return Err(refusal(Problem::TooManyNames));
         }
         if bytes > MAX_BYTES {
-            return Err(refusal(&format!("its names take more than {} MiB", MAX_BYTES >> 20)));
+            return Err(refusal(Problem::TooLarge));
         }
         patterns.push(pattern);
     }
@@ -67,18 +91,14 @@ struct Range {
 }
 
 impl Range {
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    fn parse(text: &str) -> Result<Self, Problem> {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         let number = |digits: &str| {
             let number = digits.parse::<u64>().ok().filter(|_| !digits.starts_with('+'));
-            number.ok_or("brackets hold numbers and ranges, such as [1-4,7]")
+            number.ok_or(Problem::NotANumber)
         };
         let numbers = number(first)?..=number(last)?;
-        if numbers.is_empty() {
-            Err("a range runs backwards")
-        } else {
-            Ok(Self { numbers, width: first.len() })
-        }
+        if numbers.is_empty() { Err(Problem::Backwards) } else { Ok(Self { numbers, width: first.len() }) }
     }
 
     fn spell(&self, number: u64) -> String {
@@ -92,20 +112,20 @@ impl Range {
 }
 
 impl<'a> Pattern<'a> {
-    fn parse(text: &'a str) -> Result<Self, &'static str> {
-        const UNPAIRED: &str = "a bracket lacks its partner";
+    fn parse(text: &'a str) -> Result<Self, Problem> {
         let (mut brackets, mut tail) = (Vec::new(), text);
         while let Some((before, after)) = tail.split_once('[') {
-            let (ranges, after) = after.split_once(']').filter(|_| !before.contains(']')).ok_or(UNPAIRED)?;
+            let (ranges, after) =
+                after.split_once(']').filter(|_| !before.contains(']')).ok_or(Problem::Unpaired)?;
             if brackets.len() == MAX_BRACKETS {
-                return Err("a name has more than 8 pairs of brackets");
+                return Err(Problem::TooManyBrackets);
             }
             let ranges =
                 ranges.split(',').map(|range| Range::parse(range.trim())).collect::<Result<_, _>>()?;
             brackets.push(Bracket { before, ranges });
             tail = after;
         }
-        if tail.contains(']') { Err(UNPAIRED) } else { Ok(Self { brackets, tail }) }
+        if tail.contains(']') { Err(Problem::Unpaired) } else { Ok(Self { brackets, tail }) }
     }
 
     fn count(&self) -> u64 {
@@ -173,7 +193,7 @@ mod tests {
             (&format!("{}[1-100000]", "n".repeat(1000)), "64 MiB"),
             (&"n[1]".repeat(9), "8 pairs"),
         ] {
-            let error = expand(list).unwrap_err();
+            let error = expand(list).unwrap_err().to_string();
             assert!(error.contains(cause) && error.len() < 200, "{error}");
         }
         assert_eq!(contains("n[1-1048576]", "n1048576"), Ok(true));
@@ -194,10 +214,10 @@ mod tests {
         #[test]
         fn a_list_contains_just_what_it_expands_to(
             list in r"(n|é|1|,|\[|\[0?[0-2]-1?[2-4](,7)?\]){1,5}",
-            strangers in proptest::collection::vec("[né0-4]{1,4}", 20),
+            others in proptest::collection::vec("[né0-4]{1,4}", 20),
         ) {
             let names = expand(&list);
-            for name in names.iter().flatten().take(50).chain(&strangers) {
+            for name in names.iter().flatten().take(50).chain(&others) {
                 prop_assert_eq!(contains(&list, name), names.clone().map(|names| names.contains(name)));
             }
         }

@@ -4,14 +4,25 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::JobInfo;
+use crate::hostlist::{self, HostlistError};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum JobIdError {
+    #[error("{0:?} is not a job ID: use up to 64 letters, digits and ._-+[]@")]
+    Malformed(String),
+    #[error(transparent)]
+    Tasks(#[from] HostlistError),
+    #[error("name at least one job")]
+    Empty,
+}
 
 /// Accepts the IDs of any scheduler, as long as they are safe in a file name.
-pub fn check_job_id(id: &str) -> Result<String, String> {
+pub fn check_job_id(id: &str) -> Result<String, JobIdError> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-+[]@".contains(c);
     if id.len() <= 64 && id.starts_with(|c: char| c.is_ascii_alphanumeric()) && id.chars().all(allowed) {
         Ok(id.to_owned())
     } else {
-        Err(format!("{id:?} is not a job ID: use up to 64 letters, digits and ._-+[]@"))
+        Err(JobIdError::Malformed(id.to_owned()))
     }
 }
 
@@ -43,9 +54,9 @@ pub enum JobSelector {
 impl JobSelector {
     /// A list as `-j` takes it, each job with the step that it names: `9,10_2,13+1.0,2.batch`.
     /// Tasks may be given as squeue prints them: `10_[1-3,7]`, or `10_[1-9%2]` with a throttle.
-    pub fn list(text: &str) -> Result<Vec<(Self, Option<String>)>, String> {
+    pub fn list(text: &str) -> Result<Vec<(Self, Option<String>)>, JobIdError> {
         let items = if text.contains("_[") {
-            crate::hostlist::expand(&without_throttles(text))?
+            hostlist::expand(&without_throttles(text))?
         } else {
             text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
         };
@@ -61,7 +72,7 @@ impl JobSelector {
             // To another scheduler, `12.0` is a job's whole ID.
             jobs.push((item.parse()?, None));
         }
-        if jobs.is_empty() { Err("name at least one job".to_owned()) } else { Ok(jobs) }
+        if jobs.is_empty() { Err(JobIdError::Empty) } else { Ok(jobs) }
     }
 
     pub fn component_id(leader: u32, offset: u32) -> String {
@@ -106,9 +117,9 @@ impl fmt::Display for JobSelector {
 }
 
 impl FromStr for JobSelector {
-    type Err = String;
+    type Err = JobIdError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, JobIdError> {
         let id = check_job_id(text)?;
         let numbers = |separator| {
             let (left, right) = id.split_once(separator)?;

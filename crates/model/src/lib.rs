@@ -38,7 +38,7 @@ pub use job::merge::{Lineage, merge};
 pub use job::parts::{JobGpu, JobRank};
 pub use job::reduce::{Held, Launch, Reduction};
 pub use job_facts::{AccountedAttempt, JobFacts, NO_TIME_LIMIT_SECONDS, Printed, PrintedAtStart};
-pub use job_selector::{JobSelector, check_job_id, parse_sluid};
+pub use job_selector::{JobIdError, JobSelector, check_job_id, parse_sluid};
 pub use job_state::{ExitStatus, JobState};
 pub use mapper::{Mapper, Sequential};
 pub use record::{FINAL_REVISION, RECORD_VERSION, Record, Status};

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use jiff::Timestamp;
-use model::{GpuSelector, JobInfo, check_job_id};
+use model::{GpuSelector, JobIdError, JobInfo, check_job_id};
 use nix::unistd::User;
 use serde::{Deserialize, Serialize};
 
@@ -59,8 +59,8 @@ pub struct AllocatedGpus {
 pub enum HookError {
     #[error("SLURM_JOB_ID is not set, and there is no --job-id")]
     NoJobId,
-    #[error("{0}")]
-    BadJobId(String),
+    #[error(transparent)]
+    BadJobId(#[from] JobIdError),
 }
 
 impl Allocation {
@@ -73,7 +73,7 @@ impl Allocation {
     ) -> Result<Self, HookError> {
         let env = HookEnv::current();
         let job_id = args.job_id.clone().or(env.job_id()).ok_or(HookError::NoJobId)?;
-        let mut job = env.job(check_job_id(&job_id).map_err(|error| HookError::BadJobId(error.to_string()))?);
+        let mut job = env.job(check_job_id(&job_id)?);
         if let Some(user) = &args.user {
             let uid = user.parse().ok();
             job.user = uid.is_none().then(|| user.clone());

@@ -4,6 +4,8 @@
 //! word, so one build serves Open MPI, MPICH and their relatives. A call goes on to the next library that
 //! has the same name, which may be another profiler.
 
+#![allow(unsafe_code, reason = "the whole crate is a foreign interface")]
+
 #[macro_use]
 mod wrap;
 

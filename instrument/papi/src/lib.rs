@@ -1,5 +1,7 @@
 //! PAPI 5 to 7, opened at run time. Structures are read only at offsets that no version has moved.
 
+#![allow(unsafe_code, reason = "the whole crate is a foreign interface")]
+
 mod event_set;
 mod info;
 

@@ -79,8 +79,8 @@ enum Choice {
     Fields(Vec<Field>),
 }
 
-fn choice(text: &str) -> Result<Choice, String> {
-    DataFormat::from_str(text, true).map(Choice::Format).or_else(|_| Field::list(text).map(Choice::Fields))
+fn choice(text: &str) -> Result<Choice> {
+    DataFormat::from_str(text, true).map(Choice::Format).or_else(|_| Ok(Choice::Fields(Field::list(text)?)))
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {

@@ -32,7 +32,7 @@ fn a_step_either_way_changes_no_duration_figure_or_textfile() {
         let pause = time(2, "start").as_second() - time(1, "end").as_second();
         assert!((pause - step).abs() < 100, "the clock did not step: {pause}");
         shim.step_wall_clock((-step).max(0));
-        rig.assert_books(&[70.0, 30.0]);
+        rig.assert_energies(&[70.0, 30.0]);
     }
 }
 
@@ -50,6 +50,6 @@ fn a_step_while_no_sampler_runs_ends_no_run_and_prunes_no_open_one() {
     let _unit = rig.start_unit();
     rig.spend(1, 70);
     rig.end(1);
-    rig.assert_books(&[70.0, 30.0]);
+    rig.assert_energies(&[70.0, 30.0]);
     assert!(rig.report(1)["elapsed_seconds"].as_f64() < Some(600.0));
 }

@@ -29,7 +29,7 @@ fn jobs_are_recorded_with_the_last_sound_settings() {
     rig.wait_for_sampler_to_exit();
     assert_has(&rig.run_job(2, 100), "oops");
     rig.write("gpuacct.toml", sound);
-    rig.assert_books(&[70.0, 30.0]);
+    rig.assert_energies(&[70.0, 30.0]);
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn a_mistake_in_settings_that_a_node_does_not_need_loses_no_job() {
         assert_has(&rig.read("state/gpuacct.log"), "going on with the node's own settings");
         assert_has(&rig.gpuacct(&["report", "1"]).complaint(), "gpuacct.toml");
         rig.write("gpuacct.toml", sound);
-        rig.assert_books(&[70.0]);
+        rig.assert_energies(&[70.0]);
     }
 }
 
@@ -59,7 +59,7 @@ fn a_misspelt_key_is_logged_and_the_job_recorded() {
     rig.run_job(1, 70);
     assert_has(&rig.read("state/gpuacct.log"), "unknown key `intervall`; the nearest is `interval`");
     rig.write("gpuacct.toml", rig.read("gpuacct.toml").replace("intervall", "# "));
-    rig.assert_books(&[70.0]);
+    rig.assert_energies(&[70.0]);
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn switching_off_ends_open_runs_and_withdraws_the_textfile() {
             (rig.files_in("prom").len() + rig.files_in("map").len() == 0).then_some(())
         });
         rig.spend(0, 9000);
-        rig.assert_books(&[70.0]);
+        rig.assert_energies(&[70.0]);
         assert_has(&notes(&rig.report(1)), "switched off");
         assert!(!rig.holds_driver());
         if !has_unit {
@@ -96,7 +96,7 @@ fn switching_off_ends_open_runs_and_withdraws_the_textfile() {
         fs::remove_file(rig.path("gpuacct.off")).unwrap();
         rig.end(1);
         rig.run_job(2, 9030);
-        rig.assert_books(&[70.0, 30.0]);
+        rig.assert_energies(&[70.0, 30.0]);
         assert_has(&rig.read("prom/gpuacct.prom"), "job_id=\"2\"");
     }
 }
@@ -116,6 +116,6 @@ fn retiring_leaves_no_sampler_open_run_or_textfile() {
         rig.report(1);
         rig.gpuacct(&["sampler", "--retire"]).out();
         assert!(rig.files_in("prom").is_empty() && rig.sampler_pid().is_none());
-        rig.assert_books(&[70.0]);
+        rig.assert_energies(&[70.0]);
     }
 }

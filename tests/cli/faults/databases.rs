@@ -41,7 +41,7 @@ fn locked_databases_delay_the_record_but_not_the_figures() {
     rig.run_job(2, 1070);
     rig.kill_sampler();
     drop(locks);
-    rig.assert_books(&[70.0, 1000.0]);
+    rig.assert_energies(&[70.0, 1000.0]);
     assert_eq!(rig.report(1)["status"], "complete");
     assert_has(&rig.log(), "store.db: database is locked");
     rig.wait_for_sampler_to_exit();
@@ -60,7 +60,7 @@ fn a_readers_lock_on_the_archive_only_delays_the_record() {
     assert_has(&rig.end(1), "archive.db: database is locked");
     rig.run_job(2, 100);
     drop(index);
-    rig.assert_books(&[70.0, 30.0]);
+    rig.assert_energies(&[70.0, 30.0]);
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn a_lost_stores_run_is_closed_once_the_archive_can_be_read() {
     eventually("the archive in use", || rig.gpuacct(&["2"]).output().unwrap().status.success().then_some(()));
     rig.spend(0, 100);
     rig.end(2);
-    rig.assert_books(&[70.0, 30.0]);
+    rig.assert_energies(&[70.0, 30.0]);
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn a_record_waits_in_the_outbox_through_a_samplers_death() {
     rig.end(1);
     rig.kill_sampler();
     drop(archive);
-    rig.assert_books(&[70.0]);
+    rig.assert_energies(&[70.0]);
     assert_eq!(rig.report(1)["status"], "complete");
 }
 
@@ -108,7 +108,7 @@ fn a_corrupt_store_is_set_aside_and_its_open_run_ends_as_last_published() {
     rig.spend(0, 500);
     rig.end(1);
     rig.run_job(2, 530);
-    rig.assert_books(&[70.0, 30.0]);
+    rig.assert_energies(&[70.0, 30.0]);
     assert_has(&notes(&rig.report(1)), "store lost the run");
     assert_set_aside(&rig, "store.db", &rubbish);
 }
@@ -131,7 +131,7 @@ fn a_store_that_is_corrupted_under_the_sampler_costs_no_figure() {
     rig.kill_sampler();
     rig.spend(0, 70);
     rig.end(1);
-    rig.assert_books(&[70.0]);
+    rig.assert_energies(&[70.0]);
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn undelivered_records_of_a_corrupt_store_are_sent_from_the_archive() {
     corrupt(&rig, "store.db");
     fs::create_dir(rig.path("spool")).unwrap();
     rig.run_job(2, 100);
-    rig.assert_books(&[70.0, 30.0]);
+    rig.assert_energies(&[70.0, 30.0]);
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn a_corrupt_archive_is_set_aside_and_the_running_job_recorded() {
     let rubbish = corrupt(&rig, "archive.db");
     rig.spend(0, 70);
     rig.end(1);
-    rig.assert_books(&[70.0]);
+    rig.assert_energies(&[70.0]);
     assert_set_aside(&rig, "archive.db", &rubbish);
 }
 
@@ -175,7 +175,7 @@ fn a_damaged_header_spoils_no_other_run() {
     rig.spend(1, 70);
     rig.end(1);
     rig.end(2);
-    rig.assert_books(&[30.0, 70.0]);
+    rig.assert_energies(&[30.0, 70.0]);
     assert_has(&rig.log(), "run lab/1/n1/");
 }
 
@@ -190,7 +190,7 @@ fn a_damaged_chunk_costs_only_its_readings() {
     rig.database("state/store.db").execute(damage, []).unwrap();
     rig.spend(0, 70);
     rig.end(1);
-    rig.assert_books(&[70.0]);
+    rig.assert_energies(&[70.0]);
     assert!(unseen(&rig.report(1), 0) > 0.99);
     rig.wait_for_log("damaged entry");
 }
@@ -239,7 +239,7 @@ fn a_flipped_bit_in_an_undelivered_record_or_its_key_is_named_and_costs_nothing(
         flip_bit(&rig, "outbound", pattern, offset);
         assert_has(&rig.doctor("store"), "in the outbox: damaged entry");
         rig.run_job(2, 100);
-        rig.assert_books(&[70.0, 30.0]);
+        rig.assert_energies(&[70.0, 30.0]);
         assert_has(&rig.log(), "in the outbox: damaged entry");
         assert_has(&rig.log(), "will be delivered from a sound copy");
         assert_eq!(rig.doctor("store"), "");
@@ -268,7 +268,7 @@ fn a_flipped_bit_in_an_open_runs_text_stops_no_delivery() {
         );
         rig.end(1);
         rig.run_job(2, 100);
-        rig.assert_books(&[70.0, 30.0]);
+        rig.assert_energies(&[70.0, 30.0]);
         assert_eq!(rig.log().contains("in the store: damaged entry"), is_noticed, "{table} {pattern}");
     }
 }
@@ -284,7 +284,7 @@ fn undelivered_records_of_an_emptied_or_removed_store_are_sent_from_the_archive(
         lose(rig.path("state/store.db")).unwrap();
         assert_has(&rig.doctor("store"), "store.db is gone or empty, and had undelivered records");
         rig.run_job(2, 100);
-        rig.assert_books(&[70.0, 30.0]);
+        rig.assert_energies(&[70.0, 30.0]);
         assert_has(&rig.log(), "the store lacks 1 record that may be undelivered");
         assert_eq!(rig.doctor("store"), "");
     }
@@ -301,7 +301,7 @@ fn a_store_that_is_emptied_under_the_sampler_loses_no_record() {
     rig.spend(0, 100);
     rig.end(2);
     fs::create_dir(rig.path("spool")).unwrap();
-    rig.assert_books(&[70.0, 30.0]);
+    rig.assert_energies(&[70.0, 30.0]);
     assert_has(&rig.log(), "store.db has been removed, emptied or replaced");
 }
 
@@ -318,7 +318,7 @@ fn an_archive_with_a_zeroed_page_is_rebuilt_with_its_records() {
         assert_has(&rig.doctor("archive"), "archive,fault,");
         rig.run_job(2, 100);
         rig.wait_for_log("archive.db has been rebuilt with ");
-        rig.assert_books(&[70.0, 30.0]);
+        rig.assert_energies(&[70.0, 30.0]);
         rig.gpuacct(&["usage", "-a"]).out();
         rig.gpuacct(&["health"]).out();
         assert!(!rig.doctor("archive").contains(",fault,"));
@@ -344,5 +344,5 @@ fn a_reader_that_lets_the_archives_wal_grow_is_pointed_out() {
     rig.run_job(3, 110);
     rig.wait_for_log("emptying the archive's WAL works again");
     assert!(!rig.doctor("archive").contains(WARNING));
-    rig.assert_books(&[70.0, 30.0, 10.0]);
+    rig.assert_energies(&[70.0, 30.0, 10.0]);
 }

@@ -32,7 +32,7 @@ fn jobs_outlast_a_failing_state_directory_and_a_kill_meanwhile() {
         rig.end(3);
         assert_has(&rig.syslog(), "archive.db");
         shim.disk("state", Disk::Sound);
-        rig.assert_books(&[70.0, 30.0, 40.0]);
+        rig.assert_energies(&[70.0, 30.0, 40.0]);
         assert_eq!([1, 2].map(|job| rig.report(job)["status"].clone()), ["complete"; 2]);
         assert_has(&notes(&rig.report(3)), "sampler-restarted");
     }
@@ -56,7 +56,7 @@ fn jobs_outlast_a_disk_that_holds_the_runtime_directory_too() {
         assert_eq!(warnings.count(), 1, "{logged}");
         shim.disk("", Disk::Sound);
         eventually("the records", || (rig.report(1)["status"] == "complete").then_some(()));
-        rig.assert_books(&[70.0, 30.0]);
+        rig.assert_energies(&[70.0, 30.0]);
     }
 }
 
@@ -67,7 +67,7 @@ fn an_unusable_state_directory_loses_nothing_once_repaired() {
     assert_has(&rig.run_job(1, 70), "store.db");
     assert_has(&rig.syslog(), "store.db");
     fs::remove_file(rig.path("state")).unwrap();
-    rig.assert_books(&[70.0]);
+    rig.assert_energies(&[70.0]);
     assert!(csv_rows(&rig.gpuacct(&["samples", "1"]).out()).iter().any(|row| row[ENERGY] == "1000070"));
 }
 
@@ -87,8 +87,8 @@ fn a_hung_state_directory_costs_a_deadline_and_shows_in_coverage() {
     std::thread::sleep(std::time::Duration::from_millis(200));
     rig.spend(0, 9000);
     shim.disk("state", Disk::Sound);
-    let (books, job) = (rig.books(), rig.report(1));
-    assert_eq!(books, [(1, Some(70.0))].into());
+    let (energies, job) = (rig.energies(), rig.report(1));
+    assert_eq!(energies, [(1, Some(70.0))].into());
     assert!(job["status"] == "partial" && unseen(&job, 0) > 2.0, "{job:#}");
 }
 
@@ -102,11 +102,11 @@ fn a_record_whose_write_hung_reaches_a_collector_that_has_moved_on() {
     eventually("the hang", || shim.has_hung().then_some(()));
     rig.run_job(2, 100);
     shim.skip(3 * 3600);
-    rig.ring().unwrap();
+    rig.wake_sampler().unwrap();
     assert_has(&rig.syslog(), "a delivery of records hangs");
     rig.gpuacct(&["collect", "--config", "collector.toml"]).out();
     shim.disk("spool/finished", Disk::Sound);
-    rig.assert_books(&[70.0, 30.0]);
+    rig.assert_energies(&[70.0, 30.0]);
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn a_record_waits_while_the_spools_mount_is_away() {
     const WARNING: &str = "so its file system seems not to be mounted";
     let rig = Rig::with_gpus(1);
     rig.run_job(1, 70);
-    rig.assert_books(&[70.0]);
+    rig.assert_energies(&[70.0]);
     // Unmounting leaves an empty directory, and mounting hides whatever is in that.
     fs::rename(rig.path("spool"), rig.path("unmounted")).unwrap();
     fs::create_dir(rig.path("spool")).unwrap();
@@ -156,6 +156,6 @@ fn a_record_waits_while_the_spools_mount_is_away() {
     rig.wait_for_log(WARNING);
     assert_has(&rig.doctor("delivery"), WARNING);
     fs::rename(rig.path("unmounted"), rig.path("spool")).unwrap();
-    rig.assert_books(&[70.0, 30.0]);
+    rig.assert_energies(&[70.0, 30.0]);
     assert_has(&rig.log(), "delivery works again");
 }

@@ -22,7 +22,7 @@ fn a_hang_at_init_leaves_a_record_without_figures_and_the_next_job_whole() {
     assert_has(&rig.run_job(1, 70), "the driver does not answer");
     rig.script("system init ok");
     rig.run_job(2, 100);
-    assert_eq!(rig.books(), [(1, None), (2, Some(30.0))].into());
+    assert_eq!(rig.energies(), [(1, None), (2, Some(30.0))].into());
     assert_eq!([1, 2].map(|job| rig.report(job)["status"].clone()), ["partial", "complete"]);
 }
 
@@ -37,7 +37,7 @@ fn a_hang_that_passes_costs_coverage_but_no_energy() {
         hung.iter().for_each(|gpu| rig.gpu(gpu, "all ok"));
         wait_for_readings(&rig, 1);
         rig.end(1);
-        rig.assert_books(&[200.0]);
+        rig.assert_energies(&[200.0]);
         let job = rig.report(1);
         assert_eq!([0, 1].map(|gpu| unseen(&job, gpu) > 0.9), [true, hung.len() == 2], "{job:#}");
     }
@@ -56,7 +56,7 @@ fn a_hang_through_the_epilog_charges_nothing_of_the_next_job() {
         rig.spend(0, 1000);
         hung.iter().for_each(|gpu| rig.gpu(gpu, "all ok"));
         rig.run_job(2, 1030);
-        rig.assert_books(&[70.0, 30.0]);
+        rig.assert_energies(&[70.0, 30.0]);
         let job = rig.report(1);
         assert!(job["status"] == "partial" && unseen(&job, 0) > 0.4, "{job:#}");
     }
@@ -86,7 +86,7 @@ fn a_reload_resets_every_counter_during_a_job_and_between_jobs() {
     rig.start(2, "0");
     counters(35, 0);
     rig.end(2);
-    rig.assert_books(&[500.0, 30.0]);
+    rig.assert_energies(&[500.0, 30.0]);
     let job = rig.report(1);
     assert_eq!(
         ["gpu_ecc_corrected_errors", "gpu_pcie_replays"].map(|name| figure(&job, name, "total")),

@@ -71,7 +71,7 @@ fn two_hundred_and_fifty_six_prologs_and_epilogs_at_once_lose_no_job() {
     assert_eq!(rig.call_all(hooks("prolog", 1..=JOBS), |_| {}), "");
     (0..4).for_each(|gpu| rig.spend(gpu, 640));
     assert_eq!(rig.call_all(hooks("epilog", 1..=JOBS), |_| {}), "");
-    let books = rig.books();
-    assert_eq!(Vec::from_iter(books.keys().copied()), Vec::from_iter(1..=JOBS));
-    books.values().for_each(|joules| assert_near(joules.unwrap(), 10.0, 0.01));
+    let energies = rig.energies();
+    assert_eq!(Vec::from_iter(energies.keys().copied()), Vec::from_iter(1..=JOBS));
+    energies.values().for_each(|joules| assert_near(joules.unwrap(), 10.0, 0.01));
 }

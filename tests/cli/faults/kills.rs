@@ -21,7 +21,7 @@ fn a_killed_sampler_is_back_by_itself_and_energy_stays_exact() {
     rig.kill_sampler();
     rig.spend(0, 70);
     rig.end(1);
-    rig.assert_books(&[70.0]);
+    rig.assert_energies(&[70.0]);
     let job = rig.report(1);
     assert!(figure(&job, ENERGY, "coverage") == 1.0 && unseen(&job, 0) > 0.99, "{job:#}");
     assert_has(&notes(&job), "sampler-restarted");
@@ -42,7 +42,7 @@ fn a_kill_costs_at_most_eight_seconds_and_the_restart() {
         rig.start(job, "0");
         for _ in 0..seconds {
             shim.skip(1);
-            rig.ring().unwrap();
+            rig.wake_sampler().unwrap();
         }
         let killed = Instant::now();
         drop(unit);
@@ -54,7 +54,7 @@ fn a_kill_costs_at_most_eight_seconds_and_the_restart() {
         losses.push(lost - restart);
     }
     assert!(losses.iter().any(|lost| *lost > 2.0), "no reading was ever unsaved: {losses:?}");
-    rig.assert_books(&[0.0; 9]);
+    rig.assert_energies(&[0.0; 9]);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_sampler_may_be_killed_between_any_two_writes() {
     let jobs = jobs.unwrap() as usize + 1;
     assert!(jobs > 20, "only {jobs} places to be killed at");
     rig.run_job(jobs as u32, 10 * jobs as u64);
-    rig.assert_books(&vec![10.0; jobs]);
+    rig.assert_energies(&vec![10.0; jobs]);
     assert_eq!(rig.files_in("reports").len(), jobs);
 }
 
@@ -97,7 +97,7 @@ fn a_worker_may_be_killed_between_any_two_writes() {
         !(shim.disarm() | has_killed)
     });
     assert!(jobs > Some(2));
-    rig.assert_books(&vec![10.0; jobs.unwrap() as usize]);
+    rig.assert_energies(&vec![10.0; jobs.unwrap() as usize]);
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn a_killed_supervisor_is_replaced() {
     rig.kill_sampler();
     rig.spend(0, 70);
     rig.end(1);
-    rig.assert_books(&[70.0]);
+    rig.assert_energies(&[70.0]);
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn jobs_on_one_gpu_are_not_both_charged_for_what_a_kill_lost() {
     rig.kill_sampler();
     rig.spend(0, 130);
     rig.end(1);
-    rig.assert_books(&[80.0, 50.0]);
+    rig.assert_energies(&[80.0, 50.0]);
 }
 
 #[test]
@@ -141,5 +141,5 @@ fn a_job_that_ended_unseen_takes_nothing_of_what_came_after() {
     std::fs::remove_dir_all(rig.path("cgroup")).unwrap();
     rig.spend(0, 9000);
     let _unit = rig.start_unit();
-    rig.assert_books(&[70.0]);
+    rig.assert_energies(&[70.0]);
 }

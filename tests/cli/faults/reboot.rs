@@ -28,7 +28,7 @@ fn the_next_job_closes_the_run_at_its_last_reading() {
     for keeps_runtime_dir in [false, true] {
         let rig = after_a_power_cut(keeps_runtime_dir);
         rig.run_job(2, 5030);
-        rig.assert_books(&[60.0, 30.0]);
+        rig.assert_energies(&[60.0, 30.0]);
         assert_eq!(rig.report(1)["status"], "partial");
         assert_has(&notes(&rig.report(1)), "the node was restarted");
         let series = "gpuacct_job_running{cluster=\"lab\",job_id=\"1\",attempt=\"0\",node=\"n1\"} 0";
@@ -41,16 +41,16 @@ fn the_next_job_closes_the_run_at_its_last_reading() {
 fn the_unit_closes_it_at_once_and_a_later_epilog_adds_nothing() {
     let rig = after_a_power_cut(false);
     let _unit = rig.start_unit();
-    rig.assert_books(&[60.0]);
+    rig.assert_energies(&[60.0]);
     rig.end(1);
-    rig.assert_books(&[60.0]);
+    rig.assert_energies(&[60.0]);
 }
 
 #[test]
 fn an_epilog_that_comes_first_makes_no_second_record() {
     let rig = after_a_power_cut(false);
     rig.end(1);
-    rig.assert_books(&[60.0]);
+    rig.assert_energies(&[60.0]);
 }
 
 #[test]
@@ -60,5 +60,5 @@ fn a_store_that_the_power_cut_took_leaves_no_job_running() {
         fs::remove_file(rig.path("state").join(name)).unwrap();
     }
     rig.run_job(2, 5030);
-    rig.assert_books(&[60.0, 30.0]);
+    rig.assert_energies(&[60.0, 30.0]);
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::late::withheld_notice;
+use super::late::withheld_event;
 use super::rig::{Rig, notes};
 use crate::support::{Run, assert_has, eventually, text};
 
@@ -26,7 +26,7 @@ fn a_sampler_follows_an_upgrade_and_the_job_goes_on() {
         assert!(unit.iter().all(|unit| rig.sampler_pid() == Some(unit.pid())));
         rig.spend(0, 70);
         rig.end(1);
-        rig.assert_books(&[70.0]);
+        rig.assert_energies(&[70.0]);
         assert_has(&notes(&rig.report(1)), "sampler-restarted");
     }
 }
@@ -42,7 +42,7 @@ fn a_sampler_whose_program_is_removed_sees_its_jobs_out_and_leaves_no_textfile()
     rig.spend(0, 70);
     rig.end(1);
     rig.wait_for_sampler_to_exit();
-    rig.assert_books(&[70.0]);
+    rig.assert_energies(&[70.0]);
     assert_eq!(rig.files_in("prom"), [""; 0]);
 }
 
@@ -69,28 +69,28 @@ fn a_newer_database_is_named_left_untouched_and_used_after_the_upgrade() {
         rig.node.install_program();
         eventually("the new program", || runs_the_installed_program(&rig));
         database.pragma_update(None, "user_version", 1).unwrap();
-        rig.assert_books(&[70.0, 30.0]);
+        rig.assert_energies(&[70.0, 30.0]);
     }
 }
 
 #[test]
-fn a_newer_notice_waits_for_the_upgrade_and_a_new_field_is_passed_over() {
+fn a_newer_event_waits_for_the_upgrade_and_a_new_field_is_passed_over() {
     let mut rig = Rig::with_gpus(1);
     rig.node.install_program();
     rig.start(1, "0");
     rig.spend(0, 70);
     rig.report(1);
-    let (name, mut notice) = withheld_notice(&rig, "epilog", 0);
-    (notice["version"], notice["novelty"]) = (json!(9), json!([1]));
-    rig.write(&name, notice.to_string());
+    let (name, mut event) = withheld_event(&rig, "epilog", 0);
+    (event["version"], event["novelty"]) = (json!(9), json!([1]));
+    rig.write(&name, event.to_string());
     assert_eq!(rig.report(1)["status"], "running");
     assert_has(&rig.read("state/gpuacct.log"), "format version 9 is from a newer gpuacct");
-    assert_eq!(rig.read(&name), notice.to_string());
+    assert_eq!(rig.read(&name), event.to_string());
 
-    notice["version"] = json!(1);
-    rig.write(&name, notice.to_string());
+    event["version"] = json!(1);
+    rig.write(&name, event.to_string());
     rig.node.install_program();
-    rig.assert_books(&[70.0]);
+    rig.assert_energies(&[70.0]);
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn a_newer_record_in_the_outbox_is_kept_and_holds_up_no_other() {
 
     relabel(1);
     let _unit = rig.start_unit();
-    rig.assert_books(&[70.0, 30.0]);
+    rig.assert_energies(&[70.0, 30.0]);
 }
 
 #[test]

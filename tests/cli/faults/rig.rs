@@ -105,12 +105,12 @@ impl Rig {
         let lock = File::create(self.path("run/supervisor.lock")).unwrap();
         let child = self.gpuacct(&["sampler"]).stderr(Stdio::null()).spawn().unwrap();
         eventually("the supervisor's lock", || lock.try_lock().ok());
-        eventually("the sampler answer", || self.ring());
+        eventually("the sampler answer", || self.wake_sampler());
         Unit(child, lock)
     }
 
     /// Returns once the sampler has done what is due. Unlike a report, this has it save nothing early.
-    pub fn ring(&self) -> Option<()> {
+    pub fn wake_sampler(&self) -> Option<()> {
         let mut socket = UnixStream::connect(self.path("run/sampler.sock")).ok()?;
         socket.write_all(b"n").ok()?;
         socket.read_exact(&mut [0]).ok()
@@ -161,7 +161,7 @@ impl Rig {
     /// Waits until nothing is on its way. Returns each job's energy, once it has checked that the node
     /// and the cluster agree on it, and that each job has one record, which is finished.
     #[track_caller]
-    pub fn books(&self) -> BTreeMap<u32, Option<f64>> {
+    pub fn energies(&self) -> BTreeMap<u32, Option<f64>> {
         let count = |name, sql| self.database(name).query_row(sql, [], |row| row.get::<_, i64>(0)).ok();
         let under_way = "SELECT (SELECT count(*) FROM outbox) + (SELECT count(*) FROM outbound)
             + (SELECT count(*) FROM runs WHERE end_ms IS NULL)";
@@ -210,8 +210,8 @@ impl Rig {
 
     /// The same, for jobs 1, 2, ... with these energies.
     #[track_caller]
-    pub fn assert_books(&self, joules: &[f64]) {
-        assert_eq!(self.books(), (1..).zip(joules.iter().copied().map(Some)).collect());
+    pub fn assert_energies(&self, joules: &[f64]) {
+        assert_eq!(self.energies(), (1..).zip(joules.iter().copied().map(Some)).collect());
     }
 }
 

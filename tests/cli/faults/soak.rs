@@ -144,12 +144,13 @@ fn every_job_has_one_record_and_energy_adds_up() {
     }
     // A kill after the last job, of a sampler with no supervisor, may have left a delivery to the next.
     let _unit = soak.rig.start_unit();
-    let books = soak.rig.books();
-    assert_eq!(Vec::from_iter(books.keys().copied()), Vec::from_iter(1..=jobs));
+    let energies = soak.rig.energies();
+    assert_eq!(Vec::from_iter(energies.keys().copied()), Vec::from_iter(1..=jobs));
     for (job, joules) in &owed {
-        assert_eq!(books[job], Some(*joules), "job {job}");
+        assert_eq!(energies[job], Some(*joules), "job {job}");
     }
-    let shared = books.iter().filter(|(job, _)| !owed.contains_key(job)).map(|(_, joules)| joules.unwrap());
+    let shared =
+        energies.iter().filter(|(job, _)| !owed.contains_key(job)).map(|(_, joules)| joules.unwrap());
     assert_near(shared.sum(), shared_joules as f64, 0.5);
     assert!(!soak.rig.read("prom/gpuacct.prom").contains("job_id"));
     let integrity =

@@ -80,12 +80,12 @@ fn the_manual_s_drop_ins_run_after_other_prologs_and_before_other_epilogs() {
     let slurm_conf = "Prolog=/etc/slurm/prolog.d/*\nEpilog=/etc/slurm/epilog.d/*\nPrologFlags=Alloc";
     let lab = Lab::with(&Setup { slurm_conf, has_no_hooks: true, ..Setup::default() });
     // Each of the site's own hooks notes what gpuacct knows of the job when its turn comes.
-    let witness = "#!/bin/sh\n/usr/local/bin/gpuacct list -nP -j $SLURM_JOB_ID -o Status >>/var/lib/seen\necho . >>/var/lib/seen\n";
-    lab.write("witness", witness);
+    let observer = "#!/bin/sh\n/usr/local/bin/gpuacct list -nP -j $SLURM_JOB_ID -o Status >>/var/lib/seen\necho . >>/var/lib/seen\n";
+    lab.write("observer", observer);
     let links = include_str!("../../../docs/installing.md").lines().filter(|line| line.starts_with("ln -s"));
     let script = format!(
         "for hook in prolog.d/50-mig epilog.d/99-reset; do install -D {} /etc/slurm/$hook; done\n{}",
-        lab.path("witness").display(),
+        lab.path("observer").display(),
         links.collect::<Vec<_>>().join("\n")
     );
     on_n1(&lab, &script).out();

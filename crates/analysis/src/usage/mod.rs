@@ -143,7 +143,7 @@ pub struct Hooked {
     pub clusters: std::collections::BTreeSet<String>,
 }
 
-pub struct Tally {
+pub struct UsageTotals {
     usage: Usage,
     zone: TimeZone,
     most_worst: usize,
@@ -155,7 +155,7 @@ pub struct Tally {
     open: Option<(String, JobUse)>,
 }
 
-impl Tally {
+impl UsageTotals {
     pub fn new(keys: Vec<Key>, period: Period, zone: TimeZone, most_worst: usize) -> Self {
         let usage = Usage {
             keys,

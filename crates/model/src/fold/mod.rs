@@ -44,9 +44,9 @@ pub struct Summary {
     resumed_ms: Option<i64>,
     frames: u64,
     last_ms: Option<i64>,
-    node: Tally,
-    gpus: BTreeMap<u32, Tally>,
-    ranks: BTreeMap<u32, Tally>,
+    node: Accumulators,
+    gpus: BTreeMap<u32, Accumulators>,
+    ranks: BTreeMap<u32, Accumulators>,
 }
 
 impl Summary {
@@ -59,7 +59,7 @@ impl Summary {
             resumed_ms: None,
             frames: 0,
             last_ms: None,
-            node: Tally::default(),
+            node: Accumulators::default(),
             gpus: BTreeMap::new(),
             ranks: BTreeMap::new(),
         }
@@ -90,29 +90,29 @@ impl Summary {
     }
 
     fn add_row(&mut self, subject: Subject, frame_ms: i64, values: &Values) {
-        let tally = match subject {
+        let accumulators = match subject {
             Subject::Node => &mut self.node,
             Subject::Gpu(position) => self.gpus.entry(position).or_default(),
             Subject::Rank(position) => self.ranks.entry(position).or_default(),
         };
         let read_ms = frame_ms - values.get(metrics::READING_AGE).unwrap_or(0);
-        let at_ms = read_ms.max(tally.last_ms.unwrap_or(0));
-        tally.readings += 1;
+        let at_ms = read_ms.max(accumulators.last_ms.unwrap_or(0));
+        accumulators.readings += 1;
         let step = Step {
             at_ms,
-            previous_ms: tally.last_ms.replace(at_ms),
-            reading: tally.readings,
+            previous_ms: accumulators.last_ms.replace(at_ms),
+            reading: accumulators.readings,
             origin_ms: self.origin_ms,
             keeps_timelines: !matches!(subject, Subject::Rank(_)),
             earliest_bridge_ms: (at_ms - self.max_gap_ms).max(self.resumed_ms.unwrap_or(0)),
         };
-        tally.add_values(&step, values);
+        accumulators.add_values(&step, values);
         if values.get(metrics::COUNTERS_DEFERRED).is_none() {
-            tally.counted_ms = Some(at_ms);
+            accumulators.counted_ms = Some(at_ms);
         }
         if let Subject::Gpu(_) = subject {
-            tally.add_stand_ins(&step, values);
-            tally.add_held_share(&step, values);
+            accumulators.add_stand_ins(&step, values);
+            accumulators.add_held_share(&step, values);
         }
     }
 
@@ -127,7 +127,7 @@ impl Summary {
 
     /// The newest raw value of a counter.
     pub fn last_count(&self, subject: Subject, metric: &Metric) -> Option<i64> {
-        self.tally(subject)?.last_count(metric)
+        self.accumulators(subject)?.last_count(metric)
     }
 
     /// The mean part of the board that the run held, once that has been seen over some time.
@@ -139,15 +139,15 @@ impl Summary {
     /// The subject's figures, with coverage measured against `from_ms..to_ms`.
     pub(crate) fn figures(&self, subject: Subject, from_ms: i64, to_ms: i64, live: bool) -> Figures {
         let mut figures = Figures::default();
-        let Some(tally) = self.tally(subject) else {
+        let Some(accumulators) = self.accumulators(subject) else {
             return figures;
         };
         for metric in Metric::reported() {
             let figure = if metric.is_total() {
-                tally.total(metric, from_ms, to_ms)
+                accumulators.total(metric, from_ms, to_ms)
             } else {
-                let newest = live.then_some(tally.readings);
-                let gauge = tally.gauges.get(metric.id);
+                let newest = live.then_some(accumulators.readings);
+                let gauge = accumulators.gauges.get(metric.id);
                 gauge.and_then(|gauge| gauge.distribution(metric, (to_ms - from_ms) as f64, newest))
             };
             if let Some(figure) = figure {
@@ -160,7 +160,7 @@ impl Summary {
         figures
     }
 
-    fn tally(&self, subject: Subject) -> Option<&Tally> {
+    fn accumulators(&self, subject: Subject) -> Option<&Accumulators> {
         match subject {
             Subject::Node => Some(&self.node),
             Subject::Gpu(position) => self.gpus.get(&position),
@@ -171,7 +171,7 @@ impl Summary {
 
 /// The state of one subject.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Tally {
+struct Accumulators {
     readings: u64,
     last_ms: Option<i64>,
     /// The newest reading that did not defer its slow counters.
@@ -191,7 +191,7 @@ fn energy_share(values: &Values) -> f64 {
     share(values, metrics::ENERGY_SHARE)
 }
 
-impl Tally {
+impl Accumulators {
     fn gauge(&mut self, metric: &Metric) -> &mut Gauge {
         self.gauges.or_default(metric.id)
     }

@@ -1,4 +1,4 @@
-//! A metric's course over time, in buckets that line up between nodes.
+//! A metric over time, in buckets that line up between nodes.
 //!
 //! Buckets last a power of two seconds and start at multiples of that since the Unix epoch.
 

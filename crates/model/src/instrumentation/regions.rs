@@ -24,7 +24,7 @@ pub struct RegionSpread {
 }
 
 #[derive(Default)]
-struct Tally {
+struct RegionSums {
     kind: RegionKind,
     calls: u64,
     bytes: Option<u64>,
@@ -36,18 +36,19 @@ struct Tally {
 }
 
 pub(super) fn reduce(members: &[Member]) -> Vec<RegionSpread> {
-    let mut tallies: BTreeMap<&str, Tally> = BTreeMap::new();
+    let mut tallies: BTreeMap<&str, RegionSums> = BTreeMap::new();
     for (position, member) in members.iter().enumerate() {
         for region in member.processes.iter().flat_map(|process| &process.regions) {
-            let tally =
-                tallies.entry(&region.name).or_insert(Tally { kind: region.kind, ..Tally::default() });
-            tally.calls = tally.calls.saturating_add(region.calls);
-            tally.bytes = tally.bytes.into_iter().chain(region.bytes).reduce(u64::saturating_add);
-            region.gpu.iter().for_each(|gpu| gpu.add_to(&mut tally.gpu));
-            let is_same_member = tally.member.replace(position) == Some(position);
+            let sums = tallies
+                .entry(&region.name)
+                .or_insert(RegionSums { kind: region.kind, ..RegionSums::default() });
+            sums.calls = sums.calls.saturating_add(region.calls);
+            sums.bytes = sums.bytes.into_iter().chain(region.bytes).reduce(u64::saturating_add);
+            region.gpu.iter().for_each(|gpu| gpu.add_to(&mut sums.gpu));
+            let is_same_member = sums.member.replace(position) == Some(position);
             for (values, value) in [
-                (&mut tally.inclusive, region.inclusive_seconds),
-                (&mut tally.exclusive, region.exclusive_seconds),
+                (&mut sums.inclusive, region.inclusive_seconds),
+                (&mut sums.exclusive, region.exclusive_seconds),
             ] {
                 match values.last_mut().filter(|_| is_same_member) {
                     Some(own) => own.value += value,
@@ -56,17 +57,17 @@ pub(super) fn reduce(members: &[Member]) -> Vec<RegionSpread> {
             }
         }
     }
-    let spread = |(name, tally): (&str, Tally)| {
+    let spread = |(name, sums): (&str, RegionSums)| {
         Some(RegionSpread {
             name: name.to_owned(),
-            kind: tally.kind,
-            ranks: tally.inclusive.len(),
-            calls: tally.calls,
-            bytes: tally.bytes,
-            total_seconds: tally.inclusive.iter().map(|held| held.value).sum(),
-            inclusive_seconds: Spread::of(tally.inclusive, f64::total_cmp)?,
-            exclusive_seconds: Spread::of(tally.exclusive, f64::total_cmp)?,
-            gpu: tally.gpu,
+            kind: sums.kind,
+            ranks: sums.inclusive.len(),
+            calls: sums.calls,
+            bytes: sums.bytes,
+            total_seconds: sums.inclusive.iter().map(|held| held.value).sum(),
+            inclusive_seconds: Spread::of(sums.inclusive, f64::total_cmp)?,
+            exclusive_seconds: Spread::of(sums.exclusive, f64::total_cmp)?,
+            gpu: sums.gpu,
         })
     };
     let mut regions: Vec<RegionSpread> = tallies.into_iter().filter_map(spread).collect();

@@ -126,7 +126,7 @@ impl JobGpu {
         self.figures().total(metrics::FOREIGN_TIME)
     }
 
-    /// Neither a slice, nor shared, nor used by strangers, so that the board's figures are the job's own.
+    /// Whether the board's figures are the job's own: it is no slice, and nobody else used it.
     pub fn is_whole(&self) -> bool {
         !self.record.gpu.shared && self.identity().mig.is_none() && self.foreign_seconds().is_none()
     }

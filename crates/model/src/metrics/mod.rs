@@ -23,7 +23,7 @@ pub struct Metric {
     pub unit: Unit,
     pub kind: Kind,
     pub scope: Scope,
-    /// Whether records keep its course over time.
+    /// Whether records keep its timeline.
     pub timeline: bool,
 }
 

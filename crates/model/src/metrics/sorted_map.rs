@@ -1,6 +1,8 @@
 //! A small ordered map in one allocation.
 //!
 //! The sampler wakes with cold caches, and then a tree's nodes cost it more than its arithmetic.
+//! The crates for this do not fit: `vecmap-rs` does not sort its keys, and `litemap` writes an empty
+//! map as `[]`, which would change the stored checkpoints.
 
 use std::collections::BTreeMap;
 

@@ -1,6 +1,7 @@
 //! Recording one command in this process, with no hooks and no sampler.
 
 pub mod child;
+#[allow(unsafe_code)]
 pub mod group_signal;
 pub mod rendezvous;
 pub mod task_group;
@@ -26,7 +27,7 @@ use crate::publish::needs_new_record;
 use crate::publish::uploader::Uploader;
 use crate::runs::live::{Ending, LiveRun, Plan};
 use crate::sampling::Recorder;
-use crate::sampling::instrumentation::Inside;
+use crate::sampling::instrumentation::RankFileReader;
 
 /// How long to wait for delivery. The next `run` on this host delivers what is left.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -75,10 +76,10 @@ impl CommandRun {
         // The recorder goes on asking for a GPU that has not answered, and notes why it does not.
         let pending =
             |gpu: &RunGpu| gpu.identity.index.filter(|_| gpu.identity.uuid.is_none()).map(GpuSelector::Index);
-        let claims = run.gpus.iter().map(pending).collect();
+        let pending_gpus = run.gpus.iter().map(pending).collect();
         let refuses_dcgm = std::env::var_os("GPUACCT_DCGM").is_some_and(|value| value == "off");
         let plan = Plan {
-            claims,
+            pending_gpus,
             refuses_dcgm,
             ..Plan::new(
                 config,
@@ -89,22 +90,22 @@ impl CommandRun {
         };
         let writer = Some(run.id.clone());
         let mut live = LiveRun::new(run, plan);
-        live.companions = group.companions.clone();
+        live.other_tasks = group.other_tasks.clone();
         let rank_dir = tempfile::Builder::new()
             .prefix("gpuacct-ranks-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir()
             .ok();
         let mut variables = vec![("GPUACCT_JOB_ID".to_owned(), live.run.job.job_id.clone())];
-        live.inside =
-            Inside::in_dir(rank_dir.as_ref().map(|dir| dir.path()), nix::unistd::geteuid().as_raw());
+        live.instrumentation =
+            RankFileReader::in_dir(rank_dir.as_ref().map(|dir| dir.path()), nix::unistd::geteuid().as_raw());
         variables.extend(
             rank_dir.iter().map(|dir| ("GPUACCT_RANK_DIR".to_owned(), dir.path().display().to_string())),
         );
         let mut runs = vec![live];
         recorder.round(&mut runs);
         group.start(&variables);
-        recorder.let_go(&mut runs);
+        recorder.release_unused(&mut runs);
         let persistence = location.as_ref().map(|location| Persistence::new(location, &log));
         let uploader = location
             .and_then(|location| location.destination)
@@ -184,7 +185,7 @@ impl CommandRun {
         live.run.job.set_exit(exit_code.0, exit_code.1);
         live.ending = Some(Ending::new(end_ms, Some(i64::MAX)));
         self.recorder.round(&mut self.runs);
-        self.recorder.let_go(&mut self.runs);
+        self.recorder.release_unused(&mut self.runs);
 
         let live = self.runs.remove(0);
         let record = Record::finished(&live.run, &live.summary, end_ms);

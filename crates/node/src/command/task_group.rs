@@ -16,7 +16,7 @@ use model::GpuIdentity;
 use nix::sys::socket::{getsockopt, sockopt};
 use probes::gpu::Opener;
 use probes::gpu::remote::{self, Line};
-use probes::host::{Companions, Environ, Reaped};
+use probes::host::{Environ, OtherTasks, Reaped};
 use serde::{Deserialize, Serialize};
 
 /// Tasks start together, so one that has not announced itself by then does not run gpuacct.
@@ -95,7 +95,7 @@ pub struct TaskGroup {
     pub gpus: Vec<String>,
     /// A connection for each of their boards, with the board's UUID.
     pub boards: Vec<(String, Line)>,
-    pub companions: Arc<Mutex<Companions>>,
+    pub other_tasks: Arc<Mutex<OtherTasks>>,
     /// The worst exit among them.
     exit_code: Arc<Mutex<(i32, i32)>>,
     waiting: Vec<WaitingTask>,
@@ -129,9 +129,9 @@ impl TaskGroup {
                 Ok(Hello::Starting) => announced += 1,
                 Ok(Hello::Ready { gpus, environ }) => {
                     group.gpus.extend(gpus);
-                    let mut companions = group.companions.lock().unwrap_or_else(PoisonError::into_inner);
-                    companions.has_hidden |= pid == HIDDEN_PID;
-                    Arc::make_mut(&mut companions.environs).insert(pid, environ);
+                    let mut other_tasks = group.other_tasks.lock().unwrap_or_else(PoisonError::into_inner);
+                    other_tasks.has_hidden |= pid == HIDDEN_PID;
+                    Arc::make_mut(&mut other_tasks.environs).insert(pid, environ);
                     group.waiting.push(WaitingTask { pid, line });
                 }
                 _ => {}
@@ -144,21 +144,21 @@ impl TaskGroup {
     pub fn start(&mut self, variables: &[(String, String)]) {
         for WaitingTask { pid, mut line } in self.waiting.drain(..) {
             self.started.extend(line.stream().try_clone());
-            self.companions.lock().unwrap_or_else(PoisonError::into_inner).pids.push(pid);
-            let companions = self.companions.clone();
+            self.other_tasks.lock().unwrap_or_else(PoisonError::into_inner).pids.push(pid);
+            let other_tasks = self.other_tasks.clone();
             let exit_code = self.exit_code.clone();
             let variables = variables.to_vec();
             thread::spawn(move || {
                 let result = line.send(&variables).and_then(|()| line.receive::<TaskResult>()).ok();
-                let mut companions = companions.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut other_tasks = other_tasks.lock().unwrap_or_else(PoisonError::into_inner);
                 if let Some(result) = result {
-                    companions.reaped.push(result.reaped);
+                    other_tasks.reaped.push(result.reaped);
                     let mut worst = exit_code.lock().unwrap_or_else(PoisonError::into_inner);
                     *worst = result.exit_code.max(*worst);
                 }
                 // Hidden tasks all have the same pid.
-                if let Some(position) = companions.pids.iter().position(|other| *other == pid) {
-                    companions.pids.swap_remove(position);
+                if let Some(position) = other_tasks.pids.iter().position(|other| *other == pid) {
+                    other_tasks.pids.swap_remove(position);
                 }
             });
         }
@@ -169,11 +169,11 @@ impl TaskGroup {
     }
 
     pub fn has_hidden_tasks(&self) -> bool {
-        self.companions.lock().unwrap_or_else(PoisonError::into_inner).has_hidden
+        self.other_tasks.lock().unwrap_or_else(PoisonError::into_inner).has_hidden
     }
 
     pub fn is_at_work(&self) -> bool {
-        !self.companions.lock().unwrap_or_else(PoisonError::into_inner).pids.is_empty()
+        !self.other_tasks.lock().unwrap_or_else(PoisonError::into_inner).pids.is_empty()
     }
 
     pub fn worst_exit(&self) -> (i32, i32) {

@@ -76,7 +76,7 @@ impl<'a> Sampler<'a> {
         }
         self.read(refresh);
         self.table.close_stale_runs(clock::boot_ms());
-        self.recorder.let_go(&mut self.table.runs);
+        self.recorder.release_unused(&mut self.table.runs);
         self.finish_ended_runs();
 
         let next_in = self.recorder.due_in(&self.table.runs).filter(|_| !refresh);
@@ -241,7 +241,7 @@ impl<'a> Sampler<'a> {
         let status = SamplerStatus { is_running: false, ..self.status() };
         self.publisher.flush(&self.table.runs, status, self.recorder.last_gpu_reading);
         self.recorder.is_released = true;
-        self.recorder.let_go(&mut self.table.runs);
+        self.recorder.release_unused(&mut self.table.runs);
         if self.has_runs() {
             self.persistence.sync_store();
         }

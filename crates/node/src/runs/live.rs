@@ -8,12 +8,13 @@ use model::metrics::{self, Metric};
 use model::{Frame, NoteCode, Run, Subject, Summary};
 use probes::gpu::GpuProcess;
 use probes::host::{
-    Census, Companions, Earlier, HostProbe, HostReading, MAX_PROCESSES, MAX_RANKS, Members, Presence, Request,
+    EarlierCounts, HostProbe, HostReading, HostRequest, MAX_PROCESSES, MAX_RANKS, Members, OtherTasks,
+    Presence, ProcessScan,
 };
 use sys::worker::Worker;
 
 pub use super::plan::Plan;
-use crate::sampling::instrumentation::Inside;
+use crate::sampling::instrumentation::RankFileReader;
 
 /// Raw frames kept in memory while the store cannot be written. The summary loses nothing.
 const MAX_UNSAVED_FRAMES: usize = 1200;
@@ -55,11 +56,11 @@ pub struct LiveRun {
     /// When its provisional record was last archived, counted from the start.
     pub published_ms: Option<i64>,
     /// Under `run`, the node's other tasks.
-    pub companions: Arc<Mutex<Companions>>,
+    pub other_tasks: Arc<Mutex<OtherTasks>>,
     /// Others' processes on its GPUs, by the newest reading of the host.
-    pub strangers: Vec<GpuProcess>,
-    pub inside: Inside,
-    host: Option<Worker<Request, HostReading>>,
+    pub foreign_processes: Vec<GpuProcess>,
+    pub instrumentation: RankFileReader,
+    host: Option<Worker<HostRequest, HostReading>>,
 }
 
 /// What the store still lacks of a run.
@@ -86,9 +87,9 @@ impl LiveRun {
             is_resumed: false,
             saving: Saving { header_changed: true, ..Saving::default() },
             published_ms: None,
-            companions: Arc::default(),
-            strangers: Vec::new(),
-            inside: Inside::default(),
+            other_tasks: Arc::default(),
+            foreign_processes: Vec::new(),
+            instrumentation: RankFileReader::default(),
             host: None,
         }
     }
@@ -172,45 +173,50 @@ impl LiveRun {
     }
 
     /// The run's worker for `/proc`. Each run has its own, because one stuck process can block a reader.
-    pub fn host(&mut self, config: &HostConfig) -> &mut Worker<Request, HostReading> {
-        let Self { run, plan, summary, host, companions, .. } = self;
+    pub fn host(&mut self, config: &HostConfig) -> &mut Worker<HostRequest, HostReading> {
+        let Self { run, plan, summary, host, other_tasks, .. } = self;
         host.get_or_insert_with(|| {
             let count = |subject, metric| summary.last_count(subject, metric);
             let counts =
                 Metric::reported().filter_map(|metric| Some((metric.id, count(Subject::Node, metric)?)));
             let cpu_ms = |position| count(Subject::Rank(position), metrics::CPU_TIME).unwrap_or(0) as u64;
             let ranks = (0..).zip(&run.ranks).map(|(position, rank)| (rank.clone(), cpu_ms(position)));
-            let earlier = Earlier { counts: counts.collect(), ranks: ranks.collect() };
-            let mut probe =
-                HostProbe::new(config, plan.members.clone(), plan.start_boot_ms, earlier, companions.clone());
+            let earlier = EarlierCounts { counts: counts.collect(), ranks: ranks.collect() };
+            let mut probe = HostProbe::new(
+                config,
+                plan.members.clone(),
+                plan.start_boot_ms,
+                earlier,
+                other_tasks.clone(),
+            );
             Worker::spawn("host", move |worker| worker.serve(|request| probe.read(request)))
         })
     }
 
     /// Takes in all that a host reading says besides its values.
-    pub fn learn(&mut self, reading: &mut HostReading, at_ms: i64) {
+    pub fn apply_host_reading(&mut self, reading: &mut HostReading, at_ms: i64) {
         if let Some(ranks) = reading.ranks.take() {
             self.run.ranks = ranks;
             self.saving.header_changed = true;
         }
-        self.strangers = std::mem::take(&mut reading.strangers);
-        if let Some(census) = &reading.census {
+        self.foreign_processes = std::mem::take(&mut reading.foreign_processes);
+        if let Some(scan) = &reading.scan {
             if self.plan.members == Members::OwnDescendants {
-                self.note_others_work(census);
+                self.note_others_work(scan);
             }
-            self.take_census(census, at_ms);
+            self.apply_scan(scan, at_ms);
         }
     }
 
     /// Notes what `run` misses, because it follows only its command's own processes.
-    fn note_others_work(&mut self, census: &Census) {
-        if census.has_srun {
+    fn note_others_work(&mut self, scan: &ProcessScan) {
+        if scan.has_srun {
             self.run.note_srun();
         }
-        if !self.strangers.is_empty() {
+        if !self.foreign_processes.is_empty() {
             self.note(NoteCode::ForeignProcesses, "other processes used the same GPUs");
         }
-        if census.has_unknown_on_gpus && !self.run.has_note(NoteCode::TasksElsewhere) {
+        if scan.has_unknown_on_gpus && !self.run.has_note(NoteCode::TasksElsewhere) {
             self.note(
                 NoteCode::UnknownProcesses,
                 "the GPUs' figures include processes that could not be traced to the command",
@@ -226,8 +232,8 @@ impl LiveRun {
         self.cgroup_gone_ms = is_gone.then(|| self.cgroup_gone_ms.unwrap_or(at_ms));
     }
 
-    fn take_census(&mut self, census: &Census, at_ms: i64) {
-        let (run, plan, facts) = (&mut self.run, &mut self.plan, &census.facts);
+    fn apply_scan(&mut self, scan: &ProcessScan, at_ms: i64) {
+        let (run, plan, facts) = (&mut self.run, &mut self.plan, &scan.facts);
         let before = (run.job.clone(), run.memory_limit_bytes, plan.refuses_dcgm);
         if plan.members != Members::OwnDescendants {
             run.job.name = run.job.name.take().or(facts.name.clone());
@@ -235,18 +241,18 @@ impl LiveRun {
                 run.job.claim_array(array, task);
             }
         }
-        run.memory_limit_bytes = census.memory_limit_bytes.or(run.memory_limit_bytes);
+        run.memory_limit_bytes = scan.memory_limit_bytes.or(run.memory_limit_bytes);
         plan.refuses_dcgm |= facts.refuses_dcgm;
         let after = (run.job.clone(), run.memory_limit_bytes, plan.refuses_dcgm);
         self.saving.header_changed |= before != after;
-        self.see_cgroup(census.presence, at_ms);
-        if census.has_too_many_ranks {
+        self.see_cgroup(scan.presence, at_ms);
+        if scan.has_too_many_ranks {
             self.note(
                 NoteCode::RanksDropped,
                 format!("only the first {MAX_RANKS} ranks on this node have rows"),
             );
         }
-        if census.has_too_many_processes {
+        if scan.has_too_many_processes {
             let limit = format!(
                 "the job had more processes or cgroups on this node than are followed ({MAX_PROCESSES} processes), so its ranks' figures may be too low"
             );

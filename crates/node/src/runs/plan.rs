@@ -22,15 +22,16 @@ pub struct Plan {
     /// The GPUs as the scheduler named them.
     #[serde(rename = "asked")]
     pub allocated: Vec<GpuSelector>,
-    /// One for each of the run's GPUs, until the driver has found it.
-    pub claims: Vec<Option<GpuSelector>>,
+    /// How to find each of the run's GPUs, or `None` once the driver has found it.
+    #[serde(rename = "claims")]
+    pub pending_gpus: Vec<Option<GpuSelector>>,
     /// Whether the job holds only a part of its GPU, or may do so: shards or MPS.
     pub shares_gpus: bool,
     /// Whether the scheduler gives its GPUs to one job at a time. `None` if that is unknown.
     pub has_exclusive_gpus: Option<bool>,
     /// The UUIDs of its GPUs on which processes of no run have worked.
-    #[serde(default)]
-    pub gpus_with_strangers: Vec<String>,
+    #[serde(default, rename = "gpus_with_strangers")]
+    pub foreign_used_gpus: Vec<String>,
     pub refuses_dcgm: bool,
     /// The most that has been seen of the job's cgroup.
     pub presence: Presence,
@@ -56,10 +57,10 @@ impl Plan {
             max_gap_ms: clock::millis(max_gap),
             members,
             allocated: Vec::new(),
-            claims: Vec::new(),
+            pending_gpus: Vec::new(),
             shares_gpus: false,
             has_exclusive_gpus: None,
-            gpus_with_strangers: Vec::new(),
+            foreign_used_gpus: Vec::new(),
             refuses_dcgm: false,
             presence: Presence::Absent,
             epilog: None,

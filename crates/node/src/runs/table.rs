@@ -176,7 +176,7 @@ impl<'a> RunTable<'a> {
         let plan = Plan {
             start_window_ms: event.deadline_ms,
             allocated: gpus.selectors.clone(),
-            claims: gpus.selectors.iter().cloned().map(Some).collect(),
+            pending_gpus: gpus.selectors.iter().cloned().map(Some).collect(),
             shares_gpus: gpus.is_partial,
             has_exclusive_gpus: gpus.is_exclusive,
             refuses_dcgm: allocation.refuses_dcgm,

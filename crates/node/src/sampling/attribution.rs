@@ -100,7 +100,7 @@ impl GpuRound {
             own: known
                 .map(|processes| GpuProcess::total(processes.iter().filter(is_here)))
                 .unwrap_or_default(),
-            others_processes: live.strangers.iter().filter(is_here).cloned().collect(),
+            others_processes: live.foreign_processes.iter().filter(is_here).cloned().collect(),
             uuid,
         }
     }
@@ -154,13 +154,13 @@ impl GpuRound {
                     values.set(metrics::FOREIGN_TIME, step_ms);
                     values.put(metrics::FOREIGN_MEMORY, used.memory_bytes);
                     values.put(metrics::FOREIGN_UTILIZATION, used.utilization);
-                    if used.utilization != Some(0) && !live.plan.gpus_with_strangers.contains(&holder.uuid) {
-                        live.plan.gpus_with_strangers.push(holder.uuid.clone());
+                    if used.utilization != Some(0) && !live.plan.foreign_used_gpus.contains(&holder.uuid) {
+                        live.plan.foreign_used_gpus.push(holder.uuid.clone());
                         live.saving.header_changed = true;
                     }
                 }
                 // Once others have added to the traffic counters, any later value would include their part.
-                if gpu.shared || live.plan.gpus_with_strangers.contains(&holder.uuid) {
+                if gpu.shared || live.plan.foreign_used_gpus.contains(&holder.uuid) {
                     let traffic = metrics::TRAFFIC.iter().flat_map(|(total, rate)| [total, rate]);
                     traffic.for_each(|metric| values.put(metric, None));
                 }
@@ -184,7 +184,7 @@ impl GpuRound {
                 }
             } else if self.is_released {
                 gpu_events::mark_released(gpu, time);
-            } else if live.plan.claims[position as usize].is_none() && !self.is_starting {
+            } else if live.plan.pending_gpus[position as usize].is_none() && !self.is_starting {
                 gpu_events::mark_unresponsive(gpu, time);
             }
             if let Some(end) = end {

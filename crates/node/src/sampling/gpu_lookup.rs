@@ -13,13 +13,13 @@ const STARTING: &str =
 
 /// Looks up the run's GPUs that have not been found yet. `failure` is why the driver is not open.
 pub fn resolve(live: &mut LiveRun, session: &Session, failure: Option<&GpuError>, log: &Log) {
-    if live.plan.claims.iter().all(Option::is_none) {
+    if live.plan.pending_gpus.iter().all(Option::is_none) {
         return;
     }
     let mut is_waiting = false;
     let mut has_found = false;
-    for position in 0..live.plan.claims.len() {
-        let Some(selector) = &live.plan.claims[position] else {
+    for position in 0..live.plan.pending_gpus.len() {
+        let Some(selector) = &live.plan.pending_gpus[position] else {
             continue;
         };
         let outcome = match failure {
@@ -30,7 +30,7 @@ pub fn resolve(live: &mut LiveRun, session: &Session, failure: Option<&GpuError>
         let (code, problem) = match outcome {
             Ok(Some(identity)) => {
                 gpu.identity = identity;
-                live.plan.claims[position] = None;
+                live.plan.pending_gpus[position] = None;
                 live.saving.header_changed = true;
                 has_found = true;
                 continue;

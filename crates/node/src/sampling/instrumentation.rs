@@ -25,7 +25,7 @@ const SLACK_MS: i64 = 100;
 
 /// A run's directory of rank files, and the state of reading it.
 #[derive(Default)]
-pub struct Inside {
+pub struct RankFileReader {
     /// Whether the directory has been looked for.
     is_set_up: bool,
     dir: Option<Arc<UserDir>>,
@@ -38,7 +38,7 @@ pub struct Inside {
     is_unsaved: bool,
 }
 
-impl Inside {
+impl RankFileReader {
     pub fn in_dir(path: Option<&Path>, owner: u32) -> Self {
         let dir = path.and_then(|path| UserDir::open(path, Some(owner)).ok());
         Self { is_set_up: true, dir: dir.map(Arc::new), ..Self::default() }
@@ -77,7 +77,7 @@ impl Inside {
 impl LiveRun {
     /// Gives a job's programs their directory. It must be there when the prolog returns.
     pub fn set_up_rank_dir(&mut self, dirs: &RankDirs) -> std::io::Result<()> {
-        if std::mem::replace(&mut self.inside.is_set_up, true) {
+        if std::mem::replace(&mut self.instrumentation.is_set_up, true) {
             return Ok(());
         }
         let job = &self.run.job;
@@ -89,21 +89,21 @@ impl LiveRun {
         if self.ending.is_none() {
             dirs.provide(&dir, &job.job_id, owner)?;
         }
-        self.inside = Inside::in_dir(Some(&dir), owner);
+        self.instrumentation = RankFileReader::in_dir(Some(&dir), owner);
         Ok(())
     }
 
     /// Starts reading the rank files. Runs read theirs side by side, so that their waits do not add up.
     pub fn ask_rank_files(&mut self, timeout: Duration) {
         let budget = if self.ending.is_some() { timeout / 2 } else { ROUND_BUDGET };
-        if let Some(late) = self.inside.ask(&self.run, budget) {
+        if let Some(late) = self.instrumentation.ask(&self.run, budget) {
             self.take_round(late);
         }
     }
 
     /// Takes in what was read, and credits the open regions with the GPU rows of this round's frame.
     pub fn collect_rank_files(&mut self, frame: Option<&Frame>, until: Instant) {
-        let Some(round) = self.inside.reader.as_mut().and_then(|reader| reader.answer(until)) else {
+        let Some(round) = self.instrumentation.reader.as_mut().and_then(|reader| reader.answer(until)) else {
             return;
         };
         let open = self.take_round(round);
@@ -115,8 +115,10 @@ impl LiveRun {
             self.run.profiles.values().map(|known| known.profile.entries().max(PROFILE_ENTRIES)).sum();
         let now_ms = clock::boot_ms();
         let is_due = |saved_ms| now_ms - saved_ms >= SAVE_EVERY_MS.max(entries as i64);
-        if self.inside.saved_ms.is_none_or(is_due) && std::mem::take(&mut self.inside.is_unsaved) {
-            self.inside.saved_ms = Some(now_ms);
+        if self.instrumentation.saved_ms.is_none_or(is_due)
+            && std::mem::take(&mut self.instrumentation.is_unsaved)
+        {
+            self.instrumentation.saved_ms = Some(now_ms);
             self.saving.header_changed = true;
         }
     }
@@ -130,7 +132,7 @@ impl LiveRun {
                 open.insert(sighting.file.clone(), std::mem::take(&mut sighting.open_regions));
             }
             self.update_profile(sighting);
-            self.inside.is_unsaved = true;
+            self.instrumentation.is_unsaved = true;
         }
         // Profiles of ended processes shrink too, to make room for later ones.
         self.run.profiles.values_mut().for_each(|known| known.profile.cut_to(round.room));
@@ -178,7 +180,7 @@ impl LiveRun {
 
     /// Credits the frame's GPU use to the `open` regions, which are by file. Only one process of a rank gets it.
     fn credit(&mut self, frame: &Frame, open: &BTreeMap<String, Vec<usize>>) {
-        let Some(stretch) = self.inside.meter.stretch(frame, self.plan.max_gap_ms) else {
+        let Some(stretch) = self.instrumentation.meter.stretch(frame, self.plan.max_gap_ms) else {
             return;
         };
         let mut files: Vec<&String> = open.keys().collect();

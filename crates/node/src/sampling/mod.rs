@@ -19,7 +19,7 @@ use model::metrics::{self, Values};
 use model::{EventKind, Frame, GpuIdentity, NoteCode, Origin, Subject};
 use node_counters::NodeCounters;
 use probes::gpu::{self, Depth, GpuProcess, LONGEST_START, Monitor, Opener, Session};
-use probes::host::{HostReading, Request};
+use probes::host::{HostReading, HostRequest};
 use probes::instrumentation::RankDirs;
 use schedule::{Demand, Schedule};
 use sys::log::Log;
@@ -253,7 +253,7 @@ impl Recorder {
                 others.any(|other| gpu.uuid.as_ref().is_some_and(|uuid| other.holds(uuid)))
             };
             let at_ms = runs[position].frame_time(gpus.boot_ms);
-            let request = Request {
+            let request = HostRequest {
                 at_ms,
                 is_full,
                 gpu_processes: self.gpu_processes.clone(),
@@ -264,14 +264,14 @@ impl Recorder {
             let live = &mut runs[position];
             // A late answer's values are too old to use, but it may list new ranks.
             if let Some(mut late) = live.host(&self.config.host).late_answer() {
-                live.learn(&mut late, at_ms);
+                live.apply_host_reading(&mut late, at_ms);
             }
             live.host(&self.config.host).ask(request);
         }
         let until = Instant::now() + timeout;
         let collect = |live: &mut &mut LiveRun| {
             let mut reading = live.host(&self.config.host).answer(until)?;
-            live.learn(&mut reading, live.frame_time(gpus.boot_ms));
+            live.apply_host_reading(&mut reading, live.frame_time(gpus.boot_ms));
             Some(reading)
         };
         runs.iter_mut().map(collect).collect()
@@ -320,7 +320,7 @@ impl Recorder {
     }
 
     /// Closes whatever no run needs any longer, so that an idle node's GPUs can be reset.
-    pub fn let_go(&mut self, runs: &mut [LiveRun]) {
+    pub fn release_unused(&mut self, runs: &mut [LiveRun]) {
         let timeout = timeout(&self.config);
         // Rank files are the job's own, so they count even when it is too late for a snapshot.
         self.set_up_rank_dirs(runs);
@@ -366,7 +366,7 @@ fn depth_for(live: &LiveRun, position: usize, is_full: bool) -> Depth {
         && live.summary.last_count(Subject::Gpu(position as u32), metrics::ENERGY).is_none()
         && !gpu.has_event(EventKind::Lost);
     // Energy is divided among a GPU's users, and credited to open regions, round by round.
-    let needs_energy = gpu.shared || !live.strangers.is_empty() || !live.run.profiles.is_empty();
+    let needs_energy = gpu.shared || !live.foreign_processes.is_empty() || !live.run.profiles.is_empty();
     if live.wants_snapshot() || is_unread {
         Depth::Snapshot
     } else if is_full || needs_energy {

@@ -12,7 +12,7 @@ use scheduler::processes::{JobLocator, jobs_in};
 
 use super::cgroup::cgroups_of;
 use super::environ::EnvironReader;
-use super::job::Request;
+use super::job::HostRequest;
 use super::membership::{Members, Membership};
 use super::processes::Processes;
 use super::stat::Stat;
@@ -26,7 +26,7 @@ const NEGLIGIBLE_BYTES: i64 = 64 << 20;
 const LISTED_AFTER_END_MS: i64 = 2000;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Owner {
+enum Ownership {
     /// The run's own, or a server that works for it.
     Run,
     Foreign,
@@ -38,7 +38,7 @@ enum Owner {
 #[derive(Default)]
 pub struct ForeignProcesses {
     /// The owner of each pid on the run's GPUs.
-    owners: BTreeMap<u32, Owner>,
+    owners: BTreeMap<u32, Ownership>,
     /// The foreign processes at the previous reading.
     previous: Vec<GpuProcess>,
 }
@@ -50,7 +50,7 @@ impl ForeignProcesses {
     /// `has_searched` says that `processes` is complete for this request.
     pub fn update(
         &mut self,
-        request: &Request,
+        request: &HostRequest,
         membership: &Membership,
         processes: &Processes,
         has_searched: bool,
@@ -59,10 +59,13 @@ impl ForeignProcesses {
             || request.gpu_processes.iter().filter(|process| request.gpus.contains(&process.gpu_uuid));
         let mut reader = EnvironReader::default();
         let owner_of = |&GpuProcess { pid, .. }: &GpuProcess| {
-            let known = self.owners.get(&pid).copied().unwrap_or(Owner::Unknown { since_ms: request.at_ms });
+            let known =
+                self.owners.get(&pid).copied().unwrap_or(Ownership::Unknown { since_ms: request.at_ms });
             let owner = match known {
-                _ if processes.get(pid).is_some() => Some(Owner::Run),
-                Owner::Unknown { .. } if has_searched => find_owner(pid, membership, processes, &mut reader),
+                _ if processes.get(pid).is_some() => Some(Ownership::Run),
+                Ownership::Unknown { .. } if has_searched => {
+                    find_owner(pid, membership, processes, &mut reader)
+                }
                 _ => None,
             };
             (pid, owner.unwrap_or(known))
@@ -72,7 +75,7 @@ impl ForeignProcesses {
         let is_foreign = |process: &&GpuProcess| {
             let is_negligible = process.utilization <= Some(0)
                 && process.memory_bytes.is_some_and(|bytes| bytes < NEGLIGIBLE_BYTES);
-            self.owners[&process.pid] == Owner::Foreign && !is_negligible
+            self.owners[&process.pid] == Ownership::Foreign && !is_negligible
         };
         let present: Vec<_> = listed().filter(is_foreign).cloned().collect();
         let mut absent = std::mem::replace(&mut self.previous, present.clone());
@@ -88,8 +91,8 @@ impl ForeignProcesses {
     /// Whether a process of unknown owner has stayed on the run's GPUs.
     pub fn has_unknown(&self, at_ms: i64) -> bool {
         self.owners.values().any(|owner| match owner {
-            Owner::Unknown { since_ms } => at_ms - since_ms > LISTED_AFTER_END_MS,
-            Owner::Run | Owner::Foreign => false,
+            Ownership::Unknown { since_ms } => at_ms - since_ms > LISTED_AFTER_END_MS,
+            Ownership::Run | Ownership::Foreign => false,
         })
     }
 }
@@ -100,13 +103,13 @@ fn find_owner(
     membership: &Membership,
     processes: &Processes,
     reader: &mut EnvironReader,
-) -> Option<Owner> {
+) -> Option<Ownership> {
     let proc_root = &processes.proc_root;
     // A process that is exiting has no code, and has left its cgroup's list.
     let is_alive = || Stat::of(proc_root, pid).filter(|stat| stat.image.code_address != 0);
     let stat = is_alive()?;
     if stat.name() == MPS_SERVER {
-        return Some(Owner::Run);
+        return Some(Ownership::Run);
     }
     let job = job_cgroup(proc_root, pid);
     // A container is the child of Docker's daemon, so it is outside the job's cgroup and process tree.
@@ -120,7 +123,7 @@ fn find_owner(
         },
         Members::OwnDescendants => is_foreign_to_command(&stat, job, processes, reader)?,
     };
-    (is_foreign && is_alive().is_some()).then_some(Owner::Foreign)
+    (is_foreign && is_alive().is_some()).then_some(Ownership::Foreign)
 }
 
 fn job_cgroup(proc_root: &Path, pid: u32) -> Option<PathBuf> {

@@ -48,7 +48,7 @@ impl Reaped {
 
 /// The step's other `gpuacct run` processes on this node. Their descendants count with our own.
 #[derive(Clone, Default)]
-pub struct Companions {
+pub struct OtherTasks {
     /// Those whose commands are still running.
     pub pids: Vec<u32>,
     /// Their environments, by pid. Each sends its own, because `/proc` hides it across user namespaces.
@@ -61,14 +61,14 @@ pub struct Companions {
 
 /// What an earlier sampler had counted of the same run.
 #[derive(Default)]
-pub struct Earlier {
+pub struct EarlierCounts {
     pub counts: Values,
     /// Each rank with its CPU milliseconds.
     pub ranks: Vec<(RunRank, u64)>,
 }
 
 /// What the probe must know of the GPUs to take one reading.
-pub struct Request {
+pub struct HostRequest {
     /// Milliseconds since the run's start.
     pub at_ms: i64,
     /// Whether to search for new processes even if nothing hints at any.
@@ -92,12 +92,12 @@ pub struct HostReading {
     /// The run's own processes among those of the request.
     pub gpu_processes: Vec<GpuProcess>,
     /// The processes on the run's GPUs that are certainly somebody else's.
-    pub strangers: Vec<GpuProcess>,
-    pub census: Option<Census>,
+    pub foreign_processes: Vec<GpuProcess>,
+    pub scan: Option<ProcessScan>,
 }
 
 /// What a reading learns when it searches for the run's processes.
-pub struct Census {
+pub struct ProcessScan {
     pub memory_limit_bytes: Option<u64>,
     pub presence: Presence,
     pub facts: TaskFacts,
@@ -129,7 +129,7 @@ pub struct HostProbe {
     counters: [Counter; 4],
     /// Under `run`, the job's out-of-memory kills before the command began.
     earlier_kills: Option<i64>,
-    companions: Arc<Mutex<Companions>>,
+    other_tasks: Arc<Mutex<OtherTasks>>,
 }
 
 impl HostProbe {
@@ -138,11 +138,11 @@ impl HostProbe {
         config: &HostConfig,
         members: Members,
         start_ms: i64,
-        earlier: Earlier,
-        companions: Arc<Mutex<Companions>>,
+        earlier: EarlierCounts,
+        other_tasks: Arc<Mutex<OtherTasks>>,
     ) -> Self {
         Self {
-            companions,
+            other_tasks,
             membership: Membership::new(config, members),
             cgroup: CgroupReader::default(),
             processes: Processes::new(config.proc_root.clone()),
@@ -159,26 +159,27 @@ impl HostProbe {
         }
     }
 
-    pub fn read(&mut self, request: Request) -> HostReading {
+    pub fn read(&mut self, request: HostRequest) -> HostReading {
         // Taken once, so that no command counts both as living and as reaped.
-        let companions = self.companions.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let presence = self.follow_processes(&request, &companions.pids);
+        let other_tasks = self.other_tasks.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let presence = self.follow_processes(&request, &other_tasks.pids);
         let usage = self.read_cgroup(presence.is_some());
         if usage.values.get(metrics::IO_READ).is_none() {
             self.processes.read_io();
         }
-        if !self.ranks.update(&mut self.processes, &self.membership, &companions.environs, &self.on_gpus) {
+        if !self.ranks.update(&mut self.processes, &self.membership, &other_tasks.environs, &self.on_gpus) {
             self.extra_searches = SEARCHES_AFTER_CHANGE;
         }
         let sums_memory = usage.values.get(metrics::MEMORY).is_none() && !self.processes.is_partial;
         self.shared_pages.update(&mut self.processes, sums_memory, presence.is_some());
-        let strangers = self.foreign.update(&request, &self.membership, &self.processes, presence.is_some());
+        let foreign_processes =
+            self.foreign.update(&request, &self.membership, &self.processes, presence.is_some());
         let mut gpu_processes = request.gpu_processes;
         gpu_processes.retain(|process| self.processes.get(process.pid).is_some());
         let rank_values =
             self.ranks.read(&self.processes, request.at_ms, &gpu_processes, &request.unread_gpus);
-        let mut values = self.node_values(&usage, &companions.reaped);
-        if companions.has_hidden {
+        let mut values = self.node_values(&usage, &other_tasks.reaped);
+        if other_tasks.has_hidden {
             // A sum over only the visible tasks would pass for the node's.
             values.put(metrics::MEMORY, None);
             values.put(metrics::MEMORY_PEAK, None);
@@ -189,8 +190,8 @@ impl HostProbe {
             rank_values,
             ranks: std::mem::take(&mut launches.changed).then(|| launches.ranks.clone()),
             gpu_processes,
-            strangers,
-            census: presence.map(|presence| Census {
+            foreign_processes,
+            scan: presence.map(|presence| ProcessScan {
                 memory_limit_bytes: usage.memory_limit_bytes,
                 presence,
                 facts: self.ranks.facts.clone(),
@@ -204,7 +205,7 @@ impl HostProbe {
 
     /// Reads the known processes, and searches for new ones if something has changed, since a search
     /// costs far more. Returns how much of the job's cgroup the search found, or `None` without a search.
-    fn follow_processes(&mut self, request: &Request, companions: &[u32]) -> Option<Presence> {
+    fn follow_processes(&mut self, request: &HostRequest, other_tasks: &[u32]) -> Option<Presence> {
         let pids = || request.gpu_processes.iter().map(|process| process.pid);
         let has_new_on_gpus = pids().any(|pid| !self.on_gpus.contains(&pid));
         if has_new_on_gpus || request.gpu_processes.len() != self.on_gpus.len() {
@@ -214,7 +215,7 @@ impl HostProbe {
         if !(has_changed || request.is_full || self.extra_searches > 0 || self.processes.list.is_empty()) {
             return None;
         }
-        let (listing, presence) = self.membership.search(request, &self.processes, companions);
+        let (listing, presence) = self.membership.search(request, &self.processes, other_tasks);
         let has_changed = self.processes.follow(&listing, &self.on_gpus) || has_changed;
         self.extra_searches =
             if has_changed { SEARCHES_AFTER_CHANGE } else { self.extra_searches.saturating_sub(1) };
@@ -234,11 +235,11 @@ impl HostProbe {
     }
 
     /// Returns the run's figures: the cgroup's where it has them, and otherwise sums over the processes.
-    fn node_values(&mut self, usage: &CgroupUsage, by_companions: &[Reaped]) -> Values {
+    fn node_values(&mut self, usage: &CgroupUsage, by_other_tasks: &[Reaped]) -> Values {
         let mut values = self.processes.totals(usage.values.get(metrics::MEMORY).is_none());
         values.extend(usage.values.iter());
         if self.membership.members == Members::OwnDescendants {
-            self.add_reaped(&mut values, &[&[Reaped::by_this_process()], by_companions].concat());
+            self.add_reaped(&mut values, &[&[Reaped::by_this_process()], by_other_tasks].concat());
             return values;
         }
         for (metric, Counter { total, is_from_cgroup }) in COUNTERS.into_iter().zip(&mut self.counters) {

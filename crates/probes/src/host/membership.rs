@@ -11,7 +11,7 @@ use super::Listing;
 use super::cgroup::{JobCgroup, Presence, cgroups_of};
 use super::descendants::DescendantFinder;
 use super::environ::EnvironReader;
-use super::job::Request;
+use super::job::HostRequest;
 use super::processes::Processes;
 use super::stat::Stat;
 
@@ -48,9 +48,9 @@ impl Membership {
     /// Lists the run's processes. `known` must just have been refreshed, so that it holds no reused pid.
     pub fn search(
         &mut self,
-        request: &Request,
+        request: &HostRequest,
         known: &Processes,
-        companions: &[u32],
+        other_tasks: &[u32],
     ) -> (Listing, Presence) {
         let unlisted = request.gpu_processes.iter().filter(|process| known.get(process.pid).is_none());
         let cgroups_of = |pid: u32| cgroups_of(&self.proc_root, pid);
@@ -84,7 +84,7 @@ impl Membership {
             listing.steps.extend(roots.iter().map(|pid| (*pid, None)));
         } else {
             listing.steps.extend(roots.iter().map(|pid| (*pid, None)));
-            roots.extend([std::process::id()].iter().chain(companions));
+            roots.extend([std::process::id()].iter().chain(other_tasks));
         }
         let threads = known.list.iter().map(|process| process.stat.threads).sum();
         self.descendants.list_descendants(&self.proc_root, &roots, threads, &mut listing);

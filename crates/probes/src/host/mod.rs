@@ -26,7 +26,7 @@ use std::rc::Rc;
 
 pub use cgroup::{Presence, cgroups_of};
 pub use environ::Environ;
-pub use job::{Census, Companions, Earlier, HostProbe, HostReading, Reaped, Request};
+pub use job::{EarlierCounts, HostProbe, HostReading, HostRequest, OtherTasks, ProcessScan, Reaped};
 pub use launches::MAX_RANKS;
 pub use membership::Members;
 pub use node::NodeProbe;

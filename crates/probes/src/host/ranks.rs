@@ -64,7 +64,7 @@ impl Ranks {
         &mut self,
         processes: &mut Processes,
         membership: &Membership,
-        companions: &BTreeMap<u32, Environ>,
+        other_tasks: &BTreeMap<u32, Environ>,
         on_gpus: &BTreeSet<u32>,
     ) -> bool {
         for EndedTicks { rank, ticks } in processes.ended_ticks.drain(..) {
@@ -77,7 +77,7 @@ impl Ranks {
             let Process { stat, classified, .. } = processes.list[position];
             if classified != Some(stat.image) {
                 let Some(environ) =
-                    environ_of(&stat, processes, &membership.members, companions, &mut reader)
+                    environ_of(&stat, processes, &membership.members, other_tasks, &mut reader)
                 else {
                     is_complete = false;
                     continue;
@@ -217,13 +217,13 @@ fn environ_of(
     stat: &Stat,
     processes: &Processes,
     members: &Members,
-    companions: &BTreeMap<u32, Environ>,
+    other_tasks: &BTreeMap<u32, Environ>,
     reader: &mut EnvironReader,
 ) -> Option<Environ> {
     let mut read = |pid: u32| reader.read(&processes.proc_root, pid);
     let mut environ = read(stat.pid)?;
     if *members == Members::OwnDescendants && processes.get(stat.parent).is_none() {
-        environ.fill_from(companions.get(&stat.parent).cloned().or_else(|| read(stat.parent))?);
+        environ.fill_from(other_tasks.get(&stat.parent).cloned().or_else(|| read(stat.parent))?);
     }
     Some(environ)
 }

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use model::metrics::{self, Metric, Unit, human};
 use model::{EventKind, Figures, Job, Series};
 
-use super::course::{Course, FORCED};
+use super::time_axis::{FORCED, TimeAxis};
 use crate::text::{footer, heading, sparklines};
 
 /// The height of a chart in its own coordinates.
@@ -62,14 +62,13 @@ impl Timelines {
         let peers: Vec<&Figures> = peers.map(|gpu| gpu.figures()).collect();
         let nodes: Vec<&Figures> = job.nodes.iter().map(|node| &node.metrics).collect();
         let all = OF_GPUS.iter().chain(&OF_NODES).filter_map(|metric| timeline(&job.metrics, metric));
-        let course = Course::new(job, all, MOST_CELLS)?;
+        let axis = TimeAxis::new(job, all, MOST_CELLS)?;
 
-        let of_gpus = OF_GPUS.map(|metric| chart(job, &course, metric, &peers, odd.map(|gpu| gpu.figures())));
-        let of_nodes = OF_NODES.map(|metric| chart(job, &course, metric, &nodes, None));
+        let of_gpus = OF_GPUS.map(|metric| chart(job, &axis, metric, &peers, odd.map(|gpu| gpu.figures())));
+        let of_nodes = OF_NODES.map(|metric| chart(job, &axis, metric, &nodes, None));
         let stretches = |reasons: &[&Metric]| {
-            let slowed = course.slowed(&job.gpus, reasons);
-            course
-                .stretches(&slowed)
+            let slowed = axis.slowed(&job.gpus, reasons);
+            axis.stretches(&slowed)
                 .filter(|(is_slowed, ..)| **is_slowed)
                 .map(|(_, from, to)| (from, to))
                 .collect()
@@ -88,17 +87,17 @@ impl Timelines {
             odd_name: odd.map(|gpu| gpu.name()),
             throttled: stretches(&FORCED),
             capped: stretches(&[metrics::POWER_CAP]),
-            events: events(job, &course),
+            events: events(job, &axis),
         })
     }
 }
 
-fn events(job: &Job, course: &Course) -> BTreeMap<i32, String> {
+fn events(job: &Job, axis: &TimeAxis) -> BTreeMap<i32, String> {
     let mut marks = BTreeMap::new();
     for gpu in &job.gpus {
         let events = gpu.record.gpu.events.iter();
         for event in events.filter(|event| matches!(event.kind, EventKind::Xid | EventKind::Lost)) {
-            let x = course.x(event.time.as_duration().as_secs_f64());
+            let x = axis.x(event.time.as_duration().as_secs_f64());
             marks.entry(x - x % 5).or_insert_with(|| footer::describe(job, gpu, event));
         }
     }
@@ -122,18 +121,18 @@ fn capacity(job: &Job, metric: &Metric) -> f64 {
 /// `None` where the figure was never read.
 fn chart(
     job: &Job,
-    course: &Course,
+    axis: &TimeAxis,
     metric: &'static Metric,
     parts: &[&Figures],
     odd: Option<&Figures>,
 ) -> Option<Chart> {
-    let courses: Vec<_> = parts.iter().map(|figures| course.means(timeline(figures, metric))).collect();
-    let in_cell = |cell: usize| courses.iter().filter_map(move |means| means[cell]);
-    let per_cell = |reduce: &dyn Fn(usize) -> Option<f64>| Vec::from_iter((0..course.len()).map(reduce));
+    let lines: Vec<_> = parts.iter().map(|figures| axis.means(timeline(figures, metric))).collect();
+    let in_cell = |cell: usize| lines.iter().filter_map(move |means| means[cell]);
+    let per_cell = |reduce: &dyn Fn(usize) -> Option<f64>| Vec::from_iter((0..axis.len()).map(reduce));
     let low = per_cell(&|cell| in_cell(cell).reduce(f64::min));
     let high = per_cell(&|cell| in_cell(cell).reduce(f64::max));
     let mean = per_cell(&|cell| Some(in_cell(cell).reduce(|a, b| a + b)? / in_cell(cell).count() as f64));
-    let odd = course.means(odd.and_then(|figures| timeline(figures, metric)));
+    let odd = axis.means(odd.and_then(|figures| timeline(figures, metric)));
 
     let top = high.iter().chain(&odd).flatten().copied().reduce(f64::max)?.max(capacity(job, metric));
     let top = if metric == metrics::CPU_TIME { top.ceil() } else { top };
@@ -149,16 +148,16 @@ fn chart(
         metric,
         label,
         top,
-        mean: line(course, &heights(&mean)),
-        range: band(course, &heights(&low), &heights(&high)),
-        odd: line(course, &heights(&odd)),
+        mean: line(axis, &heights(&mean)),
+        range: band(axis, &heights(&low), &heights(&high)),
+        odd: line(axis, &heights(&odd)),
     })
 }
 
 /// Steps, since a cell holds a mean. The pen lifts at each gap.
-fn line(course: &Course, heights: &[Option<i32>]) -> String {
+fn line(axis: &TimeAxis, heights: &[Option<i32>]) -> String {
     let (mut path, mut is_down) = (String::new(), false);
-    for (height, from, to) in course.stretches(heights) {
+    for (height, from, to) in axis.stretches(heights) {
         let _ = match height {
             Some(y) if is_down => write!(path, "V{y}H{to}"),
             Some(y) => write!(path, "M{from} {y}H{to}"),
@@ -169,11 +168,11 @@ fn line(course: &Course, heights: &[Option<i32>]) -> String {
     path
 }
 
-fn band(course: &Course, low: &[Option<i32>], high: &[Option<i32>]) -> String {
+fn band(axis: &TimeAxis, low: &[Option<i32>], high: &[Option<i32>]) -> String {
     let bounds: Vec<_> =
         low.iter().zip(high).map(|(low, high)| low.zip(*high).filter(|_| low != high)).collect();
     let block = |(bounds, from, to): (&Option<_>, _, _)| {
         bounds.map(|(low, high)| format!("M{from} {low}V{high}H{to}V{low}z"))
     };
-    course.stretches(&bounds).filter_map(block).collect()
+    axis.stretches(&bounds).filter_map(block).collect()
 }

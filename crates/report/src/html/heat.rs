@@ -8,7 +8,7 @@ use std::fmt::Write;
 use model::metrics::{self, Metric};
 use model::{Code, Job, JobGpu, Series};
 
-use super::course::{Course, FORCED};
+use super::time_axis::{FORCED, TimeAxis};
 use crate::text::{heading, tables};
 
 pub const SHADES: usize = 10;
@@ -46,9 +46,9 @@ impl HeatMap {
         // Ranks that wait keep their GPUs busy, so SM activity tells more.
         let has_sm = job.gpus.iter().all(|gpu| gpu.figures().timeline(metrics::SM_ACTIVE).is_some());
         let map = Map { job, metric: if has_sm { metrics::SM_ACTIVE } else { metrics::UTILIZATION } };
-        let course = |cells| Course::new(job, job.gpus.iter().filter_map(|gpu| map.timeline(gpu)), cells);
+        let axis = |cells| TimeAxis::new(job, job.gpus.iter().filter_map(|gpu| map.timeline(gpu)), cells);
         let all = Vec::from_iter(0..Some(job.gpus.len()).filter(|gpus| *gpus > 1)?);
-        let (fine, coarse) = (course(256)?, course((MOST_CELLS / all.len()).clamp(16, 128))?);
+        let (fine, coarse) = (axis(256)?, axis((MOST_CELLS / all.len()).clamp(16, 128))?);
         let (labelled, dense) = if all.len() <= MOST_LABELLED {
             (all, Vec::new())
         } else {
@@ -79,15 +79,15 @@ impl Map<'_> {
         gpu.figures().get(self.metric).or(gpu.busy())?.timeline.as_ref()
     }
 
-    fn panel(&self, course: &Course, positions: &[usize], row_pixels: usize) -> Panel {
+    fn panel(&self, axis: &TimeAxis, positions: &[usize], row_pixels: usize) -> Panel {
         let job = self.job;
         let findings = |position| job.findings.iter().filter(move |finding| finding.gpus.contains(&position));
         let (mut shades, mut throttled): ([String; SHADES], String) = Default::default();
         for (row, position) in positions.iter().copied().enumerate() {
             let shade = |mean: Option<f64>| Some(((mean? * SHADES as f64) as usize).min(SHADES - 1));
             let cells: Vec<_> =
-                course.means(self.timeline(&job.gpus[position])).into_iter().map(shade).collect();
-            for (shade, from, to) in course.stretches(&cells) {
+                axis.means(self.timeline(&job.gpus[position])).into_iter().map(shade).collect();
+            for (shade, from, to) in axis.stretches(&cells) {
                 if let Some(shade) = shade {
                     let _ = write!(shades[*shade], "M{from} {row}H{to}");
                 }
@@ -95,8 +95,8 @@ impl Map<'_> {
             // Routine capping would paint every row.
             let is_blamed = findings(position).any(|finding| finding.code == Code::PowerCapped);
             let reasons: &[&Metric] = if is_blamed { &metrics::SLOWDOWNS } else { &FORCED };
-            let slowed = course.slowed(&job.gpus[position..=position], reasons);
-            for (_, from, to) in course.stretches(&slowed).filter(|(is_slowed, ..)| **is_slowed) {
+            let slowed = axis.slowed(&job.gpus[position..=position], reasons);
+            for (_, from, to) in axis.stretches(&slowed).filter(|(is_slowed, ..)| **is_slowed) {
                 let _ = write!(throttled, "M{from} {row}H{to}");
             }
         }

@@ -4,8 +4,8 @@
 //! escapes every value, and what it writes is also well-formed XML.
 
 mod chart;
-mod course;
 mod heat;
+mod time_axis;
 
 use askama::Template;
 use chart::Timelines;
@@ -37,7 +37,7 @@ struct Attempt<'a> {
     timelines: Option<Timelines>,
     heat_map: Option<HeatMap>,
     tables: Vec<Table>,
-    inside: Vec<Table>,
+    instrumentation: Vec<Table>,
     /// Further tables that start folded away, each lot under its label.
     folded: Vec<(&'static str, Vec<Table>)>,
     topics: Vec<(&'static str, Vec<String>)>,
@@ -50,16 +50,16 @@ impl<'a> Attempt<'a> {
         let every_region = (!instrumentation::all_fit(job))
             .then(|| ("Every region and statistic", instrumentation::tables(job, true)));
         let every_figure = full.then(|| ("Every figure, with its source and coverage", full::tables(job)));
-        let has_course = sparklines::has_enough_readings(job);
+        let has_timelines = sparklines::has_enough_readings(job);
         Self {
             job,
             heading: Heading::of(job, all),
             verdicts: findings::verdicts(job),
             bars: bars::of(job),
-            timelines: has_course.then(|| Timelines::of(job)).flatten(),
-            heat_map: has_course.then(|| HeatMap::of(job)).flatten(),
+            timelines: has_timelines.then(|| Timelines::of(job)).flatten(),
+            heat_map: has_timelines.then(|| HeatMap::of(job)).flatten(),
             tables: tables::of(job, all_fit),
-            inside: instrumentation::tables(job, false),
+            instrumentation: instrumentation::tables(job, false),
             folded: every_row.into_iter().chain(every_region).chain(every_figure).collect(),
             topics: footer::topics(job, full),
         }

@@ -50,7 +50,7 @@ pub const FIELDS: &[(&str, i16, Overflow, Cell)] = &[
     ("Constraints", 19, Mark, |row| said(row, |it| &it.constraints)),
     ("CPUTime", 10, Spill, |row| Some(Value::Seconds(cpus(row)? * elapsed(row).floor()))),
     ("CPUTimeRAW", 10, Spill, |row| Some(Value::Number(cpus(row)? * elapsed(row).floor()))),
-    ("DerivedExitCode", 15, Mark, |row| text(row.last_word()?.worst_step_exit_code.as_ref())),
+    ("DerivedExitCode", 15, Mark, |row| text(row.final_facts()?.worst_step_exit_code.as_ref())),
     ("Elapsed", 10, Spill, |row| Some(Value::Seconds(elapsed(row)))),
     ("ElapsedRaw", 10, Spill, |row| Some(Value::Number(elapsed(row).floor()))),
     ("Eligible", 19, Clip, |row| {
@@ -167,7 +167,7 @@ fn cpus(row: &Row) -> Option<f64> {
 }
 
 fn elapsed(row: &Row) -> f64 {
-    let slurms = row.whole().and_then(|row| row.last_word()?.elapsed_seconds);
+    let slurms = row.whole().and_then(|row| row.final_facts()?.elapsed_seconds);
     slurms.map_or_else(|| row.seconds(), |seconds| seconds as f64)
 }
 

@@ -22,6 +22,18 @@ const STATISTICS: [(&str, Statistic); 6] = [
     ("_coverage", |figure| Some(figure.coverage)),
 ];
 
+#[derive(Debug, thiserror::Error)]
+pub enum FieldError {
+    #[error("name at least one field")]
+    Empty,
+    #[error("there is no field {0:?}; `gpuacct list -e` lists them")]
+    Unknown(String),
+    #[error("{wanted:?} is sacct's {name}, which gpuacct lacks; `gpuacct list -e` lists its fields")]
+    OnlyInSacct { wanted: String, name: &'static str },
+    #[error("{width:?} in {field:?} is not a width")]
+    Width { width: String, field: String },
+}
+
 #[derive(Clone, Debug)]
 enum Source {
     Named(Cell),
@@ -41,7 +53,7 @@ pub struct Field {
 
 impl Field {
     /// A list with commas, in which `ALL` stands for every named field.
-    pub fn list(text: &str) -> Result<Vec<Self>, String> {
+    pub fn list(text: &str) -> Result<Vec<Self>, FieldError> {
         let mut fields = Vec::new();
         for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
             let (name, width) = item.split_at(item.find('%').unwrap_or(item.len()));
@@ -52,7 +64,7 @@ impl Field {
                 fields.push(item.parse()?);
             }
         }
-        if fields.is_empty() { Err("name at least one field".to_owned()) } else { Ok(fields) }
+        if fields.is_empty() { Err(FieldError::Empty) } else { Ok(fields) }
     }
 
     /// These fit 80 columns whatever they hold, so none of them spills.
@@ -99,18 +111,14 @@ impl Field {
         named.chain(Metric::reported().flat_map(of_metric))
     }
 
-    fn named(wanted: &str) -> Result<Self, String> {
+    fn named(wanted: &str) -> Result<Self, FieldError> {
         let exactly = |name: &str| Self::every().find(|field| field.name.eq_ignore_ascii_case(name));
-        let unknown = || format!("there is no field {wanted:?}; `gpuacct list -e` lists them");
+        let unknown = || FieldError::Unknown(wanted.to_owned());
         if wanted.is_empty() {
             return Err(unknown());
         }
         match SACCT_NAMES.split(' ').find(|name| abbreviates(wanted, name)) {
-            Some(name) => exactly(name).ok_or_else(|| {
-                format!(
-                    "{wanted:?} is sacct's {name}, which gpuacct lacks; `gpuacct list -e` lists its fields"
-                )
-            }),
+            Some(name) => exactly(name).ok_or(FieldError::OnlyInSacct { wanted: wanted.to_owned(), name }),
             None => exactly(wanted)
                 .or_else(|| Self::every().find(|field| abbreviates(wanted, &field.name)))
                 .ok_or_else(unknown),
@@ -152,13 +160,15 @@ fn abbreviates(short: &str, name: &str) -> bool {
 }
 
 impl FromStr for Field {
-    type Err = String;
+    type Err = FieldError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, FieldError> {
         let Some((name, width)) = text.split_once('%') else {
             return Self::named(text);
         };
-        let width = width.parse().map_err(|_| format!("{width:?} in {text:?} is not a width"))?;
+        let width = width
+            .parse()
+            .map_err(|_| FieldError::Width { width: width.to_owned(), field: text.to_owned() })?;
         Ok(Self { width, ..Self::named(name)? })
     }
 }
@@ -171,9 +181,9 @@ pub struct SortKey {
 }
 
 impl FromStr for SortKey {
-    type Err = String;
+    type Err = FieldError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, FieldError> {
         let field = Field::named(text.strip_prefix(['-', '+']).unwrap_or(text))?;
         Ok(Self { field, descending: text.starts_with('-') })
     }

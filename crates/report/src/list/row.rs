@@ -90,7 +90,7 @@ impl<'a> Row<'a> {
     }
 
     pub fn is_running(&self) -> bool {
-        self.job.status == Status::Running && self.last_word().is_none()
+        self.job.status == Status::Running && self.final_facts().is_none()
     }
 
     /// sacct's row, for what does not change while a job runs.
@@ -104,7 +104,7 @@ impl<'a> Row<'a> {
     }
 
     /// sacct's row, unless it was taken before the job's end.
-    pub fn last_word(&self) -> Option<&'a JobFacts> {
+    pub fn final_facts(&self) -> Option<&'a JobFacts> {
         self.accounting().filter(|row| row.is_over())
     }
 
@@ -118,14 +118,14 @@ impl<'a> Row<'a> {
     }
 
     pub fn end(&self) -> Option<Timestamp> {
-        let slurms = self.whole().and_then(|row| row.last_word()?.end);
+        let slurms = self.whole().and_then(|row| row.final_facts()?.end);
         (!self.is_running()).then(|| slurms.unwrap_or(self.span().end))
     }
 
     /// sacct's row, if its state is newer than what the nodes can tell.
     fn current(&self) -> Option<&'a JobFacts> {
         let is_suspended = |row: &&JobFacts| self.is_running() && row.state == JobState::Suspended;
-        self.last_word().or(self.accounting().filter(is_suspended))
+        self.final_facts().or(self.accounting().filter(is_suspended))
     }
 
     pub fn state(&self) -> JobState {

@@ -37,13 +37,17 @@ pub enum Value {
 #[derive(Clone, Copy, Debug)]
 pub struct Unit(char, f64);
 
-impl std::str::FromStr for Unit {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("choose from K, M, G, T and P")]
+pub struct UnknownUnit;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl std::str::FromStr for Unit {
+    type Err = UnknownUnit;
+
+    fn from_str(text: &str) -> Result<Self, UnknownUnit> {
         let units = UNITS.chars().zip(1..).map(|(letter, power)| Self(letter, 1024f64.powi(power)));
         let first = text.chars().next().map(|letter| letter.to_ascii_uppercase());
-        units.into_iter().find(|unit| Some(unit.0) == first).ok_or("choose from K, M, G, T and P".to_owned())
+        units.into_iter().find(|unit| Some(unit.0) == first).ok_or(UnknownUnit)
     }
 }
 

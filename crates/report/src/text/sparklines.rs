@@ -1,4 +1,4 @@
-//! The course of the run, a line for each figure.
+//! The run over time, with a line for each figure.
 
 use model::metrics::{self, Metric, human};
 use model::text::plain;
@@ -26,7 +26,7 @@ pub fn singled_out(job: &Job) -> Option<(&Finding, &JobGpu)> {
     finding.filter(|_| job.gpus.len() > 1).map(|finding| (finding, &job.gpus[finding.gpus[0]]))
 }
 
-/// A label, the course of a value, and what a full cell stands for. A gap is blank.
+/// A label, a value over time, and what a full cell stands for. A gap is blank.
 fn sparkline(job: &Job, label: &str, series: &Series, top: f64, scale: &str) -> String {
     let (from, to) = job.span();
     let edge = |cell: usize| from + (to - from) * cell as f64 / SPARK_CELLS as f64;

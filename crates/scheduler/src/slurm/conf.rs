@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use model::hostlist::HostlistError;
 use sys::files;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
@@ -11,25 +12,43 @@ const MAX_FILES: usize = 10_000;
 const MAX_TOTAL_BYTES: usize = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
-#[error("{}: {problem}", path.display())]
+#[error("{}: {}{problem}", path.display(), line.map_or(String::new(), |line| format!("line {line}: ")))]
 pub struct ConfError {
-    path: PathBuf,
-    problem: String,
+    pub(super) path: PathBuf,
+    pub(super) line: Option<usize>,
+    pub(super) problem: Problem,
 }
 
-impl ConfError {
-    pub fn new(path: &Path, problem: String) -> Self {
-        Self { path: path.to_owned(), problem }
-    }
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error(transparent)]
+    Unreadable(#[from] std::io::Error),
+    #[error("that makes more than {MAX_FILES} files or {} MiB", MAX_TOTAL_BYTES >> 20)]
+    TooLarge,
+    #[error("Include lines lead in a circle, or more than {MAX_INCLUDE_DEPTH} deep")]
+    TooDeep,
+    #[error("cannot include {0}: {1}")]
+    Include(PathBuf, Box<Self>),
+    #[error("expected Key=Value at {0:?}")]
+    NotAPair(String),
+    #[error(transparent)]
+    List(#[from] HostlistError),
+    #[error("unknown key `{key}`; the nearest is `{nearest}`")]
+    Misspelt { key: String, nearest: &'static str },
+    #[error("that makes more than {0} GPUs or files of one GPU")]
+    TooManyGpus(usize),
+    #[error("no GPU files and no AutoDetect for node {0}")]
+    NoGpus(String),
 }
 
-type Visit<'a> = &'a mut dyn FnMut(&str) -> Result<(), String>;
+type Visit<'a> = &'a mut dyn FnMut(&str) -> Result<(), Problem>;
 
 /// Visits each line, those of included files in their place. An Include's `%c` stands for
 /// `cluster`, until a line names another.
 pub fn each_line(path: &Path, cluster: &str, visit: Visit) -> Result<(), ConfError> {
     let mut reader = Reader { cluster: cluster.to_lowercase(), visit, files: 0, bytes: 0 };
-    let text = reader.read(path).map_err(|problem| ConfError::new(path, problem))?;
+    let text =
+        reader.read(path).map_err(|problem| ConfError { path: path.to_owned(), line: None, problem })?;
     reader.follow(path, &text, 0)
 }
 
@@ -42,18 +61,18 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn read(&mut self, path: &Path) -> Result<String, String> {
-        let text = files::read_text(path).map_err(|error| error.to_string())?;
+    fn read(&mut self, path: &Path) -> Result<String, Problem> {
+        let text = files::read_text(path)?;
         (self.files, self.bytes) = (self.files + 1, self.bytes + text.len());
         if self.files > MAX_FILES || self.bytes > MAX_TOTAL_BYTES {
-            return Err(format!("that makes more than {MAX_FILES} files or {} MiB", MAX_TOTAL_BYTES >> 20));
+            return Err(Problem::TooLarge);
         }
         Ok(text)
     }
 
     fn follow(&mut self, path: &Path, text: &str, depth: usize) -> Result<(), ConfError> {
         for (number, line) in logical_lines(text) {
-            let fail = |problem: String| ConfError::new(path, format!("line {number}: {problem}"));
+            let fail = |problem| ConfError { path: path.to_owned(), line: Some(number), problem };
             let Some(name) = included_name(&line) else {
                 if let Ok((key, name, _)) = first_pair(&line)
                     && key == "clustername"
@@ -65,13 +84,12 @@ impl Reader<'_> {
             };
             let included = path.with_file_name("").join(name.replace("%c", &self.cluster));
             if depth == MAX_INCLUDE_DEPTH {
-                return Err(fail(format!("Include lines lead in a circle, or more than {depth} deep")));
+                return Err(fail(Problem::TooDeep));
             }
             // Slurm passes over a pattern too.
             if !name.contains('*') || included.exists() {
                 let text = self.read(&included);
-                let text =
-                    text.map_err(|why| fail(format!("cannot include {}: {why}", included.display())))?;
+                let text = text.map_err(|why| fail(Problem::Include(included.clone(), Box::new(why))))?;
                 self.follow(&included, &text, depth + 1)?;
             }
         }
@@ -120,8 +138,8 @@ fn unescape(line: &str) -> (String, bool) {
 
 /// A text's first `Key=Value` with the key lower-cased, and what follows it. Slurm allows quotes,
 /// and blanks around the sign.
-pub fn first_pair(text: &str) -> Result<(String, &str, &str), String> {
-    let malformed = || format!("expected Key=Value at {:?}", text.chars().take(60).collect::<String>());
+pub fn first_pair(text: &str) -> Result<(String, &str, &str), Problem> {
+    let malformed = || Problem::NotAPair(text.chars().take(60).collect());
     let (key, after) = text.split_once('=').ok_or_else(malformed)?;
     let (key, after) = (key.trim(), after.trim_start());
     if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c)) {
@@ -134,7 +152,7 @@ pub fn first_pair(text: &str) -> Result<(String, &str, &str), String> {
     Ok((key.to_ascii_lowercase(), value, after.trim_start()))
 }
 
-pub fn key_values(line: &str) -> Result<HashMap<String, &str>, String> {
+pub fn key_values(line: &str) -> Result<HashMap<String, &str>, Problem> {
     let (mut pairs, mut rest) = (HashMap::new(), line.trim());
     while !rest.is_empty() {
         let (key, value, after) = first_pair(rest)?;
@@ -191,7 +209,7 @@ mod tests {
             let lines = logical_lines(&format!("# title\n{} # end", written.join(&gap)));
             prop_assert_eq!((lines.len(), lines[0].0), (1, 2));
             let expected = pairs.iter().map(|(key, value)| (key.clone(), value.as_str())).collect();
-            prop_assert_eq!(key_values(&lines[0].1), Ok(expected));
+            prop_assert_eq!(key_values(&lines[0].1).unwrap(), expected);
         }
 
         #[test]
@@ -199,7 +217,7 @@ mod tests {
             for (_, line) in logical_lines(&text) {
                 match key_values(&line) {
                     Ok(pairs) => prop_assert!(pairs.values().all(|value| line.contains(value))),
-                    Err(error) => prop_assert!(error.starts_with("expected Key=Value at")),
+                    Err(error) => prop_assert!(matches!(error, Problem::NotAPair(_))),
                 }
             }
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use model::{GpuSelector, hostlist};
 
 use super::SlurmConf;
-use super::conf::{self, ConfError, key_values};
+use super::conf::{self, ConfError, Problem, key_values};
 
 /// Sixteen GPUs in seven slices each make 112.
 pub const MAX_GPUS: usize = 1024;
@@ -62,7 +62,11 @@ impl GresConf {
         conf::each_line(path, cluster, &mut |line| gres.add_line(line, node))?;
         // Slurm numbers only GPUs that it has files for, so it must have read something else.
         if gres.gpus.is_empty() && gres.autodetect() == AutoDetect::Off {
-            return Err(ConfError::new(path, format!("no GPU files and no AutoDetect for node {node}")));
+            return Err(ConfError {
+                path: path.to_owned(),
+                line: None,
+                problem: Problem::NoGpus(node.to_owned()),
+            });
         }
         if gres.gpus.iter().any(|gpu| gpu.kind != gres.gpus[0].kind) && slurm_conf.exists() {
             let node = SlurmConf::read(slurm_conf, node)?.node;
@@ -74,7 +78,7 @@ impl GresConf {
         Ok(gres)
     }
 
-    fn add_line(&mut self, line: &str, node: &str) -> Result<(), String> {
+    fn add_line(&mut self, line: &str, node: &str) -> Result<(), Problem> {
         let pairs = key_values(line)?;
         pairs.keys().try_for_each(|key| check_spelling(key))?;
         let list = |key: &str| pairs.get(key).map(|list| hostlist::expand(list)).transpose();
@@ -100,7 +104,7 @@ impl GresConf {
             self.gpus
                 .extend(single.chain(list("multiplefiles")?).map(|files| Gpu { files, kind: kind.clone() }));
             if self.gpus.len() > MAX_GPUS || self.gpus.last().is_some_and(|gpu| gpu.files.len() > MAX_GPUS) {
-                return Err(format!("that makes more than {MAX_GPUS} GPUs or files of one GPU"));
+                return Err(Problem::TooManyGpus(MAX_GPUS));
             }
         }
         Ok(())
@@ -161,11 +165,11 @@ impl GresConf {
 }
 
 /// Refuses a key that is nearly a known one, as a typo. Any other may be a newer Slurm's.
-fn check_spelling(key: &str) -> Result<(), String> {
+fn check_spelling(key: &str) -> Result<(), Problem> {
     let distance = |known: &&str| strsim::osa_distance(key, &known.to_lowercase());
     match KEYS.into_iter().min_by_key(distance) {
         Some(nearest) if (1..=nearest.len() / 4).contains(&distance(&nearest)) => {
-            Err(format!("unknown key `{key}`; the nearest is `{nearest}`"))
+            Err(Problem::Misspelt { key: key.to_owned(), nearest })
         }
         _ => Ok(()),
     }
@@ -201,7 +205,7 @@ mod tests {
 
     use super::*;
 
-    fn parse(text: &str) -> Result<GresConf, String> {
+    fn parse(text: &str) -> Result<GresConf, Problem> {
         let mut gres = GresConf::default();
         conf::logical_lines(text).iter().try_for_each(|(_, line)| gres.add_line(line, "n1"))?;
         Ok(gres)
@@ -215,9 +219,12 @@ mod tests {
             ("Name=gpu File=/dev/nvidia[0-1024]", "more than 1024 GPUs"),
             ("Name=gpu MultipleFiles=/dev/nvidia[0-1024]", "more than 1024"),
         ] {
-            assert!(parse(line).unwrap_err().contains(complaint), "{line}");
+            assert!(parse(line).unwrap_err().to_string().contains(complaint), "{line}");
         }
-        assert_eq!(parse("Name=gpu File=/dev/nvidia0 Fabric=1"), parse("Name=gpu File=/dev/nvidia0"));
+        assert_eq!(
+            parse("Name=gpu File=/dev/nvidia0 Fabric=1").unwrap(),
+            parse("Name=gpu File=/dev/nvidia0").unwrap()
+        );
     }
 
     proptest! {

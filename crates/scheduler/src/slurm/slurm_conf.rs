@@ -5,7 +5,7 @@ use std::path::Path;
 
 use model::hostlist;
 
-use super::conf::{self, ConfError};
+use super::conf::{self, ConfError, Problem};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct SlurmConf {
@@ -34,7 +34,7 @@ impl SlurmConf {
     }
 
     /// Only a node's line has to make sense: the rest is Slurm's to judge.
-    fn add_line(&mut self, line: &str, host: &str) -> Result<(), String> {
+    fn add_line(&mut self, line: &str, host: &str) -> Result<(), Problem> {
         match conf::first_pair(line) {
             Ok((key, names, rest)) if key == "nodename" => {
                 self.add_nodes(names, &conf::key_values(rest)?, host)?
@@ -45,7 +45,7 @@ impl SlurmConf {
         Ok(())
     }
 
-    fn add_nodes(&mut self, names: &str, pairs: &HashMap<String, &str>, host: &str) -> Result<(), String> {
+    fn add_nodes(&mut self, names: &str, pairs: &HashMap<String, &str>, host: &str) -> Result<(), Problem> {
         let gres = pairs.get("gres").map_or(self.default_gres.clone(), |gres| gres.to_lowercase());
         let hosts = pairs.get("nodehostname").copied().unwrap_or_default();
         let is_default = names.eq_ignore_ascii_case("default");

@@ -10,12 +10,12 @@ use crate::sqlite::DatabaseError;
 
 const UNACCOUNTED: &str = "is_accounted = 0 AND origin = 'hooks'";
 
-/// A job on which sacct has not had its last word.
+/// A job whose final row sacct has not given yet.
 pub struct Unaccounted {
     pub cluster: String,
     pub job_id: String,
     /// The end of its newest record.
-    pub heard: Timestamp,
+    pub last_end: Timestamp,
 }
 
 impl Archive {
@@ -28,7 +28,7 @@ impl Archive {
         Ok(self.0.rows(&sql, vec![after.unwrap_or_default().to_owned().into()], |row| row.get(0))?.pop())
     }
 
-    /// The next so many of a cluster's, in order of ID.
+    /// Lists up to `most` such jobs of a cluster, in order of ID, starting after `after`.
     pub fn unaccounted(
         &self,
         cluster: &str,
@@ -40,18 +40,18 @@ impl Archive {
              GROUP BY cluster, job_id ORDER BY cluster, job_id LIMIT ?3"
         );
         self.0.rows(&sql, vec![cluster.to_owned().into(), after.to_owned().into(), most.into()], |row| {
-            let heard = Timestamp::from_millisecond(row.get(2)?).unwrap_or_default();
-            Ok(Unaccounted { cluster: row.get(0)?, job_id: row.get(1)?, heard })
+            let last_end = Timestamp::from_millisecond(row.get(2)?).unwrap_or_default();
+            Ok(Unaccounted { cluster: row.get(0)?, job_id: row.get(1)?, last_end })
         })
     }
 
-    /// Keeps sacct's rows for each job, and notes those of which there is no more to ask.
+    /// Stores sacct's rows for each job. A job whose flag is true is marked as not to be asked about again.
     pub fn put_accounting(
         &self,
         answers: &[(&Unaccounted, Vec<&AccountingRow>, bool)],
     ) -> Result<(), DatabaseError> {
         let mut statements: Vec<Statement> = Vec::new();
-        for (job, attempts, is_last_word) in answers {
+        for (job, attempts, is_final) in answers {
             let of_job = || vec![job.cluster.clone().into(), job.job_id.clone().into()];
             for attempt in attempts {
                 let facts = attempt.facts();
@@ -75,7 +75,7 @@ impl Archive {
                                OR array_job_id IS DISTINCT FROM ?3 OR array_task_id IS DISTINCT FROM ?4)";
                 statements.push((sql, [&of_job()[..], &array, &times].concat()));
             }
-            if *is_last_word {
+            if *is_final {
                 let sql = "UPDATE records SET is_accounted = 1 WHERE cluster = ?1 AND job_id = ?2";
                 statements.push((sql, of_job()));
             }

@@ -15,7 +15,7 @@ fn with_slurm(node: &Node, hooks: &str, state: &str) {
 
 fn follow(node: &Node, wait: &str, options: &[&str]) -> Found {
     node.doctor_with(
-        &[&["--only", "config", "--job", "--wait", wait], &PATIENT[..], &["--"], options].concat(),
+        &[&["--only", "config", "--job", "--wait", wait], &LONG_TIMEOUT[..], &["--"], options].concat(),
     )
 }
 

@@ -21,7 +21,7 @@ const SLURM_CONF: &str =
 NodeName=n[1-2] CPUs=8 Gres=gpu:a100:2\nInclude gpuacct.conf\n";
 const HOOK_LINES: &str = "Prolog=@/etc/gpuacct/prolog\nEpilog=@/etc/gpuacct/epilog\nPrologFlags=Alloc";
 /// Enough for a loaded machine, where nothing is meant to hang.
-const PATIENT: [&str; 2] = ["--timeout", "80s"];
+const LONG_TIMEOUT: [&str; 2] = ["--timeout", "80s"];
 
 /// A compute node with two GPUs, set up as the manual says.
 fn installed() -> Node {
@@ -110,13 +110,13 @@ impl Node {
 
     #[track_caller]
     fn doctor(&self, checks: &str) -> Found {
-        self.doctor_with(&["--only", checks, PATIENT[0], PATIENT[1]])
+        self.doctor_with(&["--only", checks, LONG_TIMEOUT[0], LONG_TIMEOUT[1]])
     }
 
     /// For what is behind by any time at all.
     #[track_caller]
     fn strict_doctor(&self, checks: &str) -> Found {
-        self.doctor_with(&["--only", checks, "--max-delay", "0s", PATIENT[0], PATIENT[1]])
+        self.doctor_with(&["--only", checks, "--max-delay", "0s", LONG_TIMEOUT[0], LONG_TIMEOUT[1]])
     }
 
     /// Repeats a hasty check until it has come as far as the hang. Returns that run's findings.
@@ -168,7 +168,7 @@ fn a_sound_node_passes_before_and_after_its_first_job_and_is_left_as_it_was() {
             node.record_a_job();
         }
         let before = tree(&node.path(""));
-        let found = node.doctor_with(&PATIENT);
+        let found = node.doctor_with(&LONG_TIMEOUT);
         assert!(tree(&node.path("")) == before, "doctor has changed a file");
         let mut checks: Vec<_> =
             items(&found.passes().0["findings"]).iter().filter_map(|one| one["check"].as_str()).collect();
@@ -185,13 +185,13 @@ fn a_login_node_and_a_cpu_node_need_no_driver_and_a_login_node_no_scripts() {
     let mut node = login_node();
     node.write("etc/slurm.conf", format!("{SLURM_CONF}NodeName=cpu1 CPUs=64\n"));
     node.name = "cpu1";
-    node.doctor_with(&PATIENT)
+    node.doctor_with(&LONG_TIMEOUT)
         .passes()
         .has("note", "gpus: no GPU is expected here")
         .has("ok", "hooks: Prolog=");
     node.name = "login1";
     ["etc/gpuacct", "cgroup"].iter().for_each(|dir| fs::remove_dir_all(node.path(dir)).unwrap());
-    node.doctor_with(&PATIENT).passes().has("note", "taken for a login node");
+    node.doctor_with(&LONG_TIMEOUT).passes().has("note", "taken for a login node");
 }
 
 #[test]
@@ -220,7 +220,7 @@ fn the_configuration_and_the_off_switch() {
     node.doctor("config,gpus").faults("the nearest is `interval`").has("ok", "gpus: driver");
 
     node.configure("interval = 5");
-    let found = node.doctor_with(&PATIENT);
+    let found = node.doctor_with(&LONG_TIMEOUT);
     assert_eq!(found.faults("nothing else is checked").has("warning", "switched off").0["faults"], 1);
     node.make_hang("gpuacct.toml");
     node.doctor_until_fault("config", "the configuration did not answer within 2s");
@@ -235,7 +235,7 @@ fn every_format_has_the_same_findings() {
         text(
             &node
                 .gpuacct(&["doctor", "--only", "config,hooks,log", "--skip", "log"])
-                .args(PATIENT)
+                .args(LONG_TIMEOUT)
                 .args(args)
                 .exits(1)
                 .stdout,

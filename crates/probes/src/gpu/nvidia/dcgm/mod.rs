@@ -2,6 +2,7 @@
 //!
 //! While anything is watched, DCGM locks Nsight and CUPTI out of every GPU on the node.
 
+#[allow(unsafe_code)]
 mod ffi;
 
 use std::collections::HashMap;
@@ -50,19 +51,19 @@ struct Request {
 }
 
 #[derive(Default)]
-pub(super) struct Profile {
+pub(super) struct ProfilingValues {
     pub by_uuid: HashMap<String, Values>,
     pub errors: Vec<DcgmError>,
 }
 
-impl From<DcgmError> for Profile {
+impl From<DcgmError> for ProfilingValues {
     fn from(error: DcgmError) -> Self {
         Self { errors: vec![error], ..Self::default() }
     }
 }
 
 /// Reads DCGM on a worker, because any call to it may hang.
-pub(super) struct Profiler(Worker<Request, Profile>);
+pub(super) struct Profiler(Worker<Request, ProfilingValues>);
 
 impl Profiler {
     pub fn new(library: Option<PathBuf>, address: String) -> Self {
@@ -72,17 +73,22 @@ impl Profiler {
             worker.serve(|request| {
                 let dcgm = dcgm.as_ref().map_err(Clone::clone);
                 let profile = dcgm.and_then(|dcgm| poll(dcgm, &address, &mut link, &request));
-                profile.unwrap_or_else(Profile::from)
+                profile.unwrap_or_else(ProfilingValues::from)
             });
         }))
     }
 
     /// Watches exactly these devices, and returns their latest values. With none, it disconnects.
-    pub fn read(&mut self, devices: Vec<GpuIdentity>, period: Duration, timeout: Duration) -> Profile {
+    pub fn read(
+        &mut self,
+        devices: Vec<GpuIdentity>,
+        period: Duration,
+        timeout: Duration,
+    ) -> ProfilingValues {
         let until = Instant::now() + timeout;
         if devices.is_empty() {
             self.0.stop(until);
-            return Profile::default();
+            return ProfilingValues::default();
         }
         self.0.late_answer();
         self.0.ask(Request { devices, period: period.max(MIN_PERIOD) });
@@ -120,7 +126,7 @@ fn poll<'a>(
     address: &str,
     link: &mut Option<Link<'a>>,
     request: &Request,
-) -> Result<Profile, DcgmError> {
+) -> Result<ProfilingValues, DcgmError> {
     let mut live = match link.take().filter(|link| link.period == request.period) {
         Some(live) => live,
         None => Link { watches: HashMap::new(), connection: dcgm.connect(address)?, period: request.period },
@@ -129,7 +135,7 @@ fn poll<'a>(
         let is_wanted = request.devices.iter().any(|device| device.uuid.as_ref() == Some(uuid));
         is_wanted && !watch.as_ref().is_err_and(|(_, failed)| failed.elapsed() > RETRY_WATCH_AFTER)
     });
-    let mut profile = Profile::default();
+    let mut profile = ProfilingValues::default();
     for device in &request.devices {
         let uuid = device.uuid.clone().unwrap_or_default();
         let start = || watch(&live.connection, device, live.period).map_err(|error| (error, Instant::now()));

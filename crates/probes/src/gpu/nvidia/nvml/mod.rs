@@ -6,6 +6,7 @@ mod counters;
 mod gpm;
 mod inventory;
 mod processes;
+#[allow(unsafe_code)]
 mod raw;
 mod recipes;
 mod status;

@@ -15,13 +15,13 @@ const SLOWED_SHARE: f64 = 0.1;
 
 /// The job's span in cells that line up with its timelines' buckets, so that no value
 /// bleeds into a gap.
-pub struct Course {
+pub struct TimeAxis {
     span: (f64, f64),
     /// Start and end of each, in Unix seconds.
     cells: Vec<(f64, f64)>,
 }
 
-impl Course {
+impl TimeAxis {
     /// `None` for a run of no length, or without timelines.
     pub fn new<'a>(
         job: &Job,
