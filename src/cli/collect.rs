@@ -87,8 +87,8 @@ fn pass(announcer: &Announcer, everything: bool) -> Result<Outcome> {
         let style = ProgressStyle::with_template("{wide_bar} {pos} of {len} records, {eta} to go")?;
         let progress = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
         let collector = Collector { spool, archive: &archive, log, rescan: config.cluster.rescan };
-        let (counts, watermark) = collector.pass(everything, &progress)?;
-        counts = counts;
+        let (collected, watermark) = collector.pass(everything, &progress)?;
+        counts = collected;
         if let Err(error) = spool.publish_watermark(name, watermark) {
             log.warn(format!(
                 "cannot write to {}, so `prune` does not know of this collector: {error}",

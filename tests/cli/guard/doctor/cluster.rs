@@ -5,6 +5,7 @@ use std::os::fd::AsRawFd;
 use super::*;
 
 /// While this is open, whoever else opens the file waits, as for a file server.
+#[allow(unsafe_code)]
 fn lease(path: &Path) -> fs::File {
     const F_SETSIG: i32 = 10;
     let file = fs::File::open(path).unwrap();
