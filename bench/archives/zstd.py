@@ -10,7 +10,7 @@ LIBRARY.ZSTD_compress2.argtypes = [c_void_p, c_char_p, c_size_t, c_char_p, c_siz
 LIBRARY.ZSTD_decompress.argtypes = [c_char_p, c_size_t, c_char_p, c_size_t]
 LARGEST_RECORD = 4 << 20
 CONTEXT = LIBRARY.ZSTD_createCCtx()
-# The level, window, hash table and checksum of src/database.rs.
+# The level, window, hash table and checksum of crates/storage/src/codec.rs.
 for parameter, value in ((100, 1), (101, 15), (102, 12), (201, 1)):
     LIBRARY.ZSTD_CCtx_setParameter(CONTEXT, parameter, value)
 

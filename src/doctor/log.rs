@@ -1,4 +1,4 @@
-//! What hooks and the sampler have complained of lately.
+//! What hooks and the sampler have logged lately.
 
 use jiff::{SignedDuration, Timestamp};
 use model::metrics::human;
@@ -32,7 +32,7 @@ pub fn check(context: &CheckContext) {
             let shown: String =
                 newest.iter().map(|(time, text)| format!("\n{} ago, {text}", Age::of(*time))).collect();
             warning(
-                format!("the last day has {}; the newest:{shown}", human::count(lines.len(), "logged error")),
+                format!("the last day has {}; the newest:{shown}", human::count(lines.len(), "logged message")),
                 mend,
             );
         }

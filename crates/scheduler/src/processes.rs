@@ -11,6 +11,11 @@ pub const STEP_DAEMON: &str = "slurmstepd";
 /// The process name of the command that asks the step daemons to start tasks.
 pub const TASK_LAUNCHER: &str = "srun";
 
+/// Whether a cgroup's name is that of the systemd unit of the node's daemon or of its step daemons.
+pub fn is_daemon_unit(name: &str) -> bool {
+    (name.contains("slurmd") && name.ends_with(".service")) || name.ends_with("slurmstepd.scope")
+}
+
 pub const JOB_ID: &str = "SLURM_JOB_ID";
 pub const JOB_NAME: &str = "SLURM_JOB_NAME";
 pub const ARRAY_JOB_ID: &str = "SLURM_ARRAY_JOB_ID";

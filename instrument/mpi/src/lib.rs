@@ -31,7 +31,7 @@ static ADD_BYTES: Symbol = Symbol::new("gpuacct_timer_add_bytes\0");
 thread_local! {
     /// Set during a timed call, so that only the outermost counts. MPICH's Fortran functions call its C
     /// functions, and MPI-IO calls collectives.
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+    static IS_IN_MPI_CALL: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The timer of one MPI function, shared by its wrappers for all languages.
@@ -62,7 +62,7 @@ impl Timer {
     #[inline]
     fn time(&self, call: impl FnOnce() -> c_int, bytes: impl FnOnce() -> Option<u64>) -> c_int {
         let id = self.id();
-        if id == 0 || IS_INSIDE.replace(true) {
+        if id == 0 || IS_IN_MPI_CALL.replace(true) {
             return call();
         }
         let guard = TimerGuard::start(id);
@@ -91,6 +91,6 @@ impl Drop for TimerGuard {
     fn drop(&mut self) {
         // SAFETY: this is its signature.
         unsafe { STOP.get::<extern "C" fn(u32)>() }.inspect(|stop| stop(self.0));
-        IS_INSIDE.set(false);
+        IS_IN_MPI_CALL.set(false);
     }
 }

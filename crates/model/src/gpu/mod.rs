@@ -146,7 +146,7 @@ pub enum EventKind {
     Lost,
     /// A call to the driver did not return in time.
     Unresponsive,
-    /// An admin had the sampler let go of the driver.
+    /// An admin had the sampler release the driver.
     Released,
     /// The energy counter started again, after a GPU reset or a driver reload.
     CounterReset,

@@ -8,6 +8,7 @@ use std::fs;
 use std::path::Path;
 
 use probes::host::{cgroups_of, jobs_in};
+use scheduler::processes::is_daemon_unit;
 
 /// Whose cgroup a process is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,12 +27,9 @@ impl Cgroup {
     }
 
     fn parse(membership: &str) -> Self {
-        let is_slurms_unit = |name: &str| {
-            (name.contains("slurmd") && name.ends_with(".service")) || name.ends_with("slurmstepd.scope")
-        };
         if jobs_in(membership).next().is_some() {
             Self::Job
-        } else if membership.split(['/', '\n']).any(is_slurms_unit) {
+        } else if membership.split(['/', '\n']).any(is_daemon_unit) {
             Self::Slurmd
         } else {
             Self::Other

@@ -107,7 +107,7 @@ impl Persistence {
         }
     }
 
-    /// Lets go of the records that are safely in the archive, and does the databases' upkeep.
+    /// Drops from memory the records that are safely in the archive, and does the databases' upkeep.
     /// It waits for the disk, so it belongs after the hooks have had their answer.
     pub fn settle(&mut self, retention: &RetentionConfig) {
         // A failure has been logged, and leaves `is_settled` false.

@@ -15,7 +15,7 @@ pub fn mark_unresponsive(gpu: &mut RunGpu, time: Timestamp) {
 }
 
 pub fn mark_released(gpu: &mut RunGpu, time: Timestamp) {
-    add_once(gpu, Event::new(EventKind::Released, time, "an admin had the sampler let go of the driver"));
+    add_once(gpu, Event::new(EventKind::Released, time, "an admin had the sampler release the driver"));
 }
 
 pub fn mark_counter_reset(gpu: &mut RunGpu, time: Timestamp) {

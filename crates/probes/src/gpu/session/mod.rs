@@ -216,7 +216,7 @@ impl Session {
         self.calls.unfinished()
     }
 
-    /// Lets go of the driver. A stuck call keeps it open until that call returns.
+    /// Closes the driver. A stuck call keeps it open until that call returns.
     pub fn close(&mut self, timeout: Duration) {
         // Dropping a handle calls the driver, so that too is left to the workers.
         for (index, slot) in self.slots.drain(..).enumerate() {
