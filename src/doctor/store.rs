@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use model::Record;
 use model::metrics::human;
-use node::RuntimeDir;
-use serde::de::IgnoredAny;
+use node::{Plan, RuntimeDir};
 use storage::store::{self, Entries, Queue, Store};
 use storage::{DatabaseError, StorageError, UndeliveredMark, archive, sqlite};
 
@@ -68,7 +67,7 @@ fn read_store(context: &CheckContext) -> Result<(), DatabaseError> {
         check_missing(context);
         return Ok(());
     };
-    let open = sound(store.open_runs::<IgnoredAny>()?).len();
+    let open = sound(store.open_runs::<Plan>()?).len();
     let unarchived = sound(store.queued(Queue::Outbox, MAX_COUNTED)?);
     let undelivered = sound(store.queued(Queue::Outbound, MAX_COUNTED)?);
     if check_backlog(context, &unarchived, "the node's archive", "archive")

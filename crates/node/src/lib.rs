@@ -20,3 +20,4 @@ pub use ipc::hook_event::Hook;
 pub use ipc::runtime_dir::RuntimeDir;
 pub use publish::delegate::Task;
 pub use publish::uploader::deliver;
+pub use runs::plan::Plan;

@@ -98,7 +98,7 @@ pub fn json_report(jobs: &mut [Job], with_timelines: bool) -> String {
     json_text(&Vec::from_iter(jobs.iter_mut().map(|job| JobJson::new(job, with_timelines))))
 }
 
-pub fn json(mut job: Job, with_timelines: bool) -> serde_json::Value {
+fn json(mut job: Job, with_timelines: bool) -> serde_json::Value {
     serde_json::json!(JobJson::new(&mut job, with_timelines))
 }
 

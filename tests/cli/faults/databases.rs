@@ -307,8 +307,8 @@ fn a_store_that_is_emptied_under_the_sampler_loses_no_record() {
 
 #[test]
 fn an_archive_with_a_zeroed_page_is_rebuilt_with_its_records() {
-    // The sampler writes to the first, and never reads the second.
-    for table in ["records_by_end", "accounting"] {
+    // The sampler writes to the first, and only readers use the second.
+    for table in ["records_by_end", "sqlite_autoindex_accounting_1"] {
         let rig = Rig::with_gpus(1);
         rig.run_job(1, 70);
         rig.wait_for_sampler_to_exit();
