@@ -78,6 +78,7 @@ pub fn output_within(command: &mut Command, timeout: Duration) -> Result<String,
     let name = command.get_program().to_string_lossy().into_owned();
     subprocess::run(command, &[], timeout).map_err(|error| match error {
         SubprocessError::Io(cause) if cause.kind() == io::ErrorKind::NotFound => SlurmError::Absent(name),
+        SubprocessError::Timeout(_) => SlurmError::Failed(name, "it did not answer".to_owned()),
         // Slurm's commands often say the same thing at several levels. The last line is the plainest.
         error => {
             SlurmError::Failed(name, error.to_string().lines().next_back().unwrap_or_default().to_owned())

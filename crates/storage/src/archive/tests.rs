@@ -123,7 +123,7 @@ fn a_zeroed_page_costs_only_the_records_on_it() {
         let damaged = fs::File::options().write(true).open(path(dir.path())).unwrap();
         damaged.write_all_at(&[0; PAGE_BYTES], (number * PAGE_BYTES) as u64).unwrap();
         assert!(check_integrity(&path(dir.path()), Duration::MAX).unwrap_err().is_corruption());
-        let lost = contains(page, "partialhooks");
+        let lost = contains(page, "completehooks");
         assert_eq!(listed(&repaired(&dir)).len(), JOBS - lost, "page {number}");
         lost_in_all += lost;
     }
