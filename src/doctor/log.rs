@@ -32,7 +32,10 @@ pub fn check(context: &CheckContext) {
             let shown: String =
                 newest.iter().map(|(time, text)| format!("\n{} ago, {text}", Age::of(*time))).collect();
             warning(
-                format!("the last day has {}; the newest:{shown}", human::count(lines.len(), "logged message")),
+                format!(
+                    "the last day has {}; the newest:{shown}",
+                    human::count(lines.len(), "logged message")
+                ),
                 mend,
             );
         }

@@ -49,7 +49,7 @@ impl Postgres {
 
     fn with<T>(&self, act: impl FnOnce(&mut Client) -> Result<T, Failure>) -> Result<T, DatabaseError> {
         act(&mut self.client.borrow_mut())
-            .map_err(|Failure(fault)| DatabaseError { path: self.url.clone().into(), fault })
+            .map_err(|Failure(fault)| DatabaseError { path: self.url.clone(), fault })
     }
 
     /// Whether the tables exist. Those of a newer release are refused.

@@ -216,10 +216,8 @@ impl<'a> Sampler<'a> {
                 procfs::process::Process::myself().and_then(|me| me.tasks()).into_iter().flatten().flatten();
             threads.filter_map(|thread| thread.stat().ok()).any(|thread| thread.state == 'D')
         };
-        !self.has_runs()
-            && !self.has_backlog()
-            && self.publisher.next_expiry().is_none()
-            && !(self.recorder.session.stuck_calls() > 0 && has_unkillable_thread())
+        let has_work = self.has_runs() || self.has_backlog() || self.publisher.next_expiry().is_some();
+        !has_work && (self.recorder.session.stuck_calls() == 0 || !has_unkillable_thread())
     }
 
     /// How long until something is due. `None` if only a caller could bring work.
