@@ -143,10 +143,10 @@ impl Collector<'_> {
         let (problem, count) = match self.spool.read(file) {
             Ok(records) => return Some(records),
             // Its node has no more running jobs, or another collector has set it aside.
-            Err(Unread::StorageError(StorageError::Io(error))) if error.kind() == io::ErrorKind::NotFound => {
+            Err(Unread::Storage(StorageError::Io(error))) if error.kind() == io::ErrorKind::NotFound => {
                 return None;
             }
-            Err(Unread::StorageError(damage @ StorageError::Damaged(_))) => {
+            Err(Unread::Storage(damage @ StorageError::Damaged(_))) => {
                 counts.set_aside += 1;
                 let outcome = match self.spool.set_aside(file) {
                     Ok(aside) => format!("it is now {}", aside.display()),
@@ -155,7 +155,7 @@ impl Collector<'_> {
                 self.log.warn(format!("{}: {damage}; {outcome}", file.display()));
                 return None;
             }
-            Err(Unread::StorageError(fault)) => {
+            Err(Unread::Storage(fault)) => {
                 (format!("{fault}; it will be tried again"), &mut counts.held_back)
             }
             Err(foreign @ Unread::Foreign(_)) => {

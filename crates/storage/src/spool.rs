@@ -55,7 +55,7 @@ pub enum Unread {
     #[error("it belongs to uid {0}, who is not root, the spool's owner or `cluster.deliver_as`")]
     Foreign(u32),
     #[error(transparent)]
-    StorageError(#[from] StorageError),
+    Storage(#[from] StorageError),
 }
 
 /// While this lives, the calling thread, and no other, reaches files as another user.

@@ -8,12 +8,13 @@ use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::io::{self, Read};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use model::GpuIdentity;
 use nix::sys::socket::{getsockopt, sockopt};
+use parking_lot::Mutex;
 use probes::gpu::Opener;
 use probes::gpu::remote::{self, Line};
 use probes::host::{Environ, OtherTasks, Reaped};
@@ -129,7 +130,7 @@ impl TaskGroup {
                 Ok(Hello::Starting) => announced += 1,
                 Ok(Hello::Ready { gpus, environ }) => {
                     group.gpus.extend(gpus);
-                    let mut other_tasks = group.other_tasks.lock().unwrap_or_else(PoisonError::into_inner);
+                    let mut other_tasks = group.other_tasks.lock();
                     other_tasks.has_hidden |= pid == HIDDEN_PID;
                     Arc::make_mut(&mut other_tasks.environs).insert(pid, environ);
                     group.waiting.push(WaitingTask { pid, line });
@@ -144,16 +145,16 @@ impl TaskGroup {
     pub fn start(&mut self, variables: &[(String, String)]) {
         for WaitingTask { pid, mut line } in self.waiting.drain(..) {
             self.started.extend(line.stream().try_clone());
-            self.other_tasks.lock().unwrap_or_else(PoisonError::into_inner).pids.push(pid);
+            self.other_tasks.lock().pids.push(pid);
             let other_tasks = self.other_tasks.clone();
             let exit_code = self.exit_code.clone();
             let variables = variables.to_vec();
             thread::spawn(move || {
                 let result = line.send(&variables).and_then(|()| line.receive::<TaskResult>()).ok();
-                let mut other_tasks = other_tasks.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut other_tasks = other_tasks.lock();
                 if let Some(result) = result {
                     other_tasks.reaped.push(result.reaped);
-                    let mut worst = exit_code.lock().unwrap_or_else(PoisonError::into_inner);
+                    let mut worst = exit_code.lock();
                     *worst = result.exit_code.max(*worst);
                 }
                 // Hidden tasks all have the same pid.
@@ -169,15 +170,15 @@ impl TaskGroup {
     }
 
     pub fn has_hidden_tasks(&self) -> bool {
-        self.other_tasks.lock().unwrap_or_else(PoisonError::into_inner).has_hidden
+        self.other_tasks.lock().has_hidden
     }
 
     pub fn is_at_work(&self) -> bool {
-        !self.other_tasks.lock().unwrap_or_else(PoisonError::into_inner).pids.is_empty()
+        !self.other_tasks.lock().pids.is_empty()
     }
 
     pub fn worst_exit(&self) -> (i32, i32) {
-        *self.exit_code.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.exit_code.lock()
     }
 }
 

@@ -6,7 +6,9 @@ mod output_dir;
 pub mod textfile;
 pub mod uploader;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use config::Config;
@@ -15,6 +17,7 @@ use delegate::Task;
 use jiff::Timestamp;
 use model::Record;
 use output_dir::OutputDir;
+use parking_lot::Mutex;
 use sys::log::Log;
 use textfile::{SamplerStatus, Textfile};
 
@@ -25,7 +28,7 @@ const HEARTBEAT_EVERY: Duration = Duration::from_secs(15);
 const HEARTBEAT_SLACK: Duration = Duration::from_millis(400);
 /// Archiving a record costs as much as several readings, so a long job's is renewed only this often.
 const MAX_ARCHIVED_AGE_MS: i64 = 60_000;
-/// How many reports wait while their directory fails. Later ones are left out; the archive has them all.
+/// How many reports wait while their directory fails. Older ones are left out; the archive has them all.
 const MAX_WAITING_REPORTS: usize = 1000;
 
 /// Whether a running job's record in the archive is due to be renewed: each time the job's age has
@@ -45,7 +48,8 @@ pub struct Publisher {
     is_withdrawn: bool,
     heartbeat_at: Instant,
     reports_dir: Option<OutputDir>,
-    waiting_reports: Vec<Record>,
+    /// Oldest first. The directory's worker takes out those that it has written.
+    waiting_reports: Arc<Mutex<Vec<Record>>>,
     map_dir: Option<OutputDir>,
     map: Option<JobMap>,
 }
@@ -61,7 +65,7 @@ impl Publisher {
             is_withdrawn: false,
             heartbeat_at: Instant::now(),
             reports_dir: dir(&config.reports.dir),
-            waiting_reports: Vec::new(),
+            waiting_reports: Arc::default(),
             map_dir: dir(&config.prometheus.dcgm_mapping_dir),
             map: None,
         }
@@ -101,10 +105,12 @@ impl Publisher {
     /// Shows a run that has just ended, and queues its reports.
     pub fn finished(&mut self, record: &Record) {
         self.show(record, Duration::ZERO);
-        if let Some(dir) =
-            self.reports_dir.as_mut().filter(|_| self.waiting_reports.len() < MAX_WAITING_REPORTS)
-        {
-            self.waiting_reports.push(record.clone());
+        if let Some(dir) = &mut self.reports_dir {
+            let mut waiting = self.waiting_reports.lock();
+            if waiting.len() == MAX_WAITING_REPORTS {
+                waiting.remove(0);
+            }
+            waiting.push(record.clone());
             dir.mark_outdated();
         }
     }
@@ -128,13 +134,18 @@ impl Publisher {
             }
             dir.flush(|| move |dir: &Path| map.write(dir));
         }
-        let write_reports = || {
-            let records = self.waiting_reports.clone();
-            let config = Box::new(self.config.clone());
-            |dir: &Path| Task::WriteReports { dir: dir.to_owned(), config, records }.run()
-        };
-        if self.reports_dir.as_mut().is_some_and(|dir| dir.flush(write_reports)) {
-            self.waiting_reports.clear();
+        if let Some(dir) = &mut self.reports_dir {
+            dir.flush(|| {
+                let waiting = self.waiting_reports.clone();
+                let config = Box::new(self.config.clone());
+                move |dir: &Path| {
+                    let records = waiting.lock().clone();
+                    let run_ids: HashSet<_> = records.iter().map(|record| record.run_id.clone()).collect();
+                    Task::WriteReports { dir: dir.to_owned(), config, records }.run()?;
+                    waiting.lock().retain(|record| !run_ids.contains(&record.run_id));
+                    Ok(())
+                }
+            });
         }
     }
 

@@ -1,7 +1,7 @@
 //! A directory that the sampler keeps up to date for others.
 //!
-//! It may be on a file system that hangs, so a worker of its own writes to it. A write that fails or
-//! hangs is tried again, with a growing pause.
+//! It may be on a file system that hangs, so a worker of its own writes to it. A write that fails is
+//! tried again, with a growing pause. One that is slow is waited for once, and counts when it returns.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ pub struct OutputDir {
     log: Log,
     timeout: Duration,
     worker: Worker<Write, io::Result<()>>,
-    /// When to write next. `None` while the directory is up to date.
+    /// When to write next. `None` while nothing has changed since the last write began.
     due_at: Option<Instant>,
     retry_pause: Duration,
 }
@@ -44,31 +44,36 @@ impl OutputDir {
     }
 
     pub fn is_outdated(&self) -> bool {
-        self.due_at.is_some()
+        self.due_at.is_some() || self.worker.is_overdue()
     }
 
-    /// If a write is due, has `prepare` make it, and waits for it. Returns whether one has succeeded.
-    pub fn flush<W>(&mut self, prepare: impl FnOnce() -> W) -> bool
+    /// If a write is due and none is under way, has `prepare` make it, and waits for it.
+    pub fn flush<W>(&mut self, prepare: impl FnOnce() -> W)
     where
         W: FnOnce(&Path) -> io::Result<()> + Send + 'static,
     {
-        // A write that has hung is repeated once it returns, because what it wrote may be old by now.
-        let has_returned = self.worker.late_answer().is_some();
-        if self.due_at.is_none_or(|at| Instant::now() < at && !has_returned) {
-            return false;
+        if self.worker.is_overdue() {
+            self.await_write();
         }
-        if !self.worker.is_overdue() {
+        if !self.worker.is_overdue() && self.due_at.take_if(|at| *at <= Instant::now()).is_some() {
             let write = prepare();
             let path = self.path.clone();
             self.worker.ask(Box::new(move || write(&path)));
+            self.await_write();
         }
+    }
+
+    /// Logs how the write has gone, and plans a retry if it has failed.
+    fn await_write(&mut self) {
         let dir = self.path.display();
         let answer = self.worker.answer(Instant::now() + self.timeout);
         let result = answer.unwrap_or_else(|| Err(io::Error::other(format!("{dir} does not answer"))));
-        let is_written = self.log.outcome(&format!("writing to {dir}"), result).is_some();
-        self.due_at = (!is_written).then(|| Instant::now() + self.retry_pause);
-        self.retry_pause = if is_written { FIRST_RETRY } else { (2 * self.retry_pause).min(LAST_RETRY) };
-        is_written
+        if self.log.outcome(&format!("writing to {dir}"), result).is_some() {
+            self.retry_pause = FIRST_RETRY;
+        } else if !self.worker.is_overdue() {
+            self.due_at.get_or_insert(Instant::now() + self.retry_pause);
+            self.retry_pause = (2 * self.retry_pause).min(LAST_RETRY);
+        }
     }
 }
 
@@ -83,5 +88,38 @@ pub fn put(path: &Path, contents: Option<&str>) -> io::Result<()> {
             Err(io::Error::other(format!("cannot {verb} {}: {error}", path.display())))
         }
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::channel;
+
+    use super::*;
+
+    /// How many writes follow one that succeeds only after its timeout.
+    fn writes_after_a_slow_one(has_changed_meanwhile: bool) -> usize {
+        let mut dir = OutputDir::new(Path::new("dir"), Duration::ZERO, &Log::default());
+        let (finish, gate) = channel();
+        dir.mark_outdated();
+        dir.flush(|| move |_: &Path| gate.recv().map_err(io::Error::other));
+        assert!(dir.is_outdated());
+        if has_changed_meanwhile {
+            dir.mark_outdated();
+        }
+        finish.send(()).unwrap();
+        let mut writes = 0;
+        while dir.is_outdated() && writes < 2 {
+            dir.flush(|| {
+                writes += 1;
+                |_: &Path| Ok(())
+            });
+        }
+        writes
+    }
+
+    #[test]
+    fn a_slow_write_is_repeated_only_if_something_has_changed_meanwhile() {
+        assert_eq!([false, true].map(writes_after_a_slow_one), [0, 1]);
     }
 }

@@ -1,11 +1,12 @@
 //! A run while it is being recorded.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use config::{Config, HostConfig};
 use model::metrics::{self, Metric};
 use model::{Frame, NoteCode, Run, Subject, Summary};
+use parking_lot::Mutex;
 use probes::gpu::GpuProcess;
 use probes::host::{
     EarlierCounts, HostProbe, HostReading, HostRequest, MAX_PROCESSES, MAX_RANKS, Members, OtherTasks,

@@ -1,13 +1,14 @@
 //! The probe of one run: its processes, ranks, CPU time, memory and I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use config::HostConfig;
 use model::RunRank;
 use model::metrics::{self, Metric, Values};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::cgroup::Presence;
@@ -161,7 +162,7 @@ impl HostProbe {
 
     pub fn read(&mut self, request: HostRequest) -> HostReading {
         // Taken once, so that no command counts both as living and as reaped.
-        let other_tasks = self.other_tasks.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let other_tasks = self.other_tasks.lock().clone();
         let presence = self.follow_processes(&request, &other_tasks.pids);
         let usage = self.read_cgroup(presence.is_some());
         if usage.values.get(metrics::IO_READ).is_none() {
