@@ -25,9 +25,8 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-import table
-
 import sampler
+import table
 from sampler import GPUS, ROOT, Client, Driver, beside, number, write
 
 SCRATCH = ROOT / "target/bench/hooks"

@@ -319,7 +319,9 @@ def check_sampler(binary: Path, client: Client) -> None:
         assert (
             gpu["metrics"]["gpu_power_watts"]["samples"] > 0.8 * job["elapsed_seconds"]
         ), gpu
-    assert f'job_id="{JOB}"' in (client.driver.dir / "textfile/gpuacct.prom").read_text()
+    assert (
+        f'job_id="{JOB}"' in (client.driver.dir / "textfile/gpuacct.prom").read_text()
+    )
     wanted = [
         "gpu_energy_joules",
         "gpu_sm_active_ratio",
