@@ -72,13 +72,14 @@ impl Child {
                 let mut received: BTreeSet<c_int> = signals.wait().collect();
                 if received.iter().any(|signal| *signal != SIGCHLD) {
                     let is_for_us = has_ended.load(Ordering::SeqCst);
+                    // The shell may have reported a signal just before our own copy of it arrived.
+                    let since = Instant::now() - SIGNAL_WINDOW;
                     std::thread::sleep(SIGNAL_WINDOW);
-                    let sent_to_group = detector
-                        .iter_mut()
-                        .flat_map(GroupSignalDetector::take_signals)
-                        .flatten()
-                        .collect::<Vec<_>>();
                     received.extend(signals.pending());
+                    let sent_to_group = detector
+                        .as_mut()
+                        .and_then(|shell| shell.signals_since(since).ok())
+                        .unwrap_or_default();
                     let is_in_our_group = getpgid(Some(pid)) == Ok(getpgrp());
                     for signal in received.iter().copied().filter(|signal| *signal != SIGCHLD) {
                         if has_ended.load(Ordering::SeqCst) {
