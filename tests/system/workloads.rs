@@ -77,7 +77,8 @@ fn foreign_processes_on_a_job_s_gpu() {
 #[test]
 fn forked_workers_count_their_memory_once() {
     let lab = Lab::start("");
-    Command::new("cc").arg(source("tests/cli/host/forks.c")).arg("-o").arg(lab.path("bin/forks")).out();
+    let forks = source("tests/cli/host/forks.c");
+    Command::new("cc").arg("-DMIB=200").arg(forks).arg("-o").arg(lab.path("bin/forks")).out();
     let script = "srun gpuacct run --format json --output report.json -- forks inherit";
     let job = lab.submit("alice", &["--nodelist=n1", "--mem=500"], script);
     slowly("the workers", || (lab.read("home/alice/pids").lines().count() == 9).then_some(()));
