@@ -88,17 +88,21 @@ class Node:
             "SLURM_JOB_UID": str(os.getuid()),
         }
         self.seconds = 0
-        stack.callback(self.command, "sampler", "--retire")
+        # Retiring notes the jobs that it ends, which is no fault here.
+        stack.callback(self.run, "sampler", "--retire")
 
-    def command(self, *args: str, **variables: str) -> str:
-        environment = {**self.environment, **variables}
-        done = subprocess.run(
+    def run(self, *args: str, **variables: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
             [self.binary, *args],
-            env=environment,
+            env={**self.environment, **variables},
             check=True,
             text=True,
             capture_output=True,
         )
+
+    def command(self, *args: str, **variables: str) -> str:
+        """The output of a command that must not complain."""
+        done = self.run(*args, **variables)
         assert not done.stderr, done.stderr
         return done.stdout
 
@@ -139,8 +143,7 @@ class Node:
             LD_PRELOAD=str(SCRATCH / "shim.so"), FAULT_CONTROL=str(self.dir / "control")
         )
         self.unit = subprocess.Popen([self.binary, "sampler"], env=self.environment)
-        self.stack.callback(self.unit.wait)
-        self.stack.callback(self.unit.kill)
+        self.stack.callback(self.stop_unit)
         wait_for(self.wake_sampler)
         return Client(self.driver, [self.unit.pid])
 
