@@ -82,14 +82,19 @@ impl Archive {
         let count = files.len().next_power_of_two();
         let mut values = folder_key(spool, folder);
         values.extend((0..count).map(|at| files.get(at).map(|file| file.name.clone()).into()));
-        let names: Vec<_> = (3..=values.len()).map(|number| format!("?{number}")).collect();
+        let names: Vec<_> = (3..=values.len()).map(|number| format!("(?{number})")).collect();
+        // The subquery makes one lookup for each file. Given `IN` or a join, PostgreSQL may scan the
+        // whole folder for every batch.
         let sql = format!(
-            "SELECT file, stamp FROM collected WHERE spool = ?1 AND folder_time = ?2 AND file IN ({})",
+            "SELECT column1,
+                    (SELECT stamp FROM collected WHERE spool = ?1 AND folder_time = ?2 AND file = column1)
+             FROM (VALUES {}) AS listed",
             names.join(", ")
         );
-        let read =
-            self.0.rows(&sql, values, |row| Ok(SpoolFile { name: row.get(0)?, stamp_ms: row.get(1)? }))?;
-        let read: HashSet<_> = read.into_iter().collect();
+        let read = self.0.rows(&sql, values, |row| {
+            Ok(Option::zip(row.get(0)?, row.get(1)?).map(|(name, stamp_ms)| SpoolFile { name, stamp_ms }))
+        })?;
+        let read: HashSet<_> = read.into_iter().flatten().collect();
         files.retain(|file| !read.contains(file));
         Ok(files)
     }
