@@ -6,8 +6,8 @@ use std::path::Path;
 use jiff::{SignedDuration, Timestamp};
 use model::{AccountedAttempt, JobFacts};
 use scheduler::client::{AccountingRow, Client, CommandError, is_job_id};
+use storage::DatabaseError;
 use storage::archive::{Archive, Unaccounted};
-use storage::sqlite::DatabaseError;
 use sys::log::Log;
 
 const JOBS_A_QUESTION: u32 = 500;

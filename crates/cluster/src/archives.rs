@@ -1,8 +1,8 @@
 //! Opens an archive wherever the configuration says that it is.
 
 use config::{ArchiveConfig, ClusterConfig, Config, Place};
+use storage::DatabaseError;
 use storage::archive::{self, Archive};
-use storage::sqlite::DatabaseError;
 
 use crate::postgres::Postgres;
 

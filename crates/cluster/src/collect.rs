@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 use jiff::Timestamp;
 use storage::archive::{Archive, Delivery, Mark, SpoolFile};
 use storage::spool::{FOLDER_SECONDS, Spool, Unread};
-use storage::sqlite::{DatabaseError, StorageError};
+use storage::{DatabaseError, StorageError};
 use sys::log::Log;
 
 const FILES_A_TRANSACTION: usize = 256;

@@ -14,7 +14,7 @@ use postgres::{Client, GenericClient, NoTls};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use storage::archive::sql::{Backend, Row, Statement, Value};
-use storage::sqlite::{DatabaseError, StorageError};
+use storage::{DatabaseError, StorageError};
 use sys::files;
 use tokio_postgres_rustls::MakeRustlsConnect;
 

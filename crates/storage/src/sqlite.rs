@@ -12,8 +12,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use sys::log::Log;
 
-pub use crate::codec::from_versioned;
-pub use crate::{DatabaseError, StorageError};
+use crate::{DatabaseError, StorageError};
 
 /// SQLite starts a WAL afresh at 4 MB, unless a reader's open transaction keeps it from doing so.
 const MAX_WAL_BYTES: u64 = 8 << 20;

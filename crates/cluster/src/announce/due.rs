@@ -2,7 +2,7 @@
 
 use config::Config;
 use model::{Job, Origin, Status};
-use storage::sqlite::DatabaseError;
+use storage::DatabaseError;
 use sys::clock::age;
 
 use crate::JobRepository;

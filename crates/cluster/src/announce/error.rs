@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::Uid;
 use scheduler::client::JobError;
-use storage::sqlite::DatabaseError;
+use storage::DatabaseError;
 use sys::subprocess::SubprocessError;
 
 pub type Result<T, Error = AnnounceError> = std::result::Result<T, Error>;

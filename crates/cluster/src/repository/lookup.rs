@@ -3,8 +3,8 @@
 use config::Place;
 use model::{Job, JobSelector};
 use nix::unistd::{Uid, User};
+use storage::DatabaseError;
 use storage::archive::{Owner, Query};
-use storage::sqlite::DatabaseError;
 
 use super::JobRepository;
 use crate::caller;

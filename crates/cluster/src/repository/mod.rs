@@ -13,8 +13,8 @@ use jiff::Timestamp;
 pub use lookup::LookupError;
 use model::{Job, Lineage, Origin, Record};
 use nix::unistd::Uid;
+use storage::DatabaseError;
 use storage::archive::{self, Archive, JobCursor, Query};
-use storage::sqlite::DatabaseError;
 use sys::log::Log;
 use threads::Threads;
 

@@ -3,7 +3,8 @@
 use model::{GpuSelector, JobInfo};
 use scheduler::hook::Allocation;
 use serde::{Deserialize, Serialize};
-use storage::sqlite::{StorageError, from_versioned};
+use storage::StorageError;
+use storage::codec::from_versioned;
 use sys::clock::Stamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

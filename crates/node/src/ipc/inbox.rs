@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use storage::sqlite::StorageError;
+use storage::StorageError;
 use sys::log::Log;
 
 use super::hook_event::HookEvent;

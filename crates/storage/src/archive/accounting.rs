@@ -6,7 +6,7 @@ use scheduler::client::AccountingRow;
 
 use super::Archive;
 use super::sql::{Statement, key};
-use crate::sqlite::DatabaseError;
+use crate::DatabaseError;
 
 const UNACCOUNTED: &str = "is_accounted = 0 AND origin = 'hooks'";
 
