@@ -68,12 +68,3 @@ pub fn barrier(path: &Path, group: Option<u32>) -> Option<&Path> {
     };
     path.ancestors().skip(1).find(|dir| dir.metadata().is_ok_and(|dir| !admits(dir)))
 }
-
-/// The entries of a directory whose names meet a condition, in order.
-pub fn files_named(dir: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<std::path::PathBuf> {
-    let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
-    let wanted = entries.filter(|entry| is_wanted(&entry.file_name().to_string_lossy()));
-    let mut paths: Vec<_> = wanted.map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
-}

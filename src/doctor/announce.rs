@@ -4,11 +4,11 @@ use std::path::Path;
 
 use cluster::announce::mail_queue::{SET_ASIDE, WAITING};
 use model::metrics::human;
+use sys::dirs::files_named;
 
-use super::CheckContext;
-use super::access::{self, files_named};
 use super::context::Age;
 use super::finding::{fault, note, ok, reaching, warning};
+use super::{CheckContext, access};
 
 const DEFAULT_MIN_JOB_AGE: u64 = 300;
 

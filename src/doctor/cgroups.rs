@@ -1,7 +1,8 @@
 //! Whether Slurm puts jobs in cgroups, from which ranks and host figures come.
 
+use sys::dirs::files_named;
+
 use super::CheckContext;
-use super::access::files_named;
 use super::finding::{fault, note, ok, reaching, warning};
 
 const PROCTRACK: &str = "proctrack/cgroup";

@@ -54,8 +54,8 @@ fn check_spool(context: &CheckContext, spool: &Spool) {
         _ => ok(format!("the spool {name} can be written")),
     }
     let damaged = root.join("damaged");
-    if let Ok(files @ [_, ..]) = spool.files(&damaged).as_deref() {
-        let message = format!("{} holds {}", damaged.display(), human::count(files.len(), "damaged file"));
+    if let Ok(files @ 1..) = spool.listing(&damaged).map(|names| names.map_while(Result::ok).count()) {
+        let message = format!("{} holds {}", damaged.display(), human::count(files, "damaged file"));
         warning(
             message,
             "Check the file server, then remove them. Their nodes still have the records for a while",

@@ -173,7 +173,7 @@ impl Trace {
                 if !path.is_dir() {
                     targets.push(path);
                 } else if runs_many || names_hook {
-                    targets.extend(access::files_named(&path, |name| !name.starts_with('.')));
+                    targets.extend(sys::dirs::files_named(&path, |name| !name.starts_with('.')));
                 }
             }
         }

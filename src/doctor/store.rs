@@ -7,9 +7,9 @@ use model::metrics::human;
 use node::{Plan, RuntimeDir};
 use storage::store::{self, Entries, Queue, Store};
 use storage::{DatabaseError, StorageError, UndeliveredMark, archive, sqlite};
+use sys::dirs::files_named;
 
 use super::CheckContext;
-use super::access::files_named;
 use super::context::Age;
 use super::finding::{fault, note, ok, reaching, warning};
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
-use sys::files;
+use sys::{dirs, files};
 
 #[derive(Clone)]
 pub(crate) struct MountCheck {
@@ -40,12 +40,12 @@ impl MountCheck {
     /// Fails if `root` does not seem to be the spool. Returns what to remember after a delivery.
     pub fn check(&self, root: &Path, last: Option<LastDelivery>) -> io::Result<LastDelivery> {
         let is_mount_point = root.metadata()?.dev() != root.join("..").metadata()?.dev();
-        let watermarks = || fs::read_dir(root.join("collectors")).into_iter().flatten().flatten();
+        let watermarks = || dirs::entries(&root.join("collectors"));
         let has_records = || ["finished", "running"].iter().any(|name| root.join(name).exists());
         let problem = match last {
             _ if is_mount_point => None,
             Some(last) if last.was_mount_point => watermarks()
-                .all(|watermark| watermark.path() == self.own_watermark)
+                .all(|watermark| watermark == self.own_watermark)
                 .then_some("it is no longer a mount point"),
             _ if watermarks().next().is_some() => None,
             Some(_) => (!has_records()).then_some("it is empty, though this host has delivered to it"),

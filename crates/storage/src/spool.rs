@@ -235,11 +235,6 @@ impl Spool {
         Ok(names.filter(|name| !name.as_ref().is_ok_and(|name| !name.ends_with(SUFFIX))))
     }
 
-    /// All of [`Self::listing`] at once.
-    pub fn files(&self, folder: &Path) -> io::Result<Vec<String>> {
-        self.listing(folder)?.collect()
-    }
-
     /// When a file was last written.
     pub fn written(&self, file: &Path) -> io::Result<Timestamp> {
         self.as_user(|| file.symlink_metadata()?.modified()?.try_into().map_err(io::Error::other))

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use sys::dirs;
 use sys::log::Log;
 
 use crate::{DatabaseError, StorageError};
@@ -237,12 +238,7 @@ pub fn set_aside(path: &Path, error: &DatabaseError, log: &Log) -> bool {
 
 /// The files that [`set_aside`] has made of a database, oldest first.
 pub fn set_aside_files(path: &Path) -> Vec<PathBuf> {
-    let is_aside = |file: &PathBuf| {
-        let time = file.extension().and_then(|ending| ending.to_str()?.strip_prefix("corrupt-"));
-        file.with_extension("") == path && time.is_some_and(|time| time.parse::<u64>().is_ok())
-    };
-    let entries = fs::read_dir(path.parent().unwrap_or(path)).into_iter().flatten().flatten();
-    let mut found: Vec<_> = entries.map(|entry| entry.path()).filter(is_aside).collect();
-    found.sort();
-    found
+    let prefix = format!("{}.corrupt-", dirs::name_of(path));
+    let is_aside = |name: &str| name.strip_prefix(&prefix).is_some_and(|time| time.parse::<u64>().is_ok());
+    dirs::files_named(path.parent().unwrap_or(path), is_aside)
 }

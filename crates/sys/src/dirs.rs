@@ -10,6 +10,13 @@ pub fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
+/// Lists, in order, the entries of a directory whose names meet a condition.
+pub fn files_named(dir: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = entries(dir).filter(|path| is_wanted(&name_of(path))).collect();
+    paths.sort();
+    paths
+}
+
 /// Lists the directories in a directory, without following links.
 pub fn subdirectories(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();

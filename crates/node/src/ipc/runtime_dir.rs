@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::unistd::Pid;
-use sys::{clock, files};
+use sys::{clock, dirs, files};
 
 use super::hook_event::HookEvent;
 
@@ -67,11 +67,7 @@ impl RuntimeDir {
 
     /// The files of the posted events, oldest stamp first.
     pub fn event_files(&self) -> Vec<PathBuf> {
-        let entries = fs::read_dir(self.inbox()).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut paths: Vec<_> =
-            entries.filter(|path| path.extension().is_some_and(|end| end == "json")).collect();
-        paths.sort();
-        paths
+        dirs::files_named(&self.inbox(), |name| name.ends_with(".json"))
     }
 
     fn release_file(&self) -> PathBuf {

@@ -9,8 +9,8 @@ use model::{Record, Run, Summary};
 use serde::{Deserialize, Serialize};
 use storage::StorageError;
 use storage::codec::{pack, unpack_versioned};
-use sys::files;
 use sys::log::Log;
+use sys::{dirs, files};
 
 use super::reopening_db::Unavailable;
 use crate::runs::live::Plan;
@@ -51,8 +51,7 @@ impl Spill {
 
     /// Reads the files that an earlier sampler left. One that cannot be read is logged, and stays.
     pub fn load(&mut self) -> impl Iterator<Item = SpilledRun<'static>> {
-        let paths = fs::read_dir(&self.dir).into_iter().flatten().flatten().map(|entry| entry.path());
-        paths.filter(|path| path.to_string_lossy().ends_with(SUFFIX)).filter_map(|path| {
+        dirs::files_named(&self.dir, |name| name.ends_with(SUFFIX)).into_iter().filter_map(|path| {
             let spilled = self.read_file(&path)?;
             self.held.insert(spilled.run.id.clone());
             Some(spilled)

@@ -1,8 +1,10 @@
 //! dcgm-exporter's job map: a file for each GPU, which lists the jobs on it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::Path;
-use std::{fs, io};
+
+use sys::dirs::{entries, name_of};
 
 use super::output_dir::put;
 use crate::runs::live::LiveRun;
@@ -31,8 +33,7 @@ impl JobMap {
     /// Writes the files of the GPUs that have jobs, and removes those of the others.
     pub fn write(&self, dir: &Path) -> io::Result<()> {
         let is_gpu = |name: &String| name.splitn(2, '.').all(|number| number.parse::<u32>().is_ok());
-        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-        let present = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).filter(is_gpu);
+        let present = entries(dir).map(|path| name_of(&path).into_owned()).filter(is_gpu);
         let names: BTreeSet<String> = present.chain(self.0.keys().cloned()).collect();
         let lines = |jobs: &BTreeSet<String>| jobs.iter().map(|job| format!("{job}\n")).collect::<String>();
         // One file that fails does not hold back the rest.

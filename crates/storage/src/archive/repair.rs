@@ -93,7 +93,7 @@ pub fn repair(state_dir: &Path, access: &ArchiveConfig, log: &Log) -> Result<(),
     // The newest comes first, because its marks say which older ones it holds already.
     for aside in sqlite::set_aside_files(&path).iter().rev() {
         let archive = Archive::create_with_log(state_dir, access, BUSY_TIMEOUT, log)?;
-        let name = aside.file_name().unwrap_or_default().to_string_lossy();
+        let name = sys::dirs::name_of(aside);
         if archive.mark(Mark::Salvaged(&name))?.is_none() {
             let records = human::count(archive.salvage(aside, log)?, "record");
             archive.set_mark(Mark::Salvaged(&name), Timestamp::now())?;
