@@ -73,7 +73,7 @@ impl JobCursor {
         for archive in archives {
             for Condition { sql, values } in archive.conditions(query)? {
                 let mut added = Ok(());
-                archive.0.each_row(&select(&sql), values, |row| {
+                archive.0.visit_rows(&select(&sql), values, &mut |row| {
                     let array = row.get::<Option<String>>(2)?.as_deref().map(number);
                     let position = Position {
                         job_id: row.get(0)?,

@@ -20,49 +20,14 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 /// An empty file in the state directory, whose time is that of the last complete [`repair`].
 const LAST_CHECK: &str = "archive.checked";
 
-/// A table to salvage. `insert` makes a statement of a row, which starts with its rowid.
-struct Table {
-    name: &'static str,
-    columns: &'static str,
-    insert: fn(Row) -> Option<Statement<'static>>,
-}
-
-/// The tables other than `records`, which are copied as they are. What has been collected is left
-/// out, so that a collector reads the spool again and brings back the records that were lost.
-const COPIED: [Table; 3] = [
-    Table {
-        name: "marks",
-        columns: "*",
-        insert: |row| {
-            let is_kept = !row.label(1).starts_with("collected ");
-            is_kept.then(|| copy("INSERT OR IGNORE INTO marks VALUES (?2, ?3)", row))
-        },
-    },
-    Table {
-        name: "announcements",
-        columns: "*",
-        insert: |row| Some(copy("INSERT OR IGNORE INTO announcements VALUES (?2, ?3, ?4, ?5)", row)),
-    },
-    Table {
-        name: "accounting",
-        columns: "*",
-        insert: |row| Some(copy("INSERT OR IGNORE INTO accounting VALUES (?2, ?3, ?4, ?5, ?6, ?7)", row)),
-    },
+/// The tables that a salvage copies as they are, each with the rest of its INSERT. `?1` is the rowid.
+/// What has been collected is left out, so that a collector reads the spool again and brings back the
+/// records that were lost.
+const COPIED: [(&str, &str); 3] = [
+    ("marks", "SELECT ?2, ?3 WHERE ?2 NOT LIKE 'collected %'"),
+    ("announcements", "VALUES (?2, ?3, ?4, ?5)"),
+    ("accounting", "VALUES (?2, ?3, ?4, ?5, ?6, ?7)"),
 ];
-
-/// Only the record itself has a checksum, so the other columns are derived from it again.
-const RECORDS: Table = Table {
-    name: "records",
-    columns: "record",
-    insert: |row| {
-        let json = String::from_utf8(decompress(&row.get::<Vec<u8>>(1).ok()?).ok()?).ok()?;
-        Some(Delivery::of_json(&json).ok()?.statement())
-    },
-};
-
-fn copy(sql: &'static str, row: Row) -> Statement<'static> {
-    (sql, row.0)
-}
 
 /// Reads all of an archive file. The first defect is the error. Returns false if the timeout came first.
 pub fn check_integrity(path: &Path, timeout: Duration) -> Result<bool, DatabaseError> {
@@ -115,25 +80,27 @@ impl Archive {
             _ => return Ok(0),
         };
         source.log = log.clone();
-        for table in &COPIED {
-            self.salvage_table(&source, table)?;
+        for (table, values) in COPIED {
+            let insert = format!("INSERT OR IGNORE INTO {table} {values}");
+            self.salvage_table(&source, table, "*", |row| Some((&insert, row.0)))?;
         }
-        self.salvage_table(&source, &RECORDS)
+        // Only the record itself has a checksum, so the other columns are derived from it again.
+        self.salvage_table(&source, "records", "record", |row| {
+            let json = String::from_utf8(decompress(&row.get::<Vec<u8>>(1).ok()?).ok()?).ok()?;
+            Some(Delivery::of_json(&json).ok()?.statement())
+        })
     }
 
-    fn salvage_table(&self, source: &dyn Backend, table: &Table) -> Result<usize, DatabaseError> {
-        let sql = format!(
-            "SELECT rowid, {} FROM {} WHERE rowid >= ?1 ORDER BY rowid LIMIT 1",
-            table.columns, table.name
-        );
-        let row_from = |rowid: i64| {
-            let mut found = None;
-            source.visit_rows(&sql, vec![rowid.into()], &mut |row| {
-                found = Some(row);
-                Ok(())
-            })?;
-            Ok(found)
-        };
+    /// Copies a table's readable rows, and counts them. `insert` is given each one's rowid and `columns`.
+    fn salvage_table<'a>(
+        &self,
+        source: &dyn Backend,
+        table: &str,
+        columns: &str,
+        insert: impl Fn(Row) -> Option<Statement<'a>>,
+    ) -> Result<usize, DatabaseError> {
+        let sql = format!("SELECT rowid, {columns} FROM {table} WHERE rowid >= ?1 ORDER BY rowid LIMIT 1");
+        let row_from = |rowid: i64| Ok(source.rows(&sql, vec![rowid.into()], Ok)?.pop());
         let mut next = Some(0);
         let rows = std::iter::from_fn(|| {
             let start = next?;
@@ -143,7 +110,7 @@ impl Archive {
             next = row.get::<i64>(0).ok()?.max(readable).checked_add(1);
             Some(row)
         });
-        let mut statements = rows.filter_map(table.insert);
+        let mut statements = rows.filter_map(insert);
         let mut count = 0;
         loop {
             let batch: Vec<_> = statements.by_ref().take(ROWS_PER_TRANSACTION).collect();

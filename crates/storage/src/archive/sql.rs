@@ -50,16 +50,8 @@ pub trait Backend {
     }
 }
 
-impl dyn Backend {
-    pub fn each_row(
-        &self,
-        sql: &str,
-        values: Vec<Value>,
-        mut visit: impl FnMut(Row) -> Result<(), StorageError>,
-    ) -> Result<(), DatabaseError> {
-        self.visit_rows(sql, values, &mut visit)
-    }
-
+impl dyn Backend + '_ {
+    /// Runs a query, and returns what `read` makes of each row.
     pub fn rows<T>(
         &self,
         sql: &str,
@@ -67,7 +59,7 @@ impl dyn Backend {
         read: impl Fn(Row) -> Result<T, StorageError>,
     ) -> Result<Vec<T>, DatabaseError> {
         let mut all = Vec::new();
-        self.each_row(sql, values, |row| read(row).map(|item| all.push(item)))?;
+        self.visit_rows(sql, values, &mut |row| read(row).map(|item| all.push(item)))?;
         Ok(all)
     }
 }
