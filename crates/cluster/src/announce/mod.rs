@@ -89,7 +89,7 @@ impl Announcer<'_> {
         let Some(earliest) = channels.iter().map(|active| active.since).min() else {
             return Ok(0);
         };
-        archive.settle_before(earliest)?;
+        archive.mark_announced_before(earliest)?;
         let mut delivered = 0;
         for id in archive.unannounced()? {
             if channels.iter().all(|active| active.spent > self.config.announce.budget) {
@@ -141,19 +141,19 @@ impl Announcer<'_> {
     ) -> Result<usize> {
         let used = archive.channels_used(job)?;
         let mut delivered = 0;
-        let mut is_settled = true;
+        let mut is_done = true;
         for ActiveChannel { name, channel, since, spent } in channels {
             if job.end < *since || used.iter().any(|other| other == name) {
                 continue;
             }
             if *spent > self.config.announce.budget {
-                is_settled = false;
+                is_done = false;
                 continue;
             }
             let began = Instant::now();
             match channel.prepare(job) {
                 Err(AnnounceError::Scheduler(error)) if error.is_temporary() => {
-                    is_settled = false;
+                    is_done = false;
                     self.log.warn(format!("announce.{name} will try again: {error}"));
                 }
                 // The archive notes the use first, so a crash may cost a report but never repeats one.
@@ -169,8 +169,8 @@ impl Announcer<'_> {
             }
             *spent += began.elapsed();
         }
-        if is_settled {
-            archive.settle(job)?;
+        if is_done {
+            archive.mark_announced(job)?;
         }
         Ok(delivered)
     }

@@ -107,10 +107,11 @@ impl Persistence {
                 return Err(Unavailable);
             }
             let run_ids = self.archive.db.with(|archive, _| archive.finished_since(since))?;
-            let missing = self.store.with(|store, _| store.not_queued(Queue::Outbound, &run_ids))?;
             // The oldest comes last, so that a store which has only some of them does not look intact.
-            for run_id in missing.iter().rev() {
-                count += usize::from(self.queue_from_archive(run_id)?);
+            for run_id in run_ids.iter().rev() {
+                if !self.store.with(|store, _| store.is_queued(Queue::Outbound, run_id))? {
+                    count += usize::from(self.queue_from_archive(run_id)?);
+                }
             }
         }
         if count > 0 {

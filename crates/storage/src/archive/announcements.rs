@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use model::Job;
 
-use super::Archive;
 use super::sql::{Value, key};
+use super::{Archive, Mark};
 use crate::DatabaseError;
 
 /// Selects an attempt by the span in which its nodes started, because its start moves back when an
@@ -26,25 +26,19 @@ impl Archive {
         channel: &str,
         is_on: bool,
     ) -> Result<Option<Timestamp>, DatabaseError> {
-        let name = Value::from(format!("announcing {channel} by {collector}"));
-        let noted =
-            self.0.rows("SELECT value FROM marks WHERE name = ?1", vec![name.clone()], |row| row.get(0))?;
-        let since = noted.into_iter().find_map(|unix_ms| Timestamp::from_millisecond(unix_ms).ok());
+        let mark = Mark::Announcing { channel, collector };
         let now = Timestamp::now();
-        match (since, is_on) {
-            (None, true) => {
-                let sql = "INSERT INTO marks VALUES (?1, ?2) ON CONFLICT DO NOTHING";
-                self.0.write(&[(sql, vec![name, now.as_millisecond().into()])]).map(|_| Some(now))
-            }
+        match (self.mark(mark)?, is_on) {
+            (None, true) => self.set_mark(mark, now).map(|()| Some(now)),
             (Some(_), false) => {
-                self.0.write(&[("DELETE FROM marks WHERE name = ?1", vec![name])]).map(|_| None)
+                self.0.write(&[("DELETE FROM marks WHERE name = ?1", vec![mark.name().into()])]).map(|_| None)
             }
-            _ => Ok(since),
+            (since, _) => Ok(since),
         }
     }
 
     /// Marks the records that ended before a time as announced, so that they never will be.
-    pub fn settle_before(&self, time: Timestamp) -> Result<(), DatabaseError> {
+    pub fn mark_announced_before(&self, time: Timestamp) -> Result<(), DatabaseError> {
         let sql = format!("UPDATE records SET is_announced = 1 WHERE {UNANNOUNCED} AND end_time < ?1");
         self.0.write(&[(&sql, vec![time.as_millisecond().into()])]).map(drop)
     }
@@ -73,7 +67,7 @@ impl Archive {
     }
 
     /// Marks an attempt as announced, until another record of it arrives.
-    pub fn settle(&self, job: &Job) -> Result<(), DatabaseError> {
+    pub fn mark_announced(&self, job: &Job) -> Result<(), DatabaseError> {
         let sql = format!("UPDATE records SET is_announced = 1 WHERE {UNANNOUNCED} AND {OF_ATTEMPT}");
         self.0.write(&[(&sql, attempt(job))]).map(drop)
     }

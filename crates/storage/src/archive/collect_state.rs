@@ -19,15 +19,18 @@ pub enum Mark<'a> {
     PrunedBefore,
     /// When the corrupt archive with this file name was salvaged into this one.
     Salvaged(&'a str),
+    /// When a collector's channel of announcing was switched on.
+    Announcing { channel: &'a str, collector: &'a str },
 }
 
 impl Mark<'_> {
-    fn name(self) -> String {
+    pub(super) fn name(self) -> String {
         match self {
             Self::Collected(spool) => format!("collected {spool}"),
             Self::LastPass => "last pass".to_owned(),
             Self::PrunedBefore => "pruned before".to_owned(),
             Self::Salvaged(file) => format!("salvaged {file}"),
+            Self::Announcing { channel, collector } => format!("announcing {channel} by {collector}"),
         }
     }
 

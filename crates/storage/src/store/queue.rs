@@ -82,18 +82,9 @@ impl Store {
         })
     }
 
-    /// Those of these runs that a queue does not have.
-    pub fn not_queued(&self, queue: Queue, run_ids: &[String]) -> Result<Vec<String>, DatabaseError> {
-        self.0.query(|db| {
-            let mut select = db.prepare(&format!("SELECT 1 FROM {} WHERE run = ?", queue.table()))?;
-            let mut missing = Vec::new();
-            for id in run_ids {
-                if !select.exists([id])? {
-                    missing.push(id.clone());
-                }
-            }
-            Ok(missing)
-        })
+    pub fn is_queued(&self, queue: Queue, run_id: &str) -> Result<bool, DatabaseError> {
+        let sql = format!("SELECT 1 FROM {} WHERE run = ?", queue.table());
+        self.0.query(|db| Ok(db.prepare_cached(&sql)?.exists([run_id])?))
     }
 
     pub fn enqueue(&self, queue: Queue, record: &Record) -> Result<(), DatabaseError> {
