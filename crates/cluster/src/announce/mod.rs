@@ -1,23 +1,22 @@
 //! Bringing a finished job's report to its owner: in its output file, by mail, in AdminComment.
 
-mod admin_comment;
 pub mod append;
+mod channel;
 mod due;
 mod error;
 mod js1;
 pub mod mail;
 pub mod mail_queue;
-mod output_file;
 
 use std::time::{Duration, Instant};
 
-use admin_comment::AdminComment;
+use channel::Prepare;
 use config::{Config, Format, Per};
 use error::{AnnounceError, Result};
 use jiff::Timestamp;
 use model::Job;
-use output_file::OutputFile;
 use report::Detail;
+use scheduler::client::Client;
 use storage::archive::Archive;
 use sys::log::Log;
 
@@ -26,21 +25,11 @@ use crate::JobRepository;
 /// A job that ended longer ago is not announced, and a mail this old is not tried again.
 const GIVE_UP_AFTER: Duration = Duration::from_hours(24);
 
-/// The step of an announcement that must not be repeated, and so is tried once at most.
-type FinalStep<'a> = Box<dyn FnOnce() -> Result<()> + 'a>;
-
-/// A way to the owner that starts from a job's records. Mail starts from its own queue instead.
-trait Channel {
-    /// Does all that is safe to repeat, and returns the rest. Returns `None` if the channel does
-    /// not apply to this attempt.
-    fn prepare<'a>(&'a mut self, job: &'a Job) -> Result<Option<FinalStep<'a>>>;
-}
-
 /// A channel that is switched on, during one pass.
-struct ActiveChannel<'a> {
+struct ActiveChannel {
     /// Its key in the configuration, and its name in the archive.
     name: &'static str,
-    channel: Box<dyn Channel + 'a>,
+    prepare: Prepare,
     /// It announces only the jobs that ended after this time.
     since: Timestamp,
     /// Counts against `announce.budget`.
@@ -90,6 +79,7 @@ impl Announcer<'_> {
             return Ok(0);
         };
         archive.mark_announced_before(earliest)?;
+        let mut client = Client::new(self.config.cluster.slurm_bin_dir.as_deref());
         let mut delivered = 0;
         for id in archive.unannounced()? {
             if channels.iter().all(|active| active.spent > self.config.announce.budget) {
@@ -97,18 +87,19 @@ impl Announcer<'_> {
             }
             for job in due::reachable_attempts(jobs, &id)? {
                 if due::is_due(&job, self.config) {
-                    delivered += self.announce_attempt(archive, &jobs.conclude(job), &mut channels)?;
+                    delivered +=
+                        self.announce_attempt(archive, &jobs.conclude(job), &mut channels, &mut client)?;
                 }
             }
         }
         Ok(delivered)
     }
 
-    fn active_channels(&self, archive: &Archive) -> Result<Vec<ActiveChannel<'_>>> {
+    fn active_channels(&self, archive: &Archive) -> Result<Vec<ActiveChannel>> {
         let settings = &self.config.announce;
-        let all: [(_, _, Box<dyn Channel>); 2] = [
-            ("output_file", settings.output_file, Box::new(OutputFile::new(self.config))),
-            ("admin_comment", settings.admin_comment, Box::new(AdminComment::new(self.config))),
+        let all: [(_, _, Prepare); 2] = [
+            ("output_file", settings.output_file, channel::output_file),
+            ("admin_comment", settings.admin_comment, channel::admin_comment),
         ];
         let is_wanted = settings.mail_queue.is_some() || all.iter().any(|(_, is_on, _)| *is_on);
         if is_wanted && settings.collector.is_none() {
@@ -119,11 +110,11 @@ impl Announcer<'_> {
         }
         let horizon = Timestamp::now() - GIVE_UP_AFTER;
         let mut channels = Vec::new();
-        for (name, is_on, channel) in all {
+        for (name, is_on, prepare) in all {
             if let Some(since) = archive.switch_channel(self.name, name, is_on && self.is_designated())? {
                 channels.push(ActiveChannel {
                     name,
-                    channel,
+                    prepare,
                     since: since.max(horizon),
                     spent: Duration::ZERO,
                 });
@@ -138,11 +129,12 @@ impl Announcer<'_> {
         archive: &Archive,
         job: &Job,
         channels: &mut [ActiveChannel],
+        client: &mut Client,
     ) -> Result<usize> {
         let used = archive.channels_used(job)?;
         let mut delivered = 0;
         let mut is_done = true;
-        for ActiveChannel { name, channel, since, spent } in channels {
+        for ActiveChannel { name, prepare, since, spent } in channels {
             if job.end < *since || used.iter().any(|other| other == name) {
                 continue;
             }
@@ -151,7 +143,7 @@ impl Announcer<'_> {
                 continue;
             }
             let began = Instant::now();
-            match channel.prepare(job) {
+            match prepare(job, client, self.config) {
                 Err(AnnounceError::Scheduler(error)) if error.is_temporary() => {
                     is_done = false;
                     self.log.warn(format!("announce.{name} will try again: {error}"));
