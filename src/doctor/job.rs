@@ -4,7 +4,8 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use cluster::{JobRepository, OpenError};
+use cluster::JobRepository;
+use cluster::collect::CollectError;
 use config::Config;
 use jiff::{SignedDuration, Timestamp};
 use model::metrics::{self, human};
@@ -71,7 +72,7 @@ pub(super) fn check(context: &CheckContext, trial: &Trial) {
     }
 }
 
-fn newest_attempt(config: &Config, id: &str) -> Result<Option<Job>, OpenError> {
+fn newest_attempt(config: &Config, id: &str) -> Result<Option<Job>, CollectError> {
     Ok(JobRepository::open(config)?.lineages(id)?.pop().and_then(|mut attempts| attempts.pop()))
 }
 

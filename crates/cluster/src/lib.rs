@@ -14,4 +14,4 @@ mod repository;
 pub use accounting::fetch_accounting;
 pub use archives::{central_place, manage_archive, open_archive};
 pub use personal::caller;
-pub use repository::{JobRepository, LookupError, OpenError, job_from_records};
+pub use repository::{JobRepository, LookupError, job_from_records};

@@ -11,8 +11,7 @@ use storage::spool::Spool;
 use storage::{Destination, StorageLocation};
 use sys::log::Log;
 
-use crate::collect::Collector;
-use crate::repository::OpenError;
+use crate::collect::{CollectError, Collector};
 
 pub fn caller() -> Owner {
     let uid = Uid::current();
@@ -39,7 +38,7 @@ pub fn location() -> Option<StorageLocation> {
 }
 
 /// Opens the caller's archive on this host, and collects into it what other hosts have delivered.
-pub(crate) fn archive(config: &Config) -> Result<Option<Archive>, OpenError> {
+pub(crate) fn archive(config: &Config) -> Result<Option<Archive>, CollectError> {
     let Some(home) = location() else {
         return Ok(None);
     };

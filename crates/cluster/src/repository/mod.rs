@@ -24,14 +24,6 @@ use crate::{central_place, open_archive, personal};
 /// Allows for the time between two saves of a `run`, and for clocks that differ.
 const SILENCE_MARGIN: Duration = Duration::from_mins(1);
 
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error(transparent)]
-    Archive(#[from] DatabaseError),
-    #[error(transparent)]
-    PersonalSpool(#[from] CollectError),
-}
-
 pub struct JobRepository<'a> {
     config: &'a Config,
     archives: Vec<Archive>,
@@ -51,8 +43,8 @@ fn judged(mut job: Job, config: &Config) -> Job {
 
 impl<'a> JobRepository<'a> {
     /// Opens this node's archive, the cluster's and the caller's own. An archive that cannot be
-    /// read is only a warning as long as another can.
-    pub fn open(config: &'a Config) -> Result<Self, OpenError> {
+    /// read is only a warning as long as another can. Opening the caller's own collects into it.
+    pub fn open(config: &'a Config) -> Result<Self, CollectError> {
         let mut places = vec![Place::Path(archive::path(&config.state_dir))];
         // A node's database role may deliver but not read, so only a host without an archive of its
         // own tries to read from `deliver_to`.
