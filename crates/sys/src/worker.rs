@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// The first failed thread is replaced at once. While its replacements fail too, the pause before
-/// the next one doubles between these limits.
-const MIN_RESTART_PAUSE: Duration = Duration::from_secs(1);
-const MAX_RESTART_PAUSE: Duration = Duration::from_mins(1);
+/// Returns the pause before the next try of something that has failed again. It is a second after a
+/// pause of zero, and then doubles up to a minute.
+pub fn next_retry_pause(last: Duration) -> Duration {
+    (2 * last).clamp(Duration::from_secs(1), Duration::from_mins(1))
+}
 
 type Work<Request, Answer> = dyn FnMut(&WorkerEnd<Request, Answer>) + Send;
 
@@ -32,6 +33,7 @@ pub struct Worker<Request, Answer> {
     answers: Option<Receiver<Answer>>,
     state: State,
     restart_at: Instant,
+    /// Zero for the first thread that fails. It grows while the replacements fail too.
     restart_pause: Duration,
 }
 
@@ -158,7 +160,7 @@ impl<Request: Send + 'static, Answer: Send + 'static> Worker<Request, Answer> {
     fn note_failure(&mut self) {
         self.forget_thread();
         self.restart_at = Instant::now() + self.restart_pause;
-        self.restart_pause = (2 * self.restart_pause).clamp(MIN_RESTART_PAUSE, MAX_RESTART_PAUSE);
+        self.restart_pause = next_retry_pause(self.restart_pause);
     }
 
     fn forget_thread(&mut self) {

@@ -9,10 +9,7 @@ use std::{fs, io};
 
 use sys::files;
 use sys::log::Log;
-use sys::worker::Worker;
-
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LAST_RETRY: Duration = Duration::from_mins(1);
+use sys::worker::{Worker, next_retry_pause};
 
 type Write = Box<dyn FnOnce() -> io::Result<()> + Send>;
 
@@ -35,7 +32,7 @@ impl OutputDir {
             timeout,
             worker,
             due_at: None,
-            retry_pause: FIRST_RETRY,
+            retry_pause: Duration::ZERO,
         }
     }
 
@@ -69,10 +66,10 @@ impl OutputDir {
         let answer = self.worker.answer(Instant::now() + self.timeout);
         let result = answer.unwrap_or_else(|| Err(io::Error::other(format!("{dir} does not answer"))));
         if self.log.outcome(&format!("writing to {dir}"), result).is_some() {
-            self.retry_pause = FIRST_RETRY;
+            self.retry_pause = Duration::ZERO;
         } else if !self.worker.is_overdue() {
+            self.retry_pause = next_retry_pause(self.retry_pause);
             self.due_at.get_or_insert(Instant::now() + self.retry_pause);
-            self.retry_pause = (2 * self.retry_pause).min(LAST_RETRY);
         }
     }
 }

@@ -9,15 +9,15 @@ use std::time::{Duration, Instant};
 use model::Record;
 use storage::Destination;
 use sys::log::Log;
-use sys::worker::Worker;
+use sys::worker::{Worker, next_retry_pause};
 
 use super::delegate::Task;
 use crate::persistence::Persistence;
 use crate::runs::live::LiveRun;
 
 const RECORDS_PER_BATCH: usize = 50;
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_mins(1);
+/// A delivery that takes longer is logged as hanging.
+const HANGS_AFTER: Duration = Duration::from_mins(1);
 
 struct Batch {
     finished: Vec<Record>,
@@ -39,13 +39,6 @@ struct LastRunning {
     run_ids: Vec<String>,
 }
 
-#[derive(Clone, Copy)]
-struct Retry {
-    at: Instant,
-    /// Doubles with each failure.
-    pause: Duration,
-}
-
 pub struct Uploader {
     log: Log,
     worker: Worker<Batch, io::Result<()>>,
@@ -55,7 +48,9 @@ pub struct Uploader {
     sent_at: Instant,
     /// Whether the store may hold undelivered records.
     has_backlog: bool,
-    retry: Option<Retry>,
+    /// No batch is sent before this time, which a failure puts off by `retry_pause`.
+    retry_at: Instant,
+    retry_pause: Duration,
     last_running: LastRunning,
     /// Tells this recorder from the node's others.
     suffix: Option<String>,
@@ -68,17 +63,15 @@ impl Uploader {
         suffix: Option<String>,
         log: &Log,
     ) -> Self {
-        let worker = Worker::spawn("uploader", move |worker| {
-            worker.serve(|batch| send(&destination, batch));
-        });
         Self {
             log: log.clone(),
-            worker,
+            worker: Worker::spawn("uploader", move |worker| worker.serve(|batch| send(&destination, batch))),
             provisional_every,
             under_way: None,
             sent_at: Instant::now(),
             has_backlog: true,
-            retry: None,
+            retry_at: Instant::now(),
+            retry_pause: Duration::ZERO,
             last_running: LastRunning { at: Instant::now(), writer: Vec::new(), run_ids: Vec::new() },
             suffix,
         }
@@ -91,7 +84,7 @@ impl Uploader {
         loop {
             self.await_batch(persistence, until);
             let now = Instant::now();
-            if self.under_way.is_some() || now > until || self.retry.is_some_and(|retry| now < retry.at) {
+            if self.under_way.is_some() || now > until || now < self.retry_at {
                 return;
             }
             let finished =
@@ -111,7 +104,7 @@ impl Uploader {
     /// The running jobs, if `provisional_every` has passed or the destination lists one that has ended.
     fn running_if_due(&mut self, runs: &[LiveRun], finished: Option<&Record>) -> Option<Running> {
         let last = &mut self.last_running;
-        let open: Vec<&LiveRun> = runs.iter().filter(|live| live.ending.is_none()).collect();
+        let open: Vec<&LiveRun> = runs.iter().filter(|live| live.is_open()).collect();
         let is_due = !open.is_empty() && last.at.elapsed() >= self.provisional_every;
         let is_outdated = last.run_ids.iter().any(|id| open.iter().all(|live| live.run.id != *id));
         // An earlier sampler may have left its file behind.
@@ -138,7 +131,7 @@ impl Uploader {
         let outcome = match self.worker.answer(until) {
             Some(outcome) => outcome,
             None if self.worker.is_overdue() => {
-                if self.sent_at.elapsed() > LONGEST_RETRY {
+                if self.sent_at.elapsed() > HANGS_AFTER {
                     self.log.warn("a delivery of records hangs; they are kept until it returns");
                 }
                 self.under_way = Some(run_ids);
@@ -147,10 +140,10 @@ impl Uploader {
             None => Err(io::Error::other("the thread that delivers records has died")),
         };
         if self.log.outcome("delivery", outcome).is_some() && persistence.mark_sent(&run_ids).is_ok() {
-            self.retry = None;
+            self.retry_pause = Duration::ZERO;
         } else {
-            let pause = self.retry.map_or(FIRST_RETRY, |retry| (2 * retry.pause).min(LONGEST_RETRY));
-            self.retry = Some(Retry { at: Instant::now() + pause, pause });
+            self.retry_pause = next_retry_pause(self.retry_pause);
+            self.retry_at = Instant::now() + self.retry_pause;
             self.last_running.writer.clear();
         }
     }
