@@ -25,7 +25,8 @@ use crate::persistence::Persistence;
 use crate::persistence::reopening_db::RETRY_AFTER;
 use crate::publish::needs_new_record;
 use crate::publish::uploader::Uploader;
-use crate::runs::live::{Ending, LiveRun, Plan};
+use crate::runs::live::{Ending, LiveRun};
+use crate::runs::plan::Plan;
 use crate::sampling::Recorder;
 use crate::sampling::instrumentation::RankFileReader;
 
@@ -83,7 +84,7 @@ impl CommandRun {
             refuses_dcgm,
             ..Plan::new(
                 config,
-                sys::clock::boot_id(&config.host.proc_root),
+                clock::boot_id(&config.host.proc_root),
                 stamp.boot_ms,
                 Members::OwnDescendants,
             )

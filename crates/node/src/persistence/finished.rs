@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use model::{Frame, Record, Run};
 use sys::log::Log;
 
-use crate::runs::live::Plan;
+use crate::runs::plan::Plan;
 
 /// Finished records held in memory while a database will not take them.
 const MAX_HELD: usize = 2000;
@@ -36,8 +36,8 @@ pub struct Closing {
     pub is_spilled: bool,
 }
 
+#[derive(Default)]
 pub struct FinishedRuns {
-    log: Log,
     /// Oldest first.
     pub held: Vec<Finished>,
     /// The IDs of runs for which `held` had no room. A spill file, the outbox or the archive has each.
@@ -45,17 +45,14 @@ pub struct FinishedRuns {
 }
 
 impl FinishedRuns {
-    pub fn new(log: &Log) -> Self {
-        Self { log: log.clone(), held: Vec::new(), overflow: VecDeque::new() }
-    }
-
-    pub fn push(&mut self, closing: Option<Closing>, record: Record) {
+    /// Adds a run. If memory holds too many, the oldest goes to the overflow.
+    pub fn push(&mut self, closing: Option<Closing>, record: Record, log: &Log) {
         if self.held.len() >= MAX_HELD {
             let Finished { closing, record, archived_in } = self.held.remove(0);
             if closing.is_some_and(|closing| !closing.is_spilled) && archived_in.is_none() {
-                self.log.warn(format!("job {}: its record could be written nowhere", record.job.job_id));
+                log.warn(format!("job {}: its record could be written nowhere", record.job.job_id));
             } else {
-                self.log.note(format!("over {MAX_HELD} records are waiting; the oldest now wait in files"));
+                log.note(format!("over {MAX_HELD} records are waiting; the oldest now wait in files"));
                 self.overflow.push_back(record.run_id);
             }
         }
@@ -69,18 +66,5 @@ impl FinishedRuns {
     /// Those that the store has yet to close.
     pub fn closings(&self) -> impl Iterator<Item = (&Closing, &Record)> {
         self.held.iter().filter_map(|finished| Some((finished.closing.as_ref()?, &finished.record)))
-    }
-
-    pub fn contains(&self, run_id: &str) -> bool {
-        let held = self.held.iter().map(|finished| &finished.record.run_id);
-        held.chain(&self.overflow).any(|id| id == run_id)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.held.is_empty() && self.overflow.is_empty()
-    }
-
-    pub fn are_archived(&self) -> bool {
-        self.overflow.is_empty() && self.held.iter().all(|finished| finished.archived_in.is_some())
     }
 }

@@ -33,7 +33,8 @@ use storage::store::{Store, StoredRun};
 use storage::{DatabaseError, StorageLocation};
 use sys::log::Log;
 
-use crate::runs::live::{Ending, LiveRun, Plan};
+use crate::runs::live::{Ending, LiveRun};
+use crate::runs::plan::Plan;
 
 pub struct Persistence {
     log: Log,
@@ -57,8 +58,8 @@ impl Persistence {
             }),
             archive: NodeArchive::new(location, log),
             spill: None,
-            outbound: location.destination.as_ref().map(|_| Outbound::new(&location.state_dir, log)),
-            finished: FinishedRuns::new(log),
+            outbound: location.destination.as_ref().map(|_| Outbound::new(&location.state_dir)),
+            finished: FinishedRuns::default(),
             saved_at: Instant::now(),
         }
     }
@@ -90,7 +91,7 @@ impl Persistence {
     pub fn close(&mut self, live: LiveRun, end_ms: i64, record: Record) {
         let LiveRun { run, plan, saving, .. } = live;
         let closing = Closing { run, plan, end_ms, frames: saving.frames, is_spilled: false };
-        self.finished.push(Some(closing), record);
+        self.finished.push(Some(closing), record, &self.log);
     }
 
     /// Writes the finished records to the archive, and these provisional ones.
@@ -137,12 +138,13 @@ impl Persistence {
 
     /// Whether [`Self::settle`] has nothing left to do.
     pub fn is_settled(&self) -> bool {
-        self.finished.is_empty() && !self.archive.is_under_repair()
+        self.finished.held.is_empty() && self.finished.overflow.is_empty() && !self.archive.is_under_repair()
     }
 
     /// Whether every finished record has been written to the archive.
     pub fn is_archived(&self) -> bool {
-        self.finished.are_archived()
+        let FinishedRuns { held, overflow } = &self.finished;
+        overflow.is_empty() && held.iter().all(|finished| finished.archived_in.is_some())
     }
 
     /// Whether another process's lock was in the way of the last write.
@@ -152,7 +154,7 @@ impl Persistence {
 
     /// Whether this run has ended, and its record is not yet settled.
     pub fn has_finished(&self, run_id: &str) -> bool {
-        self.finished.contains(run_id)
+        self.unsettled().map(|record| &record.run_id).chain(&self.finished.overflow).any(|id| id == run_id)
     }
 
     /// The finished records in memory that are not yet settled.

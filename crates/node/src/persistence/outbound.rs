@@ -15,7 +15,6 @@ use super::Persistence;
 use super::reopening_db::Unavailable;
 
 pub struct Outbound {
-    log: Log,
     mark: UndeliveredMark,
     /// Whether a record has been queued since the uploader last asked.
     has_news: bool,
@@ -26,17 +25,17 @@ pub struct Outbound {
 }
 
 impl Outbound {
-    pub fn new(state_dir: &Path, log: &Log) -> Self {
+    pub fn new(state_dir: &Path) -> Self {
         let mark = UndeliveredMark::new(state_dir);
         let oldest_at_start = mark.since();
         let complete_in = oldest_at_start.is_none().then_some(0);
-        Self { log: log.clone(), mark, has_news: false, complete_in, oldest_at_start }
+        Self { mark, has_news: false, complete_in, oldest_at_start }
     }
 
     /// Notes that a record which ended at this time has been queued.
-    pub fn note_queued(&mut self, end: Timestamp) {
+    pub fn note_queued(&mut self, end: Timestamp, log: &Log) {
         self.has_news = true;
-        self.log.outcome("marking undelivered records", self.mark.cover(end));
+        log.outcome("marking undelivered records", self.mark.cover(end));
     }
 }
 
@@ -103,7 +102,7 @@ impl Persistence {
         // A store that still has the oldest undelivered record has the later ones too.
         let is_intact = head.iter().any(|record| Some(record.end) == outbound.oldest_at_start);
         if let Some(since) = outbound.mark.since().filter(|_| !is_intact) {
-            if !self.finished.are_archived() || self.archive.is_under_repair() {
+            if !self.is_archived() || self.archive.is_under_repair() {
                 return Err(Unavailable);
             }
             let run_ids = self.archive.db.with(|archive, _| archive.finished_since(since))?;
@@ -128,7 +127,7 @@ impl Persistence {
         let record = self.archive.finished_record(run_id)?;
         if let (Some(outbound), Some(record)) = (&mut self.outbound, &record) {
             self.store.with(|store, _| store.enqueue(Queue::Outbound, record))?;
-            outbound.note_queued(record.end);
+            outbound.note_queued(record.end, &self.log);
         }
         Ok(record.is_some())
     }

@@ -3,7 +3,7 @@
 use storage::store::{Queue, StoredRun};
 
 use super::Persistence;
-use super::finished::{Closing, FinishedRuns};
+use super::finished::Closing;
 use super::refold::refold;
 use super::reopening_db::Unavailable;
 use super::spill::{Progress, Spill, SpilledRun};
@@ -16,7 +16,7 @@ impl Persistence {
     /// Starts to use spill files. Returns the open runs that an earlier sampler left in them, which
     /// are newer than the store's.
     pub fn use_spill(&mut self, mut spill: Spill) -> Vec<LiveRun> {
-        let runs = spill.load().filter_map(|spilled| restore(spilled, &mut self.finished)).collect();
+        let runs = spill.load().filter_map(|spilled| self.restore(spilled)).collect();
         self.spill = Some(spill);
         runs
     }
@@ -54,9 +54,9 @@ impl Persistence {
             Ok((open.sound.into_iter().map(resume).collect::<Result<Vec<_>, _>>()?, outbox.sound))
         });
         let (mut runs, mut outbox) = read.ok()?;
-        runs.retain(|live| !self.finished.contains(&live.run.id));
-        outbox.retain(|record| !self.finished.contains(&record.run_id));
-        outbox.into_iter().for_each(|record| self.finished.push(None, record));
+        runs.retain(|live| !self.has_finished(&live.run.id));
+        outbox.retain(|record| !self.has_finished(&record.run_id));
+        outbox.into_iter().for_each(|record| self.finished.push(None, record, &self.log));
         Some(runs)
     }
 
@@ -66,11 +66,11 @@ impl Persistence {
         for run_id in Vec::from_iter(self.finished.overflow.iter().take(count).cloned()) {
             let spilled = self.spill.as_ref().and_then(|spill| spill.read(&run_id));
             if let Some(spilled @ SpilledRun { progress: Progress::Finished { .. }, .. }) = spilled {
-                restore(spilled, &mut self.finished);
+                self.restore(spilled);
             } else if let Some(record) =
                 self.store.with(|store, _| store.queued_record(Queue::Outbox, &run_id))?
             {
-                self.finished.push(None, record);
+                self.finished.push(None, record, &self.log);
             } else if !self.queue_from_archive(&run_id)? {
                 self.log.warn(format!("the record of run {run_id} has been lost while it was waiting"));
             }
@@ -78,23 +78,23 @@ impl Persistence {
         }
         Ok(())
     }
-}
 
-/// Returns a spilled run if it is open, and otherwise adds it to the finished ones.
-fn restore(spilled: SpilledRun, finished: &mut FinishedRuns) -> Option<LiveRun> {
-    let run = spilled.run.into_owned();
-    let plan = spilled.plan.into_owned();
-    match spilled.progress {
-        Progress::Open(summary) => {
-            let mut live = LiveRun::new(run, plan);
-            live.summary = summary.into_owned();
-            live.saving.needs_checkpoint = true;
-            Some(live)
-        }
-        Progress::Finished { end_ms, record } => {
-            let closing = Closing { run, plan, end_ms, frames: Vec::new(), is_spilled: true };
-            finished.push(Some(closing), record.into_owned());
-            None
+    /// Returns a spilled run if it is open, and otherwise adds it to the finished ones.
+    fn restore(&mut self, spilled: SpilledRun) -> Option<LiveRun> {
+        let run = spilled.run.into_owned();
+        let plan = spilled.plan.into_owned();
+        match spilled.progress {
+            Progress::Open(summary) => {
+                let mut live = LiveRun::new(run, plan);
+                live.summary = summary.into_owned();
+                live.saving.needs_checkpoint = true;
+                Some(live)
+            }
+            Progress::Finished { end_ms, record } => {
+                let closing = Closing { run, plan, end_ms, frames: Vec::new(), is_spilled: true };
+                self.finished.push(Some(closing), record.into_owned(), &self.log);
+                None
+            }
         }
     }
 }

@@ -62,7 +62,7 @@ impl Persistence {
         if let Some(outbound) = &mut self.outbound
             && let Some(end) = self.finished.closings().map(|(_, record)| record.end).min()
         {
-            outbound.note_queued(end);
+            outbound.note_queued(end, &self.log);
         }
         let mut release = |run: &Run| self.spill.iter_mut().for_each(|spill| spill.release(&run.id));
         for live in runs {

@@ -13,7 +13,7 @@ use sys::log::Log;
 use sys::{dirs, files};
 
 use super::reopening_db::Unavailable;
-use crate::runs::live::Plan;
+use crate::runs::plan::Plan;
 
 const VERSION: u32 = 1;
 const SUFFIX: &str = ".json.zst";

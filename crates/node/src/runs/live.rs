@@ -14,7 +14,7 @@ use probes::host::{
 };
 use sys::worker::Worker;
 
-pub use super::plan::Plan;
+use super::plan::Plan;
 use crate::sampling::instrumentation::RankFileReader;
 
 /// Raw frames kept in memory while the store cannot be written. The summary loses nothing.
