@@ -2,7 +2,6 @@
 
 mod instance;
 pub mod placement;
-mod recovery;
 pub mod role;
 mod sampler;
 pub mod supervisor;

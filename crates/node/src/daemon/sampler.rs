@@ -1,5 +1,8 @@
 //! One pass of the sampler: apply hook events, read, end runs, save and publish.
 
+mod recovery;
+
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use config::Config;
@@ -9,9 +12,8 @@ use sys::clock;
 use sys::log::Log;
 
 use super::instance::Wakeup;
-use super::recovery::Recovery;
 use crate::ipc::control_socket::ControlRequest;
-use crate::ipc::hook_event::{Hook, HookEvent};
+use crate::ipc::hook_event::Hook;
 use crate::ipc::inbox::Inbox;
 use crate::ipc::runtime_dir::RuntimeDir;
 use crate::persistence::Persistence;
@@ -34,7 +36,10 @@ pub struct Sampler<'a> {
     table: RunTable<'a>,
     recorder: Recorder,
     persistence: Persistence,
-    recovery: Recovery,
+    /// Whether the table holds the earlier sampler's runs yet.
+    has_recovered: bool,
+    /// The node names under which the archive has been searched for lost runs.
+    searched_nodes: HashSet<String>,
     uploader: Option<Uploader>,
     pub publisher: Publisher,
     synced_at: Option<Instant>,
@@ -55,7 +60,8 @@ impl<'a> Sampler<'a> {
             table,
             recorder,
             persistence,
-            recovery: Recovery::default(),
+            has_recovered: false,
+            searched_nodes: HashSet::new(),
             uploader: location
                 .destination
                 .map(|to| Uploader::new(to, config.cluster.provisional_every, None, log)),
@@ -68,7 +74,9 @@ impl<'a> Sampler<'a> {
     /// if a run's start or end is not yet stored, so that a successor would not know of it.
     pub fn pass(&mut self, wakeup: &Wakeup, is_off: bool) -> bool {
         let refresh = wakeup.has_request(ControlRequest::Refresh);
-        self.recovery.load(&mut self.persistence, &mut self.table, &mut self.publisher, self.config);
+        if !self.has_recovered {
+            self.recover();
+        }
         self.apply_events(wakeup, is_off);
         self.table.close_stale_runs(clock::boot_ms());
         if is_off {
@@ -82,7 +90,7 @@ impl<'a> Sampler<'a> {
         let next_in = self.recorder.due_in(&self.table.runs).filter(|_| !refresh);
         let is_stored = self.persistence.save(&mut self.table.runs, next_in);
         self.publish(refresh);
-        if is_stored && self.inbox.remove_applied() && self.recovery.is_loaded() {
+        if is_stored && self.inbox.remove_applied() && self.has_recovered {
             self.recorder.remove_old_rank_dirs(&self.table.runs);
         }
         is_stored
@@ -90,16 +98,12 @@ impl<'a> Sampler<'a> {
 
     fn apply_events(&mut self, wakeup: &Wakeup, is_off: bool) {
         wakeup.callers.iter().flat_map(|caller| &caller.event).for_each(|json| self.inbox.add(json));
-        self.inbox.drain(is_off || !wakeup.callers.is_empty(), |event: &HookEvent| {
-            let allocation = &event.allocation;
-            self.recovery.close_lost_runs(
-                &allocation.node,
-                &mut self.persistence,
-                &self.table,
-                self.config,
-                self.log,
-            );
-            if let (Hook::Prolog, Some(problem)) = (event.hook, &allocation.gpus.mapping_problem) {
+        self.inbox.read_files(is_off || !wakeup.callers.is_empty());
+        for node in self.inbox.waiting_nodes() {
+            self.close_lost_runs(&node);
+        }
+        self.inbox.drain(|event| {
+            if let (Hook::Prolog, Some(problem)) = (event.hook, &event.allocation.gpus.mapping_problem) {
                 self.log.warn(format!("job {}: {problem}", event.job().job_id));
             }
             if self.table.needs_reading_before(event) {
@@ -107,7 +111,7 @@ impl<'a> Sampler<'a> {
             }
             self.table.apply(event, || {
                 let (runs, is_readable) = self.persistence.closed_runs(&event.job().job_id);
-                ClosedRuns { runs, is_complete: is_readable && self.recovery.is_loaded() }
+                ClosedRuns { runs, is_complete: is_readable && self.has_recovered }
             })
         });
     }
@@ -115,8 +119,8 @@ impl<'a> Sampler<'a> {
     fn read(&mut self, refresh: bool) {
         // When an admin asks for the driver, one last reading keeps the energy that a reset would wipe.
         let is_released = self.runtime.is_driver_released();
-        self.recorder.is_released &= is_released;
-        self.recorder.is_released |= is_released && self.recorder.session.boards().is_empty();
+        let needs_last_reading = !self.recorder.is_released && !self.recorder.session.boards().is_empty();
+        self.recorder.is_released = is_released && !needs_last_reading;
         let runs = &mut self.table.runs;
         match self.recorder.due_in(runs) {
             Some(pause) if refresh || (is_released && pause.is_zero()) => self.recorder.round(runs),
@@ -200,7 +204,7 @@ impl<'a> Sampler<'a> {
 
     /// Whether something could not be read or written, and must be tried again.
     fn has_backlog(&self) -> bool {
-        !self.recovery.is_loaded()
+        !self.has_recovered
             || !self.persistence.is_settled()
             || self.inbox.has_waiting()
             || self.uploader.as_ref().is_some_and(Uploader::is_busy)

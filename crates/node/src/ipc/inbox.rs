@@ -47,8 +47,8 @@ impl Inbox {
         }
     }
 
-    /// Passes each new event to `apply`, which returns false for one that has to wait.
-    pub fn drain(&mut self, must_list: bool, mut apply: impl FnMut(&HookEvent) -> bool) {
+    /// Reads the files that are new, if it is time to list them or `must_list` says so.
+    pub fn read_files(&mut self, must_list: bool) {
         if must_list || self.listed_at.is_none_or(|at| at.elapsed() > LIST_EVERY) {
             self.listed_at = Some(Instant::now());
             for path in self.runtime.event_files() {
@@ -57,6 +57,15 @@ impl Inbox {
                 }
             }
         }
+    }
+
+    /// The node's name in each event that is not yet applied.
+    pub fn waiting_nodes(&self) -> Vec<String> {
+        self.waiting.iter().map(|(event, _)| event.allocation.node.clone()).collect()
+    }
+
+    /// Passes each new event to `apply`, which returns false for one that has to wait.
+    pub fn drain(&mut self, mut apply: impl FnMut(&HookEvent) -> bool) {
         self.waiting.sort_by_key(|(event, _)| event.stamp.boot_ms);
         let applied = self.waiting.extract_if(.., |(event, _)| apply(event));
         self.applied.extend(applied.filter_map(|(_, path)| path));

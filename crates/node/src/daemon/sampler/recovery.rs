@@ -1,45 +1,23 @@
 //! Taking up what an earlier sampler left in the store and the archive.
+//!
+//! Each step is tried at every pass until its database can be read.
 
-use std::collections::HashSet;
-
-use config::Config;
 use model::{FINAL_REVISION, Note, NoteCode, Origin, Record, Run, Status};
 use probes::host::Members;
 use sys::clock;
-use sys::log::Log;
 
-use crate::persistence::Persistence;
-use crate::publish::Publisher;
+use super::Sampler;
 use crate::runs::live::LiveRun;
 use crate::runs::plan::Plan;
-use crate::runs::table::RunTable;
 
-/// How far the recovery has come. Each step is tried at every pass until its database can be read.
-#[derive(Default)]
-pub struct Recovery {
-    is_loaded: bool,
-    /// The node names under which the archive has been searched for lost runs.
-    searched_nodes: HashSet<String>,
-}
-
-impl Recovery {
-    /// Whether the table holds the earlier sampler's runs yet.
-    pub fn is_loaded(&self) -> bool {
-        self.is_loaded
-    }
-
+impl Sampler<'_> {
     /// Resumes the store's open runs, and publishes the recently finished ones again.
-    pub fn load(
-        &mut self,
-        persistence: &mut Persistence,
-        table: &mut RunTable,
-        publisher: &mut Publisher,
-        config: &Config,
-    ) {
-        let Some(runs) = (!self.is_loaded).then(|| persistence.recover()).flatten() else {
+    pub(super) fn recover(&mut self) {
+        let Self { config, persistence, publisher, .. } = self;
+        let Some(runs) = persistence.recover() else {
             return;
         };
-        self.is_loaded = true;
+        self.has_recovered = true;
         let is_finished_job =
             |record: &&Record| record.status != Status::Running && record.job.origin == Origin::Hooks;
         if config.prometheus.textfile_dir.is_some() {
@@ -51,33 +29,26 @@ impl Recovery {
                 .for_each(|record| publisher.show(record, clock::age(record.end)));
         }
         persistence.unsettled().filter(is_finished_job).for_each(|record| publisher.finished(record));
-        table.resume(runs);
+        self.table.resume(runs);
     }
 
     /// Ends the runs that the archive shows as running, but that a damaged store has lost. The last
     /// provisional record of each becomes its final one. Only a hook event tells the node's name.
-    pub fn close_lost_runs(
-        &mut self,
-        node: &str,
-        persistence: &mut Persistence,
-        table: &RunTable,
-        config: &Config,
-        log: &Log,
-    ) {
-        if !self.is_loaded || self.searched_nodes.contains(node) {
+    pub(super) fn close_lost_runs(&mut self, node: &str) {
+        if !self.has_recovered || self.searched_nodes.contains(node) {
             return;
         }
-        let Some(running) = persistence.archived(|archive| archive.running_on(node)) else {
+        let Some(running) = self.persistence.archived(|archive| archive.running_on(node)) else {
             return;
         };
         self.searched_nodes.insert(node.to_owned());
         for mut record in running {
             let id = record.run_id.clone();
-            if table.has_run(&id) || persistence.has_finished(&id) {
+            if self.table.has_run(&id) || self.persistence.has_finished(&id) {
                 continue;
             }
             let message = "the node's store lost the run, so it ends where it was last published";
-            log.warn(format!("job {}: {message}", record.job.job_id));
+            self.log.warn(format!("job {}: {message}", record.job.job_id));
             record.notes.push(Note { code: NoteCode::NoEpilog, message: message.to_owned() });
             record.status = Status::Partial;
             record.revision += FINAL_REVISION;
@@ -89,8 +60,8 @@ impl Recovery {
                 start: record.start,
                 ..Run::default()
             };
-            let plan = Plan::new(config, String::new(), 0, Members::OwnDescendants);
-            persistence.close(LiveRun::new(run, plan), end_ms, record);
+            let plan = Plan::new(self.config, String::new(), 0, Members::OwnDescendants);
+            self.persistence.close(LiveRun::new(run, plan), end_ms, record);
         }
     }
 }
