@@ -77,7 +77,7 @@ impl<'a> Client<'a> {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
-        let mut rows = sacct::ask(self.bin_dir, &sacct::jobs(cluster, &ids), &sacct::FIELDS)?;
+        let mut rows = sacct::ask(self.bin_dir, &sacct::jobs(cluster, &ids), &sacct::FIELDS, sacct::TIMEOUT)?;
         rows.retain(|row| !row.is_placeholder());
         Ok(rows)
     }
@@ -85,14 +85,14 @@ impl<'a> Client<'a> {
     /// Fetches the raw ID, state, start and end of a local job's latest attempt, within seconds.
     pub fn status(&self, id: &str) -> Result<Option<JobFacts>, CommandError> {
         let selection = sacct::jobs("", &[id]);
-        let rows = sacct::ask_within(INTERACTIVE_TIMEOUT, self.bin_dir, &selection, &sacct::STATUS_FIELDS)?;
+        let rows = sacct::ask(self.bin_dir, &selection, &sacct::STATUS_FIELDS, INTERACTIVE_TIMEOUT)?;
         Ok(rows.last().map(AccountingRow::facts))
     }
 
     /// Fails within seconds unless the accounting answers. [`Self::allocations`] may rightly take long.
     pub fn check_accounting(&self) -> Result<(), CommandError> {
         let selection = sacct::jobs("", &["1"]);
-        sacct::ask_within(INTERACTIVE_TIMEOUT, self.bin_dir, &selection, &sacct::ALLOCATION_FIELDS).map(drop)
+        sacct::ask(self.bin_dir, &selection, &sacct::ALLOCATION_FIELDS, INTERACTIVE_TIMEOUT).map(drop)
     }
 
     /// Fetches the times, GPUs, owner, account and partition of the attempts that ran between two
@@ -103,7 +103,8 @@ impl<'a> Client<'a> {
         from: Timestamp,
         to: Timestamp,
     ) -> Result<Vec<JobFacts>, CommandError> {
-        let rows = sacct::ask(self.bin_dir, &sacct::window(filter, from, to), &sacct::ALLOCATION_FIELDS)?;
+        let selection = sacct::window(filter, from, to);
+        let rows = sacct::ask(self.bin_dir, &selection, &sacct::ALLOCATION_FIELDS, sacct::TIMEOUT)?;
         Ok(rows.into_iter().map(|row| row.facts()).collect())
     }
 

@@ -53,7 +53,7 @@ pub(crate) const FIELDS: [&str; 34] = [
 pub(crate) const STATUS_FIELDS: [&str; 4] = ["JobIDRaw", "State", "Start", "End"];
 pub(crate) const ALLOCATION_FIELDS: [&str; 8] =
     ["Submit", "Start", "End", "AllocTRES", "UID", "User", "Account", "Partition"];
-const TIMEOUT: Duration = Duration::from_mins(2);
+pub(crate) const TIMEOUT: Duration = Duration::from_mins(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SlurmError {
@@ -91,15 +91,7 @@ pub(crate) fn ask(
     dir: Option<&Path>,
     selection: &[String],
     fields: &[&str],
-) -> Result<Vec<AccountingRow>, SlurmError> {
-    ask_within(TIMEOUT, dir, selection, fields)
-}
-
-pub(crate) fn ask_within(
     timeout: Duration,
-    dir: Option<&Path>,
-    selection: &[String],
-    fields: &[&str],
 ) -> Result<Vec<AccountingRow>, SlurmError> {
     // The delimiter is random because a job's name can hold any fixed one, and line breaks too.
     let delimiter = format!("<{:016x}>", RandomState::new().hash_one(0));

@@ -53,7 +53,7 @@ pub fn set_admin_comment(dir: Option<&Path>, job: &Job, comment: &str) -> Result
 /// It is asked for anew, to leave another tool the least time to write unseen.
 fn facts_if_latest(dir: Option<&Path>, job: &Job) -> Result<Option<JobFacts>, JobError> {
     let id = job.info.job_id.as_str();
-    let rows = sacct::ask(dir, &sacct::jobs(&job.info.cluster, &[id]), &FIELDS)?;
+    let rows = sacct::ask(dir, &sacct::jobs(&job.info.cluster, &[id]), &FIELDS, sacct::TIMEOUT)?;
     let rows: Vec<_> = rows.iter().map(AccountingRow::facts).filter(|facts| facts.job_id == id).collect();
     let attempts = AccountedAttempt::all(&rows).into_iter().map(|attempt| attempt.whole);
     let latest = attempts.max_by_key(|facts| facts.submit);
