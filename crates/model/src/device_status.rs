@@ -1,11 +1,11 @@
 //! The present state of a node's devices, as `devices` shows it.
 
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde::{Serialize, Serializer};
 use serde_with::skip_serializing_none;
 
 use crate::GpuIdentity;
 
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Value {
     /// In the base unit that the property's name ends in.
@@ -61,16 +61,12 @@ impl Properties {
 
 impl Serialize for Properties {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        for Property { name, value, .. } in &self.list {
-            value.iter().try_for_each(|value| map.serialize_entry(name, value))?;
-        }
-        map.end()
+        serializer.collect_map(self.list.iter().filter_map(|one| Some((&one.name, one.value.as_ref()?))))
     }
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, serde::Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct System {
     pub driver_version: Option<String>,
     pub nvml_version: Option<String>,
@@ -88,7 +84,7 @@ pub struct BoardStatus {
 
 /// A board or a slice.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, serde::Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct DeviceStatus {
     #[serde(flatten)]
     pub identity: GpuIdentity,
@@ -97,7 +93,7 @@ pub struct DeviceStatus {
     pub values: Properties,
 }
 
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct NodeStatus {
     pub node: String,
     #[serde(flatten)]
