@@ -117,11 +117,6 @@ impl DeviceEvent {
             ..Event::new(self.kind, time, &self.meaning)
         }
     }
-
-    #[cfg(test)]
-    pub(super) fn with_code(code: u64, boot_ms: i64) -> Self {
-        super::nvidia::Xid { code, ..Default::default() }.classify(boot_ms)
-    }
 }
 
 /// One board's new events.

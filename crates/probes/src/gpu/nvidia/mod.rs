@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use config::GpuConfig;
-use dcgm::{DcgmError, Profiler};
+use dcgm::Profiler;
 use model::GpuIdentity;
 use model::metrics::Values;
 pub(super) use nvml::NvmlDriver;
@@ -32,9 +32,7 @@ impl NvidiaMonitor {
     pub fn new(config: &GpuConfig, log: &Log) -> Self {
         Self {
             xids: XidWatch::new(config.kernel_log.clone()),
-            dcgm: config
-                .dcgm
-                .then(|| Profiler::new(config.dcgm_library.clone(), config.dcgm_address.clone())),
+            dcgm: config.dcgm.then(|| Profiler::new(config)),
             log: log.clone(),
         }
     }
@@ -59,13 +57,12 @@ impl Monitor for NvidiaMonitor {
         period: Duration,
         timeout: Duration,
     ) -> HashMap<String, Values> {
-        let profile = self.dcgm.as_mut().map(|dcgm| dcgm.read(devices, period, timeout)).unwrap_or_default();
-        for error in &profile.errors {
-            self.log.outcome::<()>("DCGM", Err(error));
+        let outcomes = self.dcgm.as_mut().map(|dcgm| dcgm.read(devices, period, timeout)).unwrap_or_default();
+        // DCGM counts as working again only once no device fails.
+        let is_sound = outcomes.iter().all(Result::is_ok);
+        for outcome in outcomes.iter().filter(|outcome| is_sound || outcome.is_err()) {
+            self.log.outcome("DCGM", outcome.as_ref());
         }
-        if profile.errors.is_empty() && !profile.by_uuid.is_empty() {
-            self.log.outcome("DCGM", Ok::<(), DcgmError>(()));
-        }
-        profile.by_uuid
+        outcomes.into_iter().flatten().collect()
     }
 }

@@ -140,7 +140,7 @@ mod tests {
     /// The codes that are new in a round at this second. `events` is `None` while the board hangs.
     fn round(board: &mut Unmatched, second: i64, logged: &[u64], events: Option<&[u64]>) -> Vec<u64> {
         let boot_ms = 1000 * second;
-        let report = |code: &u64| DeviceEvent::with_code(*code, boot_ms);
+        let report = |code: &u64| Xid { code: *code, ..Xid::default() }.classify(boot_ms);
         let reports = |codes: &[u64]| codes.iter().map(report).collect();
         let news = board.merge(Some(reports(logged)), events.map(reports), boot_ms);
         news.unwrap().iter().map(|report| report.code).collect()

@@ -6,7 +6,8 @@ use model::GpuIdentity;
 use parking_lot::{Condvar, Mutex};
 
 use super::*;
-use crate::gpu::{Board, DeviceEvent, Reading};
+use crate::gpu::nvidia::Xid;
+use crate::gpu::{Board, Reading};
 
 /// For calls that are expected to return.
 const LONG: Duration = Duration::from_mins(1);
@@ -86,7 +87,8 @@ impl Board for FakeBoard<'_> {
     fn read(&mut self, _: Depth) -> Reading {
         self.hardware.call(Target::Board(self.index));
         self.readings += 1;
-        Reading { events: Some(vec![DeviceEvent::with_code(self.readings, 0)]), ..Reading::default() }
+        let event = Xid { code: self.readings, ..Xid::default() }.classify(0);
+        Reading { events: Some(vec![event]), ..Reading::default() }
     }
 
     fn catch_up(&mut self) {

@@ -6,9 +6,10 @@
 mod ffi;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
+use config::GpuConfig;
 use ffi::{Connection, Dcgm, Entity, Watch};
 use model::GpuIdentity;
 use model::metrics::{self, Values};
@@ -50,49 +51,36 @@ struct Request {
     period: Duration,
 }
 
-#[derive(Default)]
-pub(super) struct ProfilingValues {
-    pub by_uuid: HashMap<String, Values>,
-    pub errors: Vec<DcgmError>,
-}
-
-impl From<DcgmError> for ProfilingValues {
-    fn from(error: DcgmError) -> Self {
-        Self { errors: vec![error], ..Self::default() }
-    }
-}
+/// The UUID and the values of each device, or why a device or all of them could not be read.
+type Outcomes = Vec<Result<(String, Values), DcgmError>>;
 
 /// Reads DCGM on a worker, because any call to it may hang.
-pub(super) struct Profiler(Worker<Request, ProfilingValues>);
+pub(super) struct Profiler(Worker<Request, Outcomes>);
 
 impl Profiler {
-    pub fn new(library: Option<PathBuf>, address: String) -> Self {
+    pub fn new(config: &GpuConfig) -> Self {
+        let GpuConfig { dcgm_library: library, dcgm_address: address, .. } = config.clone();
         Self(Worker::spawn("dcgm", move |worker| {
             let dcgm = Dcgm::load(library.as_deref());
             let mut link = None;
             worker.serve(|request| {
                 let dcgm = dcgm.as_ref().map_err(Clone::clone);
-                let profile = dcgm.and_then(|dcgm| poll(dcgm, &address, &mut link, &request));
-                profile.unwrap_or_else(ProfilingValues::from)
+                let outcomes = dcgm.and_then(|dcgm| poll(dcgm, &address, &mut link, &request));
+                outcomes.unwrap_or_else(|error| vec![Err(error)])
             });
         }))
     }
 
     /// Watches exactly these devices, and returns their latest values. With none, it disconnects.
-    pub fn read(
-        &mut self,
-        devices: Vec<GpuIdentity>,
-        period: Duration,
-        timeout: Duration,
-    ) -> ProfilingValues {
+    pub fn read(&mut self, devices: Vec<GpuIdentity>, period: Duration, timeout: Duration) -> Outcomes {
         let until = Instant::now() + timeout;
         if devices.is_empty() {
             self.0.stop(until);
-            return ProfilingValues::default();
+            return Vec::new();
         }
         self.0.late_answer();
         self.0.ask(Request { devices, period: period.max(MIN_PERIOD) });
-        self.0.answer(until).unwrap_or_else(|| DcgmError::Unresponsive.into())
+        self.0.answer(until).unwrap_or_else(|| vec![Err(DcgmError::Unresponsive)])
     }
 }
 
@@ -126,7 +114,7 @@ fn poll<'a>(
     address: &str,
     link: &mut Option<Link<'a>>,
     request: &Request,
-) -> Result<ProfilingValues, DcgmError> {
+) -> Result<Outcomes, DcgmError> {
     let mut live = match link.take().filter(|link| link.period == request.period) {
         Some(live) => live,
         None => Link { watches: HashMap::new(), connection: dcgm.connect(address)?, period: request.period },
@@ -135,18 +123,18 @@ fn poll<'a>(
         let is_wanted = request.devices.iter().any(|device| device.uuid.as_ref() == Some(uuid));
         is_wanted && !watch.as_ref().is_err_and(|(_, failed)| failed.elapsed() > RETRY_WATCH_AFTER)
     });
-    let mut profile = ProfilingValues::default();
+    let mut outcomes = Vec::new();
     for device in &request.devices {
         let uuid = device.uuid.clone().unwrap_or_default();
         let start = || watch(&live.connection, device, live.period).map_err(|error| (error, Instant::now()));
         match live.watches.entry(uuid.clone()).or_insert_with(start) {
-            Ok(watched) => drop(profile.by_uuid.insert(uuid, watched.read(&live.connection, live.period)?)),
+            Ok(watched) => outcomes.push(Ok((uuid, watched.read(&live.connection, live.period)?))),
             Err((lost @ DcgmError::Call { status: CONNECTION_LOST, .. }, _)) => return Err(lost.clone()),
-            Err((error, _)) => profile.errors.push(error.clone()),
+            Err((error, _)) => outcomes.push(Err(error.clone())),
         }
     }
     *link = Some(live);
-    Ok(profile)
+    Ok(outcomes)
 }
 
 fn watch<'a>(
