@@ -49,30 +49,20 @@ struct CLaunch {
 
 type Register = unsafe extern "C" fn(&mut CLaunch) -> *mut c_void;
 
-#[derive(Debug, thiserror::Error)]
-enum InvalidGroup {
-    #[error("its version is {0}, not {VERSION}")]
-    Version(c_int),
-    #[error("its count is {0}")]
-    Count(c_int),
-    #[error("it lacks names or a callback")]
-    Incomplete,
-}
-
 /// Validates a group and adds it. The reason for refusing one goes into the rank file.
 fn add(thread: &mut Thread, given: &CGroup, lasts_until_exit: bool) -> Option<()> {
-    let refuse = |reason: InvalidGroup| {
+    let refuse = |reason: &str| {
         thread.file.add_problem(&format!("a statistics group was refused: {reason}"));
         None
     };
     if given.version != VERSION {
-        return refuse(InvalidGroup::Version(given.version));
+        return refuse(&format!("its version is {}, not {VERSION}", given.version));
     }
     let Some(count) = usize::try_from(given.count).ok().filter(|count| *count <= MAX_COUNT) else {
-        return refuse(InvalidGroup::Count(given.count));
+        return refuse(&format!("its count is {}", given.count));
     };
     let Some(callback) = given.callback.filter(|_| count == 0 || !given.names.is_null()) else {
-        return refuse(InvalidGroup::Incomplete);
+        return refuse("it lacks names or a callback");
     };
     if system::is_short_of_memory() {
         return None;
