@@ -35,7 +35,7 @@ pub fn assigned_check() -> Option<Check> {
 /// The whole life of a check's process.
 pub fn work(check: impl FnOnce()) {
     let _ = prctl::set_name(PROCESS_NAME);
-    let _ = prctl::set_pdeathsig(Signal::SIGKILL);
+    let _ = detach::end_with_parent();
     check();
     tell(&Message::Done);
 }

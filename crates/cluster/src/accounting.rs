@@ -10,9 +10,9 @@ use storage::DatabaseError;
 use storage::archive::{Archive, Unaccounted};
 use sys::log::Log;
 
-const JOBS_A_QUESTION: u32 = 500;
+const JOBS_PER_QUERY: u32 = 500;
 /// A job that sacct still does not know this long after its end, it never will.
-const ASK_FOR: SignedDuration = SignedDuration::from_hours(24);
+const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_hours(24);
 
 /// Asks sacct about the jobs on which it has not had its last word. Returns how many it knew.
 pub fn fetch_accounting(
@@ -22,11 +22,11 @@ pub fn fetch_accounting(
 ) -> Result<usize, DatabaseError> {
     let (mut known, mut next) = (0, archive.unaccounted_cluster(None)?);
     while let Some(cluster) = next {
-        let mut batch = archive.unaccounted(&cluster, "", JOBS_A_QUESTION)?;
+        let mut batch = archive.unaccounted(&cluster, "", JOBS_PER_QUERY)?;
         while let Some(last) = batch.last() {
             let ids: Vec<&str> = batch.iter().map(|job| job.job_id.as_str()).collect();
             match Client::new(slurm_dir).accounting(&cluster, &ids) {
-                Ok(rows) => known += keep(archive, &batch, &rows)?,
+                Ok(rows) => known += store_rows(archive, &batch, &rows)?,
                 Err(error) => {
                     log.warn(format!("{error}; carrying on without names, states and limits from Slurm"));
                     match error {
@@ -35,7 +35,7 @@ pub fn fetch_accounting(
                     }
                 }
             }
-            batch = archive.unaccounted(&cluster, &last.job_id, JOBS_A_QUESTION)?;
+            batch = archive.unaccounted(&cluster, &last.job_id, JOBS_PER_QUERY)?;
         }
         next = archive.unaccounted_cluster(Some(&cluster))?;
     }
@@ -43,7 +43,11 @@ pub fn fetch_accounting(
 }
 
 /// Returns how many of the jobs the rows are about.
-fn keep(archive: &Archive, jobs: &[Unaccounted], rows: &[AccountingRow]) -> Result<usize, DatabaseError> {
+fn store_rows(
+    archive: &Archive,
+    jobs: &[Unaccounted],
+    rows: &[AccountingRow],
+) -> Result<usize, DatabaseError> {
     let mut by_id: HashMap<String, (Vec<&AccountingRow>, Vec<JobFacts>)> = HashMap::new();
     for row in rows {
         let facts = row.facts();
@@ -57,7 +61,7 @@ fn keep(archive: &Archive, jobs: &[Unaccounted], rows: &[AccountingRow]) -> Resu
         // An older job with the same ID is over, but says nothing of this one.
         let reaches_ours = attempts.iter().any(|attempt| attempt.whole.span().end() >= last_end);
         let is_final = attempts.iter().all(|attempt| attempt.whole.is_over())
-            && (reaches_ours || !is_job_id(job_id) || now.duration_since(*last_end) > ASK_FOR);
+            && (reaches_ours || !is_job_id(job_id) || now.duration_since(*last_end) > GIVE_UP_AFTER);
         known += usize::from(reaches_ours);
         (job, rows, is_final)
     });

@@ -11,12 +11,12 @@ use storage::spool::{FOLDER_SECONDS, Spool, Unread};
 use storage::{DatabaseError, StorageError};
 use sys::log::Log;
 
-const FILES_A_TRANSACTION: usize = 256;
+const FILES_PER_TRANSACTION: usize = 256;
 /// Files in order of job touch few pages of the indexes. This is more than a folder has at a
 /// million records a day.
-const FILES_SORTED: usize = 8192;
+const MAX_FILES_SORTED: usize = 8192;
 /// Of the files that stay unread for one cause. While nodes are ahead of a collector, all do.
-const FILES_NAMED: usize = 10;
+const MAX_FILES_LOGGED: usize = 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CollectError {
@@ -123,10 +123,10 @@ impl Collector<'_> {
         };
         let mut names = self.spool.listing(path).map_err(|cause| self.unreadable(cause))?.peekable();
         while names.peek().is_some() {
-            let sorted = names.by_ref().take(FILES_SORTED).collect::<io::Result<Vec<_>>>();
+            let sorted = names.by_ref().take(MAX_FILES_SORTED).collect::<io::Result<Vec<_>>>();
             let mut sorted = sorted.map_err(|cause| self.unreadable(cause))?;
             sorted.sort_unstable_by(|a, b| natord::compare(a, b));
-            for batch in sorted.chunks(FILES_A_TRANSACTION) {
+            for batch in sorted.chunks(FILES_PER_TRANSACTION) {
                 let mut files = batch.iter().cloned().map(stamped).collect();
                 if !everything {
                     files = self.archive.uncollected(&self.spool.root().to_string_lossy(), *time, files)?;
@@ -163,7 +163,7 @@ impl Collector<'_> {
             }
         };
         *count += 1;
-        if *count <= FILES_NAMED {
+        if *count <= MAX_FILES_LOGGED {
             self.log.warn(format!("{}: {problem}", file.display()));
         }
         None

@@ -168,7 +168,7 @@ impl CommandRun {
     /// Waits for the group and takes the end snapshot. Returns the record, and whether it was archived.
     pub fn finish(mut self, exit_code: (i32, i32), must_stop: impl Fn() -> bool) -> (Record, bool) {
         let began = Instant::now();
-        while self.group.is_at_work()
+        while self.group.has_running_tasks()
             && !must_stop()
             && (exit_code == (0, 0) || began.elapsed() < WAIT_AFTER_FAILURE)
         {
@@ -179,7 +179,7 @@ impl CommandRun {
         }
         let exit_code = exit_code.max(self.group.worst_exit());
         let live = &mut self.runs[0];
-        if self.group.is_at_work() {
+        if self.group.has_running_tasks() {
             live.note(NoteCode::NoEpilog, "the recording task had to leave while others were still running");
         }
         let end_ms = clock::boot_ms() - live.plan.start_boot_ms;
@@ -226,8 +226,12 @@ fn open_gpus(config: &Config, opener: Opener, run: &mut Run, group: &mut TaskGro
     let boards = recorder.session.boards();
     let Visible { mut gpus, setting } = gpu::visible(boards);
     let is_local = |uuid: &String| boards.iter().flatten().any(|own| own.board.uuid.as_ref() == Some(uuid));
-    let remote_boards: Vec<_> =
-        group.boards.drain(..).filter(|(uuid, _)| !is_local(uuid)).map(|(_, line)| line).collect();
+    let remote_boards: Vec<_> = group
+        .boards
+        .drain(..)
+        .filter(|(uuid, _)| !is_local(uuid))
+        .map(|(_, connection)| connection)
+        .collect();
     if !remote_boards.is_empty() {
         recorder = Recorder::new(config, log, remote::with_remote_boards(opener, remote_boards));
         let _ = recorder.session.open(LONGEST_START, true);

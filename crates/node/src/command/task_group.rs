@@ -16,7 +16,7 @@ use model::GpuIdentity;
 use nix::sys::socket::{getsockopt, sockopt};
 use parking_lot::Mutex;
 use probes::gpu::Opener;
-use probes::gpu::remote::{self, Line};
+use probes::gpu::remote::{self, Connection};
 use probes::host::{Environ, OtherTasks, Reaped};
 use serde::{Deserialize, Serialize};
 
@@ -76,17 +76,17 @@ fn peer_pid(stream: &UnixStream) -> Option<u32> {
     (peer.uid() == nix::unistd::geteuid().as_raw()).then_some(peer.pid() as u32)
 }
 
-fn connect(leader: &SocketAddr, hello: &Hello) -> io::Result<Line> {
+fn connect(leader: &SocketAddr, hello: &Hello) -> io::Result<Connection> {
     let stream = UnixStream::connect_addr(leader)?;
     peer_pid(&stream).ok_or(io::ErrorKind::PermissionDenied)?;
-    let line = Line::new(stream);
-    line.send(hello).map(|()| line)
+    let connection = Connection::new(stream);
+    connection.send(hello).map(|()| connection)
 }
 
 /// A follower that has yet to start its command.
 struct WaitingTask {
     pid: u32,
-    line: Line,
+    connection: Connection,
 }
 
 /// The leader's view of the other tasks.
@@ -95,7 +95,7 @@ pub struct TaskGroup {
     /// The UUIDs of their GPUs.
     pub gpus: Vec<String>,
     /// A connection for each of their boards, with the board's UUID.
-    pub boards: Vec<(String, Line)>,
+    pub boards: Vec<(String, Connection)>,
     pub other_tasks: Arc<Mutex<OtherTasks>>,
     /// The worst exit among them.
     exit_code: Arc<Mutex<(i32, i32)>>,
@@ -122,10 +122,10 @@ impl TaskGroup {
             let Some(pid) = peer_pid(&stream) else {
                 continue;
             };
-            let mut line = Line::new(stream);
-            match line.receive() {
+            let mut connection = Connection::new(stream);
+            match connection.receive() {
                 Ok(Hello::Board(uuid)) if group.boards.iter().all(|(known, _)| *known != uuid) => {
-                    group.boards.push((uuid, line))
+                    group.boards.push((uuid, connection))
                 }
                 Ok(Hello::Starting) => announced += 1,
                 Ok(Hello::Ready { gpus, environ }) => {
@@ -133,7 +133,7 @@ impl TaskGroup {
                     let mut other_tasks = group.other_tasks.lock();
                     other_tasks.has_hidden |= pid == HIDDEN_PID;
                     Arc::make_mut(&mut other_tasks.environs).insert(pid, environ);
-                    group.waiting.push(WaitingTask { pid, line });
+                    group.waiting.push(WaitingTask { pid, connection });
                 }
                 _ => {}
             }
@@ -143,14 +143,15 @@ impl TaskGroup {
 
     /// Lets the followers start their commands, with these variables added to their environment.
     pub fn start(&mut self, variables: &[(String, String)]) {
-        for WaitingTask { pid, mut line } in self.waiting.drain(..) {
-            self.started.extend(line.stream().try_clone());
+        for WaitingTask { pid, mut connection } in self.waiting.drain(..) {
+            self.started.extend(connection.stream().try_clone());
             self.other_tasks.lock().pids.push(pid);
             let other_tasks = self.other_tasks.clone();
             let exit_code = self.exit_code.clone();
             let variables = variables.to_vec();
             thread::spawn(move || {
-                let result = line.send(&variables).and_then(|()| line.receive::<TaskResult>()).ok();
+                let result =
+                    connection.send(&variables).and_then(|()| connection.receive::<TaskResult>()).ok();
                 let mut other_tasks = other_tasks.lock();
                 if let Some(result) = result {
                     other_tasks.reaped.push(result.reaped);
@@ -173,7 +174,7 @@ impl TaskGroup {
         self.other_tasks.lock().has_hidden
     }
 
-    pub fn is_at_work(&self) -> bool {
+    pub fn has_running_tasks(&self) -> bool {
         !self.other_tasks.lock().pids.is_empty()
     }
 
@@ -183,7 +184,7 @@ impl TaskGroup {
 }
 
 pub struct Follower {
-    line: Line,
+    connection: Connection,
     /// The variables to add to the command's environment.
     pub variables: Vec<(String, String)>,
 }
@@ -194,22 +195,22 @@ impl Follower {
         let connect = |hello| connect(address, &hello);
         for gpu in gpus {
             if let (Some(board), Some(index)) = (gpu.board_uuid(), gpu.index) {
-                let line = connect(Hello::Board(board.clone()))?;
+                let connection = connect(Hello::Board(board.clone()))?;
                 let opener = opener.clone();
-                let shares_pids = peer_pid(line.stream()) != Some(HIDDEN_PID);
-                thread::spawn(move || remote::serve(&opener, index, shares_pids, line));
+                let shares_pids = peer_pid(connection.stream()) != Some(HIDDEN_PID);
+                thread::spawn(move || remote::serve(&opener, index, shares_pids, connection));
             }
         }
         let gpus = gpus.iter().filter_map(|gpu| gpu.uuid.clone()).collect();
-        let mut line = connect(Hello::Ready { gpus, environ: Environ::of_this_process() })?;
-        Ok(Self { variables: line.receive()?, line })
+        let mut connection = connect(Hello::Ready { gpus, environ: Environ::of_this_process() })?;
+        Ok(Self { variables: connection.receive()?, connection })
     }
 
     /// Reports the command's result. After a success it goes on serving its GPUs until the leader has
     /// finished. After a failure it returns at once, because Slurm or MPI may have to end the others.
     pub fn leave(self, exit_code: (i32, i32), must_stop: impl Fn() -> bool) {
-        let _ = self.line.send(&TaskResult { reaped: Reaped::by_this_process(), exit_code });
-        let mut stream = self.line.stream();
+        let _ = self.connection.send(&TaskResult { reaped: Reaped::by_this_process(), exit_code });
+        let mut stream = self.connection.stream();
         if exit_code == (0, 0) && stream.set_read_timeout(Some(GROUP_POLL)).is_ok() {
             let is_waiting = |error: io::Error| matches!(error.kind(), WouldBlock | Interrupted);
             while !must_stop() && stream.read(&mut [0]).is_err_and(is_waiting) {}

@@ -16,9 +16,9 @@ use super::reopening_db::{ReopeningDb, Unavailable};
 /// The least time between two checks by one sampler.
 const CHECK_PAUSE: Duration = Duration::from_mins(1);
 /// Enough for a small archive. Hooks wait meanwhile, so a longer repair goes on in the background.
-const SAMPLER_WAITS: Duration = Duration::from_millis(250);
+const REPAIR_TIMEOUT_IN_SAMPLER: Duration = Duration::from_millis(250);
 /// `gpuacct run` is about to exit, which would cut the repair short.
-const RUN_WAITS: Duration = Duration::from_mins(1);
+const REPAIR_TIMEOUT_IN_RUN: Duration = Duration::from_mins(1);
 
 pub struct NodeArchive {
     pub db: ReopeningDb<Archive>,
@@ -94,7 +94,7 @@ impl NodeArchive {
             self.repaired_generation = self.db.generation();
         }
         if let Some(worker) = &mut self.repair {
-            let wait = if is_sampler { SAMPLER_WAITS } else { RUN_WAITS };
+            let wait = if is_sampler { REPAIR_TIMEOUT_IN_SAMPLER } else { REPAIR_TIMEOUT_IN_RUN };
             if let Some(outcome) = worker.answer(Instant::now() + wait) {
                 self.log.outcome("checking the archive", outcome);
             }

@@ -17,7 +17,7 @@ use super::reopening_db::Unavailable;
 pub struct Outbound {
     mark: UndeliveredMark,
     /// Whether a record has been queued since the uploader last asked.
-    has_news: bool,
+    has_new_records: bool,
     /// The generation of the store that is known to have every undelivered record.
     complete_in: Option<u32>,
     /// The end of the oldest undelivered record when this process started.
@@ -29,21 +29,22 @@ impl Outbound {
         let mark = UndeliveredMark::new(state_dir);
         let oldest_at_start = mark.since();
         let complete_in = oldest_at_start.is_none().then_some(0);
-        Self { mark, has_news: false, complete_in, oldest_at_start }
+        Self { mark, has_new_records: false, complete_in, oldest_at_start }
     }
 
     /// Notes that a record which ended at this time has been queued.
     pub fn note_queued(&mut self, end: Timestamp, log: &Log) {
-        self.has_news = true;
+        self.has_new_records = true;
         log.outcome("marking undelivered records", self.mark.cover(end));
     }
 }
 
 impl Persistence {
     /// Whether the queue may have changed since the uploader last asked.
-    pub fn take_news(&mut self) -> bool {
+    pub fn take_queue_changed(&mut self) -> bool {
         self.outbound.as_mut().is_some_and(|outbound| {
-            std::mem::take(&mut outbound.has_news) || outbound.complete_in != Some(self.store.generation())
+            std::mem::take(&mut outbound.has_new_records)
+                || outbound.complete_in != Some(self.store.generation())
         })
     }
 

@@ -79,7 +79,7 @@ impl Uploader {
 
     /// Sends what is due, and waits up to `timeout` for the destination to confirm it.
     pub fn dispatch(&mut self, persistence: &mut Persistence, runs: &[LiveRun], timeout: Duration) {
-        self.has_backlog |= persistence.take_news();
+        self.has_backlog |= persistence.take_queue_changed();
         let until = Instant::now() + timeout;
         loop {
             self.await_batch(persistence, until);

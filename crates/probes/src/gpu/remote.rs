@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use super::{Board, Depth, Driver, GpuError, Inventory, Opener, Reading};
 
 /// One end of a socket that carries lines of JSON.
-pub struct Line(BufReader<UnixStream>);
+pub struct Connection(BufReader<UnixStream>);
 
-impl Line {
+impl Connection {
     pub fn new(stream: UnixStream) -> Self {
         Self(BufReader::new(stream))
     }
@@ -30,9 +30,9 @@ impl Line {
     }
 
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let mut line = String::new();
-        self.0.read_line(&mut line)?;
-        Ok(serde_json::from_str(&line)?)
+        let mut json = String::new();
+        self.0.read_line(&mut json)?;
+        Ok(serde_json::from_str(&json)?)
     }
 }
 
@@ -44,32 +44,33 @@ enum Request {
 
 /// Answers requests for one of our boards until the other end hangs up. The board's processes are left out
 /// unless the other end `shares_pids` with us, since it would take them for other processes.
-pub fn serve(opener: &Opener, index: u32, shares_pids: bool, mut line: Line) -> Option<()> {
-    let mut request = line.receive().ok()?;
+pub fn serve(opener: &Opener, index: u32, shares_pids: bool, mut connection: Connection) -> Option<()> {
+    let mut request = connection.receive().ok()?;
     let driver = opener().ok()?;
     let mut board = driver.board(index).ok()?;
     loop {
         match request {
-            Request::Inventory => line.send(&board.inventory().ok()?).ok()?,
+            Request::Inventory => connection.send(&board.inventory().ok()?).ok()?,
             Request::Read(depth) => {
                 let mut reading = board.read(depth);
                 reading.processes.take_if(|_| !shares_pids);
-                line.send(&reading).ok()?
+                connection.send(&reading).ok()?
             }
         }
-        request = line.receive().ok()?;
+        request = connection.receive().ok()?;
     }
 }
 
-/// Returns a driver with the local boards, if their driver opens, followed by a remote board for each line.
-pub fn with_remote_boards(local: Opener, lines: Vec<Line>) -> Opener {
-    let lines: Arc<[Mutex<Line>]> = lines.into_iter().map(Mutex::new).collect();
-    Arc::new(move || Ok(Arc::new(Combined { local: local().ok(), lines: lines.clone() })))
+/// Returns a driver with the local boards, if their driver opens, followed by a remote board for each
+/// connection.
+pub fn with_remote_boards(local: Opener, connections: Vec<Connection>) -> Opener {
+    let connections: Arc<[Mutex<Connection>]> = connections.into_iter().map(Mutex::new).collect();
+    Arc::new(move || Ok(Arc::new(Combined { local: local().ok(), connections: connections.clone() })))
 }
 
 struct Combined {
     local: Option<Arc<dyn Driver>>,
-    lines: Arc<[Mutex<Line>]>,
+    connections: Arc<[Mutex<Connection>]>,
 }
 
 impl Combined {
@@ -80,28 +81,29 @@ impl Combined {
 
 impl Driver for Combined {
     fn board_count(&self) -> u32 {
-        self.local_count() + self.lines.len() as u32
+        self.local_count() + self.connections.len() as u32
     }
 
     fn board(&self, index: u32) -> Result<Box<dyn Board + '_>, GpuError> {
         match (index.checked_sub(self.local_count()), &self.local) {
             (None, Some(local)) => local.board(index),
-            (remote, _) => {
-                Ok(Box::new(RemoteBoard { line: &self.lines[remote.unwrap_or(0) as usize], index }))
-            }
+            (remote, _) => Ok(Box::new(RemoteBoard {
+                connection: &self.connections[remote.unwrap_or(0) as usize],
+                index,
+            })),
         }
     }
 }
 
 struct RemoteBoard<'a> {
-    line: &'a Mutex<Line>,
+    connection: &'a Mutex<Connection>,
     index: u32,
 }
 
 impl RemoteBoard<'_> {
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
-        let mut line = self.line.lock();
-        line.send(request).and_then(|()| line.receive())
+        let mut connection = self.connection.lock();
+        connection.send(request).and_then(|()| connection.receive())
     }
 }
 

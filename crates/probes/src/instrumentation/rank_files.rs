@@ -81,7 +81,6 @@ impl RankFiles {
                 Err(error) => round.failure = round.failure.or(Some(format!("{name}: {error}"))),
             }
         }
-
         round
     }
 }

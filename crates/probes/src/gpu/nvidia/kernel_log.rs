@@ -10,7 +10,7 @@ use super::Xid;
 /// `/dev/kmsg` refuses a read that is too small for its next record.
 const BUFFER_BYTES: usize = 16 << 10;
 /// The rest of a flood waits for the next reading.
-const MAX_LINES_A_READING: usize = 16_384;
+const MAX_LINES_PER_READING: usize = 16_384;
 
 /// A PCI domain, bus and device. NVML and the kernel write them with different widths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ impl KernelLog {
     /// Returns the XIDs logged since the last call, each with the address of its board.
     pub(super) fn read(&mut self) -> Vec<(PciAddress, Xid)> {
         let mut xids = Vec::new();
-        for _ in 0..MAX_LINES_A_READING {
+        for _ in 0..MAX_LINES_PER_READING {
             match self.reader.read_until(b'\n', &mut self.line) {
                 Ok(_) if self.line.ends_with(b"\n") => {
                     xids.extend(parse(&String::from_utf8_lossy(&self.line)));

@@ -24,7 +24,7 @@ use crate::gpu::{Board, Depth, DeviceEvent, GpuError, GpuProcess, Inventory, Rea
 /// Polling PCIe throughput blocks for 20 ms in each direction.
 const PCIE_POLL_EVERY: Duration = Duration::from_millis(4500);
 /// The rest of a storm of XIDs waits for the next reading.
-const MAX_XIDS_A_READING: usize = 256;
+const MAX_XIDS_PER_READING: usize = 256;
 
 pub struct NvmlBoard<'nvml> {
     driver: &'nvml NvmlDriver,
@@ -164,7 +164,7 @@ impl<'nvml> NvmlBoard<'nvml> {
 
     fn read_xids(&self) -> Option<Vec<DeviceEvent>> {
         let listener = self.xid_listener.as_ref()?;
-        let xids = std::iter::from_fn(|| raw::next_xid(&self.device, listener)).take(MAX_XIDS_A_READING);
+        let xids = std::iter::from_fn(|| raw::next_xid(&self.device, listener)).take(MAX_XIDS_PER_READING);
         Some(xids.map(|xid| xid.classify(clock::boot_ms())).collect())
     }
 }
