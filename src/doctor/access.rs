@@ -19,7 +19,7 @@ pub fn mode(path: &Path) -> Option<u32> {
     path.metadata().ok().map(|file| file.mode() & 0o7777)
 }
 
-/// For what root runs or believes: nobody else should be able to change or replace it.
+/// Checks that no other user can change or replace something that root runs or relies on.
 pub fn check_trusted(path: &Path) -> bool {
     let Ok(file) = path.metadata() else {
         return true;

@@ -96,7 +96,7 @@ fn check_readers(context: &CheckContext, path: &Path, group: Option<u32>) {
     }
 }
 
-/// For a site at which Slurm shows users only their own jobs.
+/// Warns where gpuacct shows others' jobs, at a site whose Slurm shows users only their own.
 fn check_privacy(context: &CheckContext) {
     const PREFIX: &str = "PrivateData hides other users' jobs, but";
     let config = &context.config;

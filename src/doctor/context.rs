@@ -52,7 +52,7 @@ impl CheckContext {
         self.slurm_conf.as_ref()?.as_ref().ok()
     }
 
-    /// A dynamic node is not listed, but has a slurmd.
+    /// Whether slurm.conf lists this host, or lists none. A dynamic node is known by its slurmd's pid file.
     pub(super) fn is_compute_node(&self) -> bool {
         self.slurm().is_some_and(|slurm| {
             let pid_file = slurm.value("SlurmdPidFile").unwrap_or(SLURMD_PID_FILE);
@@ -61,7 +61,7 @@ impl CheckContext {
         })
     }
 
-    /// Without a slurm.conf to say otherwise, another scheduler may call the hooks here.
+    /// Whether hooks may be called here. Without a slurm.conf, another scheduler may call them.
     pub(super) fn may_run_jobs(&self) -> bool {
         self.slurm().is_none() || self.is_compute_node()
     }

@@ -21,7 +21,7 @@ pub enum Level {
 pub struct Finding {
     pub level: Level,
     pub message: String,
-    /// Every warning and fault has one.
+    /// What the admin should do. Every warning and fault has one.
     pub mend: Option<String>,
 }
 
@@ -44,6 +44,7 @@ fn found(level: Level, message: impl Display, mend: Option<String>) {
     tell(&Message::Found(Finding { level, message: message.to_string(), mend }));
 }
 
+/// Names what the check is about to touch, so that a hang or a crash can be blamed on it.
 pub fn reaching(subject: impl Display) {
     tell(&Message::Reaching(subject.to_string()));
 }

@@ -11,7 +11,7 @@ use super::finding::{ok, reaching, warning};
 const RECENT: SignedDuration = SignedDuration::from_hours(24);
 const MESSAGES_SHOWN: usize = 5;
 
-/// Never a fault, because what is logged may long be over.
+/// Shows the newest messages. They are never a fault, because their cause may long be over.
 pub fn check(context: &CheckContext) {
     let dir = &context.config.state_dir;
     reaching(dir.display());

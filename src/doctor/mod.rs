@@ -98,7 +98,7 @@ pub fn examine(check: Check, config_path: Option<&Path>, limits: Limits, trial: 
     }
 }
 
-/// No fault, because a health check must not drain the nodes of a site that has used the switch.
+/// Warns if the hooks are switched off. That is no fault, or a health check would drain the nodes.
 fn check_off_switch(config_path: Option<&Path>) {
     let switch = Config::off_switch(config_path);
     if switch.exists() {

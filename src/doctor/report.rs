@@ -48,7 +48,7 @@ impl Report {
         self.0.chunk_by(|a, b| a.0 == b.0).map(|findings| (findings[0].0, findings))
     }
 
-    /// Short enough to be a drained node's reason.
+    /// Sums up in one line, short enough to be a drained node's reason.
     fn summary(&self) -> String {
         let part = |level| {
             let has_level =

@@ -95,7 +95,7 @@ fn check_cgroup(config: &Config, runtime: &RuntimeDir, is_on_demand: bool) {
     fault(format!("the sampler, pid {pid}, is in {place}"), mend);
 }
 
-/// A store that cannot be read is the store check's business.
+/// Counts the store's open runs. A store that cannot be read has none; the check `store` reports it.
 fn open_runs(context: &CheckContext) -> usize {
     reaching(store::path(&context.config.state_dir).display());
     let store = Store::read(&context.config.state_dir).ok().flatten();

@@ -1,4 +1,4 @@
-//! From sacct into an archive. Every step can be repeated or cut short.
+//! Copying sacct's rows into an archive. Every step can be repeated or cut short.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -11,10 +11,10 @@ use storage::archive::{Archive, Unaccounted};
 use sys::log::Log;
 
 const JOBS_PER_QUERY: u32 = 500;
-/// A job that sacct still does not know this long after its end, it never will.
+/// sacct is no longer asked about a job that it does not know this long after the job's end.
 const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_hours(24);
 
-/// Asks sacct about the jobs on which it has not had its last word. Returns how many it knew.
+/// Asks sacct about the jobs whose final rows the archive lacks. Returns how many it knew.
 pub fn fetch_accounting(
     archive: &Archive,
     slurm_dir: Option<&Path>,
@@ -42,7 +42,7 @@ pub fn fetch_accounting(
     Ok(known)
 }
 
-/// Returns how many of the jobs the rows are about.
+/// Stores sacct's rows for these jobs. Returns how many of the jobs it knew.
 fn store_rows(
     archive: &Archive,
     jobs: &[Unaccounted],
@@ -59,10 +59,10 @@ fn store_rows(
         let (rows, facts) = by_id.remove(job_id.as_str()).unwrap_or_default();
         let attempts = AccountedAttempt::all(&facts);
         // An older job with the same ID is over, but says nothing of this one.
-        let reaches_ours = attempts.iter().any(|attempt| attempt.whole.span().end() >= last_end);
+        let covers_our_run = attempts.iter().any(|attempt| attempt.whole.span().end() >= last_end);
         let is_final = attempts.iter().all(|attempt| attempt.whole.is_over())
-            && (reaches_ours || !is_job_id(job_id) || now.duration_since(*last_end) > GIVE_UP_AFTER);
-        known += usize::from(reaches_ours);
+            && (covers_our_run || !is_job_id(job_id) || now.duration_since(*last_end) > GIVE_UP_AFTER);
+        known += usize::from(covers_our_run);
         (job, rows, is_final)
     });
     archive.put_accounting(&answers.collect::<Vec<_>>())?;

@@ -1,4 +1,4 @@
-//! How much GPU time Slurm says it allocated, to hold the records against.
+//! How much GPU time Slurm says it allocated, for comparison with what was recorded.
 
 use analysis::Period;
 use analysis::usage::{Hooked, allocated_gpu_seconds};
@@ -25,7 +25,7 @@ impl JobChoice {
     }
 }
 
-/// What sacct has for the same period and filters, or nothing if it cannot say.
+/// The GPU seconds that sacct reports for the same period and filters. `None` if it cannot be asked.
 ///
 /// Its answer is held in memory, so it is asked for a window at a time. The windows go back from
 /// the present and widen while they hold few jobs, so the years before the cluster cost little.

@@ -1,4 +1,4 @@
-//! From the spool into an archive. Every step can be repeated or cut short.
+//! Copying the spool's records into an archive. Every step can be repeated or cut short.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,10 +12,11 @@ use storage::{DatabaseError, StorageError};
 use sys::log::Log;
 
 const FILES_PER_TRANSACTION: usize = 256;
-/// Files in order of job touch few pages of the indexes. This is more than a folder has at a
-/// million records a day.
+/// Files are read in order of job ID, so that a batch touches few pages of the indexes. This many are
+/// sorted at once, which is more than a folder has at a million records a day.
 const MAX_FILES_SORTED: usize = 8192;
-/// Of the files that stay unread for one cause. While nodes are ahead of a collector, all do.
+/// How many of the files that stay unread for one cause are logged. While the nodes run a newer
+/// release than the collector, every file may stay unread.
 const MAX_FILES_LOGGED: usize = 10;
 
 #[derive(Debug, thiserror::Error)]

@@ -197,7 +197,7 @@ fn known_version(connection: &Connection, migrations: Migrations) -> Result<usiz
     if found > known { Err(StorageError::Newer { found, known }) } else { Ok(found as usize) }
 }
 
-/// A database file, its WAL and the WAL's index.
+/// The paths of a database file, its WAL and the WAL's index.
 pub fn files(path: &Path) -> [PathBuf; 3] {
     ["", "-wal", "-shm"].map(|suffix| {
         let mut name = path.as_os_str().to_owned();

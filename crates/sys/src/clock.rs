@@ -1,4 +1,4 @@
-//! Time that neither steps nor stops.
+//! Clocks. Runs are timed since boot, because that clock is never set and counts through a suspend.
 
 use std::path::Path;
 use std::time::Duration;
@@ -25,7 +25,7 @@ pub fn boot_id(proc_root: &Path) -> String {
     id.unwrap_or_default().trim().to_owned()
 }
 
-/// Zero for a time that another host's clock has put in the future.
+/// How long ago a time was. It is zero for one that another host's clock has put in the future.
 pub fn age(time: Timestamp) -> Duration {
     Timestamp::now().duration_since(time).try_into().unwrap_or_default()
 }

@@ -28,7 +28,7 @@ pub fn name_of(path: &Path) -> Cow<'_, str> {
     path.file_name().unwrap_or_default().to_string_lossy()
 }
 
-/// Whether a user is root or this process's own user, who could make it believe anything anyway.
+/// Whether a user is root or this process's own user. Either could control this process anyway.
 pub fn is_trusted(uid: u32) -> bool {
     uid == 0 || uid == nix::unistd::geteuid().as_raw()
 }

@@ -7,7 +7,7 @@ use nix::unistd::{Gid, Uid, User, initgroups, setgroups, setresgid, setresuid};
 
 pub const NOBODY: u32 = 65_534;
 
-/// Takes a user's groups too. One whom this host does not know has none.
+/// Takes on a user's IDs and groups. A user whom this host does not know gets the group `nobody` alone.
 pub fn become_user(uid: Uid) -> io::Result<()> {
     let user = User::from_uid(uid)?;
     let gid = user.as_ref().map_or(Gid::from_raw(NOBODY), |user| user.gid);

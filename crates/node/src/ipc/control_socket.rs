@@ -43,7 +43,8 @@ pub struct Answer {
     pub is_on_demand: bool,
 }
 
-/// A socket's path may have 107 bytes at most, so it is reached through its open directory.
+/// Calls `act` with a path to the socket. Such a path may have 107 bytes at most, so it leads through
+/// the open directory.
 fn at_socket<T>(runtime: &RuntimeDir, act: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
     let dir = File::open(runtime.path())?;
     act(format!("/proc/self/fd/{}/{NAME}", dir.as_raw_fd()))

@@ -35,6 +35,7 @@ impl RuntimeDir {
         fs::read_to_string(self.pid_file()).ok()?.trim().parse().ok().map(Pid::from_raw)
     }
 
+    /// The directory of the runs that the store has not taken.
     pub fn spill(&self) -> PathBuf {
         self.0.join("unsaved")
     }
@@ -59,6 +60,7 @@ impl RuntimeDir {
         }
     }
 
+    /// Puts a hook event in the inbox.
     pub fn post(&self, event: &HookEvent) -> io::Result<()> {
         self.create()?;
         let name = format!("{:015}-{}.json", event.stamp.boot_ms, std::process::id());

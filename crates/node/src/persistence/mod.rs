@@ -8,6 +8,9 @@
 //! 2. [`Persistence::archive`] writes it to the node's archive.
 //! 3. [`Persistence::settle`] waits for the disk, and takes it out of the outbox and out of memory.
 //! 4. The uploader delivers it, and has it taken out of the outbound queue.
+//!
+//! A database's *generation* rises whenever its file is replaced, as after corruption. Whatever was
+//! written in an earlier generation has to be written again.
 
 mod finished;
 mod node_archive;

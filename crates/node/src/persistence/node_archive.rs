@@ -28,7 +28,8 @@ pub struct NodeArchive {
     /// The thread of the repair that is under way.
     repair: Option<Worker<(), Result<(), DatabaseError>>>,
     repair_began: Option<Instant>,
-    /// The archive's generation at that time. A later one has a predecessor to salvage.
+    /// The archive's generation when the last repair began. If it has risen since, a file has been set
+    /// aside and must be salvaged.
     repaired_generation: u32,
 }
 
@@ -54,7 +55,7 @@ impl NodeArchive {
     pub fn sync(&mut self, keep_copies: Option<Duration>) -> Result<u32, Unavailable> {
         let horizon = keep_copies.and_then(|keep| Timestamp::now().checked_sub(keep).ok());
         let generation = self.db.with(|archive, generation| {
-            // In an archive that a collector fills, they are not mere copies.
+            // If a collector fills this archive, its records are the cluster's, and must stay.
             if let Some(horizon) = horizon
                 && archive.mark(Mark::LastPass)?.is_none()
             {

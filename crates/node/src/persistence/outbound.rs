@@ -40,7 +40,7 @@ impl Outbound {
 }
 
 impl Persistence {
-    /// Whether the queue may have changed since the uploader last asked.
+    /// Returns whether the queue may have changed since the last call.
     pub fn take_queue_changed(&mut self) -> bool {
         self.outbound.as_mut().is_some_and(|outbound| {
             std::mem::take(&mut outbound.has_new_records)

@@ -87,12 +87,12 @@ impl HookEnv {
         statuses.map(|status| status.map(i32::from).map(decode))
     }
 
-    /// From Slurm 23.02 on.
+    /// When the job started. Slurm says so from 23.02 on.
     pub fn start_time(&self) -> Option<Timestamp> {
         Timestamp::from_second(self.number("SLURM_JOB_START_TIME").filter(|time| *time > 0)?).ok()
     }
 
-    /// From Slurm 25.11 on; from 26.05 it names the job's cgroup.
+    /// The job's unique ID. Slurm sets it from 25.11 on, and names the job's cgroup after it from 26.05.
     fn sluid(&self) -> Option<String> {
         parse_sluid(&self.text("SLURM_JOB_SLUID")?)
     }
@@ -130,7 +130,7 @@ impl HookEnv {
         self.text("SLURM_JOB_COMMENT").is_some_and(|comment| comment.contains(NO_DCGM_COMMENT))
     }
 
-    /// A configless slurmd names its own copy, which has gres.conf beside it.
+    /// The path of slurm.conf. A configless slurmd names its own copy, which has gres.conf beside it.
     pub fn slurm_conf(&self) -> PathBuf {
         let usual = ["/etc/slurm", CONFIGLESS_DIR].map(|dir| Path::new(dir).join("slurm.conf"));
         let named = self.text("SLURM_CONF").map(PathBuf::from);

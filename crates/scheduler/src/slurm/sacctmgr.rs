@@ -10,7 +10,7 @@ use crate::client::JobError;
 
 /// The first sacctmgr that does not lower-case the value.
 const KEEPS_CASE: (u32, u32) = (23, 2);
-/// Slurm's column cuts off a longer comment without a word.
+/// Slurm's database silently cuts off a longer comment.
 const MAX_BYTES: usize = 65_535;
 const FIELDS: [&str; 7] = ["JobIDRaw", "JobID", "State", "Submit", "Start", "End", "AdminComment"];
 

@@ -57,7 +57,7 @@ impl<'a> Shown<'a> {
         Some(Self { id, ids, name, lines: lines.take_while(|line| !line.starts_with("JobId=")).collect() })
     }
 
-    /// A value without blanks.
+    /// Finds a key's value, which must have no blanks.
     fn word(&self, key: &str) -> Option<&'a str> {
         let mut words = [&self.ids].into_iter().chain(&self.lines).flat_map(|line| line.split(' '));
         words.find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
@@ -72,7 +72,7 @@ impl<'a> Shown<'a> {
         self.lines.iter().rev().find_map(|line| line.trim_start().strip_prefix(key)?.strip_prefix('='))
     }
 
-    /// From `alice(61001)`.
+    /// Reads the owner's name and uid, which are shown as `alice(61001)`.
     fn owner(&self) -> Option<(&'a str, u32)> {
         let (name, uid) = self.word("UserId")?.strip_suffix(')')?.rsplit_once('(')?;
         Some((name, uid.parse().ok()?))

@@ -19,7 +19,7 @@ pub struct Unaccounted {
 }
 
 impl Archive {
-    /// The first cluster, or the one after this, that has such jobs.
+    /// Finds the first cluster, or the first after `after`, that has an [`Unaccounted`] job.
     pub fn unaccounted_cluster(&self, after: Option<&str>) -> Result<Option<String>, DatabaseError> {
         let beyond = if after.is_some() { ">" } else { ">=" };
         let sql = format!(
@@ -28,7 +28,7 @@ impl Archive {
         Ok(self.0.rows(&sql, vec![after.unwrap_or_default().to_owned().into()], |row| row.get(0))?.pop())
     }
 
-    /// Lists up to `most` such jobs of a cluster, in order of ID, starting after `after`.
+    /// Lists up to `most` of those jobs in a cluster, in order of ID, starting after `after`.
     pub fn unaccounted(
         &self,
         cluster: &str,
@@ -65,7 +65,7 @@ impl Archive {
                 let sql = "INSERT INTO accounting VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (job_id, cluster, start_time)
                            DO UPDATE SET submit_time = excluded.submit_time, facts = excluded.facts";
                 statements.push((sql, [of_job(), own].concat()));
-                // A task's environment, which its user controls, gives way to Slurm's own word.
+                // sacct's array IDs replace those from the job's environment, which its user can forge.
                 let times = [*facts.span().start(), *facts.span().end(), facts.eligible.unwrap_or(start)];
                 let times = times.map(|time| time.as_millisecond().into());
                 let array = [facts.array_job_id.into(), facts.array_task_id.into()];

@@ -19,7 +19,7 @@ impl Row {
         T::column_result(value.into()).map_err(|error| StorageError::Damaged(error.to_string()))
     }
 
-    /// A column for a message, whatever has become of it.
+    /// A column as text for a message. It works on a damaged value too.
     pub(super) fn label(&self, column: usize) -> String {
         let value = ValueRef::from(self.0.get(column).unwrap_or(&Value::Null));
         String::from_utf8_lossy(value.as_bytes().unwrap_or(b"?")).into_owned()

@@ -1,7 +1,7 @@
 //! Integers in as few bits as their spread needs.
 //!
-//! Noise does not compress, but it is narrow: a block holds each number's distance from the
-//! least, in units of their common divisor. All arithmetic wraps, so any `i64` survives.
+//! Noisy readings compress badly, but they lie close together. So a block holds each number's distance
+//! from the least, in units of their common divisor. All arithmetic wraps, so any `i64` survives.
 
 use serde::{Deserialize, Serialize};
 

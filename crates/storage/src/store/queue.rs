@@ -87,6 +87,7 @@ impl Store {
         self.0.query(|db| Ok(db.prepare_cached(&sql)?.exists([run_id])?))
     }
 
+    /// Adds a record to a queue, in place of any earlier one of its run.
     pub fn enqueue(&self, queue: Queue, record: &Record) -> Result<(), DatabaseError> {
         self.0.write(|db| queue.insert(db, &record.run_id, &pack(record)?))
     }
