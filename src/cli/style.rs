@@ -9,11 +9,12 @@ use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result};
 use config::{Config, Format, Per};
 use model::Job;
-use report::{Detail, instrumentation_csv};
+use report::{Detail, instrumentation_csv, timeline_csv};
 
 #[derive(clap::Args)]
 pub struct Style {
-    #[arg(long, default_value = "text")]
+    /// How to write the report [default: text, or csv with --per time]
+    #[arg(long, default_value = "text", default_value_if("per", "time", "csv"), hide_default_value = true)]
     format: Format,
     /// What a row of CSV stands for
     #[arg(long, default_value = "job")]
@@ -31,6 +32,7 @@ enum Rows {
     Rank,
     Region,
     Statistic,
+    Time,
 }
 
 pub fn wants_colour(stream: &impl RawStream) -> bool {
@@ -70,7 +72,8 @@ impl Style {
         let text = match (self.per, self.format) {
             (Rows::Region, Format::Csv) => instrumentation_csv::regions(&jobs),
             (Rows::Statistic, Format::Csv) => instrumentation_csv::statistics(&jobs),
-            (Rows::Job | Rows::Region | Rows::Statistic, _) => report(Per::Job),
+            (Rows::Time, Format::Csv) => timeline_csv::table(&jobs),
+            (Rows::Job | Rows::Region | Rows::Statistic | Rows::Time, _) => report(Per::Job),
             (Rows::Node, _) => report(Per::Node),
             (Rows::Gpu, _) => report(Per::Gpu),
             (Rows::Rank, _) => report(Per::Rank),

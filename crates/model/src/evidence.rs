@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use crate::activity::HostUse;
 use crate::metrics::Metric;
 use crate::{Code, Finding, Owner, Severity};
 
@@ -37,7 +38,7 @@ macro_rules! kinds {
             pub fn finding(self) -> Finding {
                 Finding {
                     code: Code::$code, severity: Severity::$severity, owner: Owner::$owner,
-                    evidence: Evidence::$kind(self),
+                    evidence: Evidence::$kind(self), lost_gpu_seconds: None, meanwhile: None,
                     gpus: Vec::new(), ranks: Vec::new(), cause: None, caused_by: None, link: None,
                 }
             }
@@ -73,6 +74,7 @@ kinds! {
         oom_kills: Option<f64>, limit_bytes: Option<f64>; node: Option<String>,
     }
     Timeout (Timeout, Fault, Job) { limit_seconds: Option<f64>, elapsed_seconds: f64 }
+    Failed (Failed, Fault, Job) { exit_code: Option<f64>, signal: Option<f64>, elapsed_seconds: f64 }
     GpuMapping (GpuMapping, Warning, Neither) { problems: f64; notes: Vec<NodeNote>, }
     /// Each figure is the highest among the finding's GPUs.
     ForeignProcesses (ForeignProcess, Warning, Neither) {
@@ -80,32 +82,67 @@ kinds! {
     }
     /// The numbers are of the GPUs that spun. The finding's GPUs are the odd ones, which did not.
     Stall (PossibleStall, Warning, Job) {
-        stalled_seconds: f64, busy_ratio: f64, power_watts: f64, power_limit_watts: f64;
-        since: f64, spinning_gpus: usize, odd_busy_ratio: Option<f64>,
+        stalled_seconds: f64, busy_ratio: f64, power_watts: f64, power_limit_watts: Option<f64>,
+        working_watts: Option<f64>;
+        since: f64, spinning_gpus: Vec<usize>, odd_busy_ratio: Option<f64>,
+        /// Whether the job never got going again.
+        is_hang: bool,
+    }
+    /// The numbers are means of the GPUs that spun. The finding's GPUs are those that they waited for.
+    WaitingForPeer (WaitingForPeer, Warning, Job) {
+        waiting_seconds: f64, waiting_gpus: f64, power_watts: Option<f64>, working_watts: Option<f64>;
+        /// Whether the finding's GPUs rested meanwhile. If not, they worked on.
+        is_resting: bool,
+        rhythm: Option<Rhythm>,
+    }
+    /// `mpi_ratio` is the other ranks' share of their time in MPI, and `waiting_seconds` their excess.
+    MpiWait (WaitingForPeer, Warning, Job) {
+        mpi_ratio: f64, own_mpi_ratio: f64, waiting_seconds: f64; rank: u32, ranks: usize,
     }
     /// `crowded_gpu` is the position of a working GPU that several ranks shared.
     IdleGpus (IdleGpu, Warning, Job) {
-        idle_gpus: f64, wasted_gpu_seconds: f64, busy_ratio: f64; crowded_gpu: Option<usize>,
+        idle_gpus: f64, wasted_gpu_seconds: f64, busy_ratio: f64, held_bytes: Option<f64>;
+        crowded_gpu: Option<usize>,
     }
-    /// The ratios are means of `signal` while the others waited. `group_size` counts the straggler too.
+    /// The ratios are means of `signal` while the others waited. `group` has the straggler too.
     Straggler (Straggler, Warning, Job) {
         lost_seconds: Option<f64>, waiting_seconds: f64, own_ratio: Option<f64>, peers_ratio: Option<f64>;
-        since: f64, signal: &'static Metric, group_size: usize, clocks: Option<Comparison>,
+        since: f64, signal: &'static Metric, group: Vec<usize>, clocks: Option<Comparison>,
         /// False where only its clock sets it apart.
         is_busier: bool,
     }
     SlowRegion (SlowRegion, Warning, Job) {
         own_seconds: f64, median_seconds: f64; region: String, rank: u32, ranks: usize, is_mpi_timed: bool,
     }
-    CpuBound (CpuBound, Warning, Job) { cores_used: f64, cores_allocated: f64, busy_ratio: f64 }
+    CpuBound (CpuBound, Warning, Job) {
+        cores_used: f64, cores_allocated: f64, busy_ratio: f64;
+        /// Whether it used all of its cores. If not, it had one busy thread for each GPU, or one in all.
+        is_full: bool,
+    }
     LowGpuUse (LowGpuUse, Warning, Job) {
-        busy_ratio: f64, unused_gpu_seconds: f64; working_gpus: usize, held_gpu_seconds: f64,
+        busy_ratio: f64, unused_gpu_seconds: f64, in_use_busy_ratio: f64;
+        working_gpus: usize, held_gpu_seconds: f64,
     }
-    /// No GPU was as busy as `busy_under` in these phases.
+    /// Each phase is a mean over the GPUs that had one.
     IdlePhase (IdlePhase, Warning, Job) {
-        idle_start_seconds: Option<f64>, idle_tail_seconds: Option<f64>, wasted_gpu_seconds: f64;
-        busy_under: f64,
+        idle_start_seconds: Option<f64>, idle_tail_seconds: Option<f64>, wasted_gpu_seconds: f64
     }
+    /// The numbers are of the GPU that paused most. `since` is the start of its longest pause.
+    IdleGap (IdleGap, Warning, Job) { pauses: f64, paused_seconds: f64, longest_seconds: f64; since: f64, }
+    /// The numbers are of the kind of pause that took most time. `other_pauses` were regular too.
+    PeriodicPause (PeriodicPause, Warning, Job) {
+        pauses: f64, pause_seconds: f64, period_seconds: f64; since: f64, other_pauses: u64,
+    }
+    Slowdown (Slowdown, Warning, Job) {
+        busy_before_ratio: f64, busy_after_ratio: f64; since: f64, before: Option<Meanwhile>,
+    }
+    /// The finding's GPUs are those with little to do.
+    UnevenGpus (UnevenGpus, Warning, Job) { busy_ratio: f64, peers_busy_ratio: f64; peers: usize, }
+    /// The numbers are of the finding's first GPU, which is the fullest.
+    GpuMemoryGrowing (GpuMemoryGrowing, Warning, Job) {
+        bytes_per_second: f64, first_bytes: f64, peak_bytes: f64, total_bytes: f64
+    }
+    GpuMemoryFull (GpuMemoryFull, Note, Job) { peak_bytes: f64, total_bytes: f64; has_failed: bool, }
     ShallowGpuUse (ShallowGpuUse, Warning, Job) { busy_ratio: f64, sm_active_ratio: f64 }
     LowCpuUse (LowCpuUse, Warning, Job) { cores_used: f64, cores_allocated: f64 }
     OversizedGpu (OversizedGpu, Note, Job) { peak_bytes: f64, total_bytes: f64, busy_ratio: f64 }
@@ -142,6 +179,22 @@ impl Number for Numbers {
     fn add_to(&self, numbers: &mut Numbers, _: &'static str) {
         numbers.extend(self);
     }
+}
+
+/// What the job used on its hosts in so many seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Meanwhile {
+    pub seconds: f64,
+    pub host: HostUse,
+}
+
+/// Rests of `seconds` each, which began every `period` seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rhythm {
+    pub count: u64,
+    pub seconds: f64,
+    pub period: f64,
+    pub since: f64,
 }
 
 /// One GPU's value, and the median of its peers' values.

@@ -142,9 +142,14 @@ impl Figures {
 
     /// For a timeline that can only say "never".
     pub(crate) fn drop_timeline_if_zero(&mut self, metric: &Metric) {
-        let own = self.metrics.iter().zip(&mut self.figures).find(|(own, _)| **own == metric);
-        if let Some((_, figure)) = own.filter(|(_, figure)| figure.total == Some(0.0)) {
-            figure.timeline = None;
+        if self.total(metric) == Some(0.0) {
+            self.drop_timeline(metric);
+        }
+    }
+
+    pub(crate) fn drop_timeline(&mut self, metric: &Metric) {
+        if let Some(place) = self.metrics.iter().position(|own| *own == metric) {
+            self.figures[place].timeline = None;
         }
     }
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::Evidence;
+use crate::evidence::{Evidence, Meanwhile};
 
-/// The stable name of a kind of finding. Findings of one severity are reported in this order.
+/// The stable name of a kind of finding. Among findings of one severity, those before `PossibleStall` come
+/// first, in this order. For the rest, it only breaks ties in the time lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {
@@ -18,15 +19,23 @@ pub enum Code {
     OutOfMemory,
     Timeout,
     ApplicationError,
+    Failed,
     GpuMapping,
     ForeignProcess,
     PossibleStall,
+    WaitingForPeer,
     IdleGpu,
     Straggler,
     SlowRegion,
     CpuBound,
     LowGpuUse,
     IdlePhase,
+    IdleGap,
+    PeriodicPause,
+    Slowdown,
+    UnevenGpus,
+    GpuMemoryGrowing,
+    GpuMemoryFull,
     ShallowGpuUse,
     LowCpuUse,
     OversizedGpu,
@@ -65,13 +74,17 @@ pub struct Finding {
     pub severity: Severity,
     pub owner: Owner,
     pub evidence: Evidence,
+    /// The GPU time that it accounts for.
+    pub lost_gpu_seconds: Option<f64>,
+    /// What the job did on its hosts while that time was lost.
+    pub meanwhile: Option<Meanwhile>,
     /// The GPUs that it is about, as positions in the job's `gpus`. Empty for the whole job.
     pub gpus: Vec<usize>,
     /// The ranks on those GPUs.
     pub ranks: Vec<u32>,
     /// The finding that explains this one, and supplies its headline and next steps.
     pub cause: Option<Box<Finding>>,
-    /// The code of the first cause, unless the site has disabled it. The two are shown as one verdict.
+    /// The code of the first cause. The two are shown as one verdict.
     pub caused_by: Option<Code>,
     /// The site's page about this code.
     pub link: Option<String>,

@@ -1,6 +1,7 @@
 //! The data that all other crates share, and the arithmetic on it: readings are folded into
 //! records, and records are merged into jobs. Nothing here does I/O.
 
+pub mod activity;
 mod advice;
 pub mod device_status;
 pub mod evidence;
@@ -9,6 +10,7 @@ mod finding;
 mod fold;
 mod frame;
 mod gpu;
+mod gpu_time;
 pub mod hostlist;
 pub mod instrumentation;
 mod job;
@@ -32,7 +34,9 @@ pub use fold::Summary;
 pub use fold::timeline::Series;
 pub use frame::{Frame, Subject};
 pub use gpu::*;
+pub use gpu_time::{GpuTime, TimeClass};
 pub use job::Job;
+pub use job::budget::MUCH_MORE;
 pub use job::cost::Tariff;
 pub use job::merge::{Lineage, merge};
 pub use job::parts::{JobGpu, JobRank};

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::Summary;
+use crate::activity::Activity;
 use crate::figure::Figures;
 use crate::frame::Subject;
 use crate::gpu::{EventKind, RunGpu};
@@ -21,6 +22,9 @@ pub const FINAL_REVISION: i64 = 1_000_000_000_000;
 
 /// A GPU that was read for less of the run than this makes the record partial.
 const COMPLETE_COVERAGE: f64 = 0.9;
+
+/// GPUs begin to slow down at about this temperature.
+const SLOWING_CELSIUS: f64 = 83.0;
 
 /// The state of our data, not of the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -76,6 +80,9 @@ pub struct GpuRecord {
     /// The mean part of the board that the job held.
     pub share: f64,
     pub metrics: Figures,
+    /// Absent from records of the first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activity: Option<Activity>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,8 +116,13 @@ impl Record {
             let mut figures = summary.figures(Subject::Gpu(position), 0, end_ms, live);
             // On a sound GPU these would be half of all the numbers in the record.
             metrics::SLOWDOWNS.iter().for_each(|reason| figures.drop_timeline_if_zero(reason));
-            GpuRecord { gpu, share: summary.held_share(position).unwrap_or(nominal), metrics: figures }
+            let share = summary.held_share(position).unwrap_or(nominal);
+            GpuRecord { gpu, share, metrics: figures, activity: summary.activity(position) }
         });
+        let mut gpus: Vec<GpuRecord> = gpus.collect();
+        if !gpus.iter().any(GpuRecord::was_hot) {
+            gpus.iter_mut().for_each(|gpu| gpu.metrics.drop_timeline(metrics::TEMPERATURE));
+        }
         let ranks = (0..).zip(&run.ranks).filter_map(|(position, rank)| {
             let to_ms = rank.ended_ms.unwrap_or(end_ms).min(end_ms);
             let from_ms = rank.started_ms.min(to_ms);
@@ -139,7 +151,7 @@ impl Record {
             node_shared: run.node_shared,
             notes: run.notes.clone(),
             metrics: summary.figures(Subject::Node, 0, end_ms, live),
-            gpus: gpus.collect(),
+            gpus,
             ranks: ranks.collect(),
             profiles: run.profiles.values().map(|known| known.profile.clone()).collect(),
         }
@@ -162,6 +174,14 @@ impl Record {
 }
 
 impl GpuRecord {
+    /// Whether heat matters to this GPU's story. Only then does its node keep timelines of temperature.
+    fn was_hot(&self) -> bool {
+        self.metrics.max(metrics::TEMPERATURE) >= Some(SLOWING_CELSIUS)
+            || [metrics::SW_THERMAL, metrics::HW_THERMAL]
+                .iter()
+                .any(|heat| self.metrics.total(heat) > Some(0.0))
+    }
+
     pub fn is_poorly_covered(&self) -> bool {
         self.coverage() < COMPLETE_COVERAGE
     }

@@ -3,7 +3,7 @@
 //! A metric's own name heads its total or its mean; suffixes head the rest.
 
 use config::Per;
-use model::metrics::{Metric, Scope, Values};
+use model::metrics::{Kind, Metric, Scope, Values};
 use model::text::plain;
 use model::{Figure, Figures, Frame, Job, Run, Subject};
 
@@ -221,9 +221,14 @@ fn own_cells(job: &Job, per: Per) -> Vec<(Vec<String>, &Figures)> {
     }
 }
 
+/// The metrics that a reading can have.
+fn read_metrics() -> impl Iterator<Item = &'static Metric> {
+    model::metrics::ALL.iter().copied().filter(|metric| metric.kind != Kind::Budget)
+}
+
 pub fn samples_header() -> String {
     let named = ["time", "job_id", "attempt", "node", "subject", "gpu", "uuid", "launch", "rank"];
-    line(named.into_iter().chain(model::metrics::ALL.iter().map(|metric| metric.name)))
+    line(named.into_iter().chain(read_metrics().map(|metric| metric.name)))
 }
 
 /// A frame's raw readings: counters as they were read, and nothing apportioned.
@@ -248,8 +253,8 @@ pub fn sample_rows(run: &Run, frame: &Frame) -> String {
             run.job.attempt.to_string(),
             text(&run.node),
         ];
-        let cell = |metric: &&Metric| optional(values.in_base(metric));
-        Some(line(shared.into_iter().chain(own).chain(model::metrics::ALL.iter().map(cell))))
+        let cell = |metric: &Metric| optional(values.in_base(metric));
+        Some(line(shared.into_iter().chain(own).chain(read_metrics().map(cell))))
     };
     frame.rows.iter().filter_map(row).collect()
 }

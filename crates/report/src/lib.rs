@@ -11,6 +11,7 @@ mod overview;
 pub mod papi;
 mod table;
 mod text;
+pub mod timeline_csv;
 pub mod trace;
 pub mod usage;
 pub mod watch;

@@ -4,6 +4,7 @@ use analysis::usage::{JobUse, Key, Totals, Usage};
 use anstyle::Style;
 use askama::Template;
 use config::Format;
+use model::TimeClass;
 use model::metrics::human;
 use model::prometheus::{self, Exposition, Sample};
 use model::text::{json_text, plain};
@@ -46,8 +47,24 @@ pub fn render(usage: &Usage, selection: &str, format: Format, colour: bool) -> S
     }
 }
 
+/// The classes of the time budget, but for the unmeasured time that [`QUANTITIES`] has.
+fn classes() -> impl Iterator<Item = TimeClass> {
+    TimeClass::ALL.into_iter().filter(|class| *class != TimeClass::Unmeasured)
+}
+
+/// Each name in machine formats, with its meaning and its value.
+fn named_values(totals: &Totals) -> impl Iterator<Item = (String, &'static str, Option<f64>)> {
+    let of_class = |class: TimeClass| {
+        (class.key().replace("_seconds", "_gpu_seconds"), class.metric().help, Some(totals.time[class]))
+    };
+    QUANTITIES
+        .iter()
+        .map(|(name, help, value)| ((*name).to_owned(), *help, value(totals)))
+        .chain(classes().map(of_class))
+}
+
 fn quantities(totals: &Totals) -> Fields {
-    QUANTITIES.iter().map(|(name, _, value)| ((*name).to_owned(), number(value(totals)))).collect()
+    named_values(totals).map(|(name, _, value)| (name, number(value))).collect()
 }
 
 fn fields(usage: &Usage, values: &[Option<String>], totals: &Totals) -> Fields {
@@ -106,8 +123,8 @@ fn series(usage: &Usage) -> String {
     for row in &usage.rows {
         let pairs = usage.keys.iter().zip(&row.keys).map(|(key, value)| (key.name(), value.as_deref()));
         let labels = prometheus::labels("", pairs);
-        exposition.extend(QUANTITIES.iter().filter_map(|(name, help, value)| {
-            Some(Sample::new(format!("usage_{name}"), *help, &labels, rounded(value(&row.totals)?)))
+        exposition.extend(named_values(&row.totals).filter_map(|(name, help, value)| {
+            Some(Sample::new(format!("usage_{name}"), help, &labels, rounded(value?)))
         }));
     }
     exposition.extend(usage.slurm.into_iter().flat_map(|slurm| {
@@ -182,6 +199,17 @@ fn figure_columns(usage: &Usage) -> Vec<Column> {
     ]
 }
 
+const BUDGET_TITLE: &str = "Where the allocated time went";
+
+/// The share of each class that the total has any of.
+fn budget_columns(usage: &Usage) -> Vec<Column> {
+    let column = |class: TimeClass| {
+        let share = |totals: &Totals| Some(human::percent(totals.time[class] / totals.allocated.max(1e-9)));
+        Column::right("", class.metric().label, all_totals(usage).map(share))
+    };
+    classes().filter(|class| usage.total.time[*class] > 0.0).map(column).collect()
+}
+
 const WORST_TITLE: &str = "Jobs with the most idle GPU-hours";
 
 fn worst_columns(usage: &Usage, name_width: usize) -> Vec<Column> {
@@ -232,8 +260,8 @@ fn notes(usage: &Usage) -> Vec<String> {
 }
 
 /// No name is cut short. Where the names leave no room, they get a line above their figures.
-fn totals_table(usage: &Usage) -> Lines {
-    let (keys, figures) = (key_columns(usage), figure_columns(usage));
+fn totals_table(usage: &Usage, figures: Vec<Column>) -> Lines {
+    let keys = key_columns(usage);
     let rows = 0..=usage.rows.len();
     let width = |column: &Column| {
         let cells = rows.clone().map(|row| column.cell(row)).chain([column.headings[1].as_str()]);
@@ -260,7 +288,11 @@ fn text(usage: &Usage, selection: &str, colour: bool) -> String {
     let heading = [wrapped(BOLD, "", &title(usage)), wrapped(Style::new(), "", &subtitle(usage, selection))];
     let mut sections = vec![heading.concat()];
     if !usage.rows.is_empty() {
-        sections.push(totals_table(usage));
+        sections.push(totals_table(usage, figure_columns(usage)));
+    }
+    let budget = budget_columns(usage);
+    if !budget.is_empty() {
+        sections.push([vec![paint(BOLD, BUDGET_TITLE)], totals_table(usage, budget)].concat());
     }
     if !usage.worst.is_empty() {
         let (headings, rows) = table::render(worst_columns(usage, 16), WIDTH);
@@ -281,6 +313,7 @@ struct Page {
     totals: Table,
     /// For each row but the total: used, idle and unmeasured, in percent of the largest row.
     bars: Vec<[String; 3]>,
+    budget: Option<Table>,
     worst: Table,
     notes: Vec<String>,
 }
@@ -309,6 +342,9 @@ fn html(usage: &Usage, selection: &str) -> String {
         tiles: tiles.into(),
         totals: Table::new("", key_columns(usage).into_iter().chain(figure_columns(usage)).collect()),
         bars: usage.rows.iter().map(|row| bar(&row.totals)).collect(),
+        budget: Some(budget_columns(usage))
+            .filter(|columns| !columns.is_empty())
+            .map(|columns| Table::new(BUDGET_TITLE, key_columns(usage).into_iter().chain(columns).collect())),
         worst: Table::new(WORST_TITLE, worst_columns(usage, 48)),
         notes: notes(usage),
     };

@@ -3,7 +3,7 @@
 //! This is all that the host probe knows of the scheduler.
 
 pub use crate::slurm::cgroup::{
-    JobLocator, JobPath, daemon_cgroup, has_lasting_step, jobs_in, step_of, task_of,
+    JobLocator, JobPath, daemon_cgroup, freezer_files, has_lasting_step, jobs_in, step_of, task_of,
 };
 
 /// The process name of the daemon that starts a step's tasks. It runs in the job's cgroup.

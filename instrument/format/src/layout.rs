@@ -77,6 +77,8 @@ pub mod rank {
         pub const BYTES: usize = 5;
         /// How many of the timer's calls are on the thread's stack.
         pub const OPEN: usize = 6;
+        /// One more than the ID of the timer within which the thread first started this one, or 0.
+        pub const PARENT: usize = 7;
         pub const WORDS: usize = 8;
     }
 

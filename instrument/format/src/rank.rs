@@ -41,6 +41,8 @@ pub struct Timer {
     pub inclusive_ns: u64,
     pub exclusive_ns: u64,
     pub bytes: u64,
+    /// The name of the timer within which it was first started.
+    pub parent: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -160,10 +162,22 @@ impl Parser {
                 let kind = TimerKind::from_number(record.number(timer::TIMER_KIND))?;
                 let name = record.text(timer::NAME, MAX_NAME_BYTES);
                 self.index_of.insert(record.number(timer::ID), file.timers.len());
-                file.timers.push(Timer { name, kind, calls: 0, inclusive_ns: 0, exclusive_ns: 0, bytes: 0 });
+                file.timers.push(Timer {
+                    name,
+                    kind,
+                    calls: 0,
+                    inclusive_ns: 0,
+                    exclusive_ns: 0,
+                    bytes: 0,
+                    parent: None,
+                });
             }
             tally::KIND => {
+                let parent =
+                    record.number(tally::PARENT).checked_sub(1).and_then(|id| self.index_of.get(&id));
+                let parent = parent.map(|index| file.timers[*index].name.clone());
                 let timer = &mut file.timers[*self.index_of.get(&record.number(tally::TIMER))?];
+                timer.parent = timer.parent.take().or(parent);
                 add(&mut timer.calls, record.number(tally::CALLS));
                 add(&mut timer.inclusive_ns, record.number(tally::INCLUSIVE));
                 add(&mut timer.exclusive_ns, record.number(tally::EXCLUSIVE));

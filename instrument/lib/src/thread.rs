@@ -126,6 +126,7 @@ impl Thread {
         else {
             return self.file.header.count_dropped(DROPPED_CALLS);
         };
+        words.set(tally::PARENT, self.stack.last().map_or(0, |outer| u64::from(outer.timer.0) + 1));
         self.tallies.resize(self.tallies.len().max(timer.0 as usize + 1), None);
         self.tallies[timer.0 as usize] = Some(TimerTally { words, too_deep: 0 });
     }

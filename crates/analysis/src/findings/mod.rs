@@ -6,16 +6,22 @@
 mod context;
 mod data;
 mod efficiency;
+mod ending;
 mod foreign;
+mod gpu_memory;
 mod hardware;
+mod losses;
 mod peers;
 mod programs;
 mod ranking;
+mod rebooking;
 mod regions;
 mod requests;
+mod rests;
 mod stall;
 mod straggler;
 mod throttling;
+mod waiting;
 
 use context::{Context, Gpu};
 use model::{Advice, EventKind, Finding, Job, NotJudged, NoteCode, Tariff, metrics};
@@ -23,47 +29,69 @@ use model::{Advice, EventKind, Finding, Job, NotJudged, NoteCode, Tariff, metric
 /// A rule may read the findings of the rules before it, but cannot change them.
 type Rule = fn(&Context) -> Option<Finding>;
 
-/// The rules for a run of any length and coverage.
-const EVENT_RULES: &[Rule] = &[
-    hardware::lost,
-    hardware::errors,
-    hardware::application_errors,
-    throttling::thermal,
-    throttling::power,
-    requests::out_of_memory,
-    requests::timeout,
-    data::mapping,
-    data::incomplete,
-    foreign::find,
+/// Whether a rule needs a long enough run, and figures that cover most of it.
+#[derive(PartialEq)]
+enum Runs {
+    Always,
+    IfJudged,
+}
+use Runs::{Always, IfJudged};
+
+/// Events, and the rules that can show kernel time to have been lost. The budget is corrected after them.
+const FIRST_RULES: &[(Runs, Rule)] = &[
+    (Always, hardware::lost),
+    (Always, hardware::errors),
+    (Always, hardware::application_errors),
+    (Always, throttling::thermal),
+    (Always, throttling::power),
+    (Always, ending::out_of_memory),
+    (Always, data::mapping),
+    (Always, data::incomplete),
+    (Always, foreign::find),
+    (IfJudged, waiting::for_peer),
+    (IfJudged, stall::find),
+    (IfJudged, straggler::find),
 ];
 
-/// The rules that need a long enough run, and figures that cover most of it.
-const ADVICE_RULES: &[Rule] = &[
-    stall::find,
-    straggler::find,
-    throttling::routine_capping,
-    efficiency::idle_gpus,
-    efficiency::idle_phase,
-    efficiency::low_use,
-    efficiency::shallow_use,
-    efficiency::oversized,
-    requests::cpu_bound,
-    requests::low_cpu_use,
-    requests::memory_overrequest,
-    requests::time_overrequest,
+/// A cause comes before its possible effects.
+const LATER_RULES: &[(Runs, Rule)] = &[
+    (IfJudged, throttling::routine_capping),
+    (IfJudged, rests::idle_gpus),
+    (IfJudged, rests::idle_phase),
+    (IfJudged, rests::idle_gap),
+    (IfJudged, rests::periodic_pause),
+    (IfJudged, efficiency::slowdown),
+    (IfJudged, efficiency::uneven),
+    (IfJudged, requests::cpu_bound),
+    (IfJudged, efficiency::low_use),
+    (IfJudged, efficiency::shallow_use),
+    (IfJudged, efficiency::oversized),
+    (IfJudged, requests::low_cpu_use),
+    (IfJudged, requests::memory_overrequest),
+    (IfJudged, requests::time_overrequest),
+    (IfJudged, gpu_memory::growing),
+    (Always, gpu_memory::full),
+    (Always, ending::timeout),
+    (Always, ending::failed),
+    // A program's own timers need no GPU or CPU figures, so these have conditions of their own.
+    (Always, regions::slow_region),
+    (Always, waiting::in_mpi),
 ];
 
 /// Fills in the job's findings, most serious first, and its cost.
 pub fn judge(job: &mut Job, advice: &Advice, tariff: &Tariff) {
     job.forget_figures_refuted_by_oom();
-    let mut cx = Context { job, advice, found: Vec::new() };
-    let not_judged = reason_not_to_judge(&cx);
-    let advice_rules = if not_judged.is_none() { ADVICE_RULES } else { &[] };
-    // A program's own timers need no GPU or CPU figures, so that rule has conditions of its own.
-    for rule in [EVENT_RULES, advice_rules, &[regions::slow_region]].concat() {
-        cx.found.extend(rule(&cx));
-    }
-    let mut findings = ranking::rank(cx.found, job, advice);
+    let not_judged = reason_not_to_judge(&Context { job, advice, found: Vec::new() });
+    let apply = |rules: &[(Runs, Rule)], job: &Job, found| {
+        let mut cx = Context { job, advice, found };
+        for (_, rule) in rules.iter().filter(|(runs, _)| *runs == Always || not_judged.is_none()) {
+            cx.found.extend(rule(&cx).filter(|finding| !advice.disabled.contains(&finding.code)));
+        }
+        cx.found
+    };
+    let mut found = apply(FIRST_RULES, job, Vec::new());
+    rebooking::rebook(job, &mut found);
+    let mut findings = ranking::rank(apply(LATER_RULES, job, found), job, advice);
     for finding in &mut findings {
         if finding.ranks.is_empty() {
             finding.ranks = finding.gpus.iter().flat_map(|gpu| job.rank_numbers(&job.gpus[*gpu])).collect();
@@ -74,6 +102,9 @@ pub fn judge(job: &mut Job, advice: &Advice, tariff: &Tariff) {
     }
     job.findings = findings;
     job.not_judged = not_judged;
+    // Using little of a shared GPU is the point of sharing it.
+    job.worked_little = job.gpu_time.working_ratio().is_some_and(|ratio| ratio < advice.min_working)
+        && !job.gpus.iter().all(|gpu| gpu.record.gpu.shared);
     job.contact.clone_from(&advice.contact);
     job.apply_tariff(tariff);
 }
@@ -89,7 +120,7 @@ fn reason_not_to_judge(cx: &Context) -> Option<NotJudged> {
     let reasons = [
         cx.has_note(NoteCode::TasksElsewhere).then_some(NotJudged::TasksElsewhere),
         (job.info.step.is_some() && lacks_nodes).then_some(NotJudged::StepNodesMissing),
-        (job.elapsed_seconds < cx.min_seconds()).then_some(NotJudged::ShorterThan(cx.advice.min_runtime)),
+        (job.active_seconds() < cx.min_seconds()).then_some(NotJudged::ShorterThan(cx.advice.min_runtime)),
         (!is_measured).then_some(NotJudged::PoorlyCovered),
         cx.gpus().any(|gpu| gpu.record.gpu.has_event(EventKind::Lost)).then_some(NotJudged::GpuLost),
         cx.has_note(NoteCode::GpuMapping).then_some(NotJudged::GpuMapping),

@@ -50,21 +50,3 @@ impl PeerValues {
         self.values.iter().sum::<f64>() / self.values.len() as f64
     }
 }
-
-/// Accumulates a mean that is weighted by time.
-#[derive(Clone, Copy, Default)]
-pub struct Mean {
-    pub seconds: f64,
-    integral: f64,
-}
-
-impl Mean {
-    pub fn add(&mut self, value: f64, seconds: f64) {
-        self.seconds += seconds;
-        self.integral += value * seconds;
-    }
-
-    pub fn value(self) -> Option<f64> {
-        (self.seconds > 0.0).then(|| self.integral / self.seconds)
-    }
-}

@@ -4,7 +4,7 @@ use model::Finding;
 use model::evidence::SlowRegion;
 use model::instrumentation::{Instrumented, RegionKind, RegionSpread};
 
-use super::{Context, Gpu, foreign};
+use super::{Context, foreign};
 
 /// The slowest rank must take more than this many times as long as the median one.
 const LEAST_RATIO: f64 = 1.25;
@@ -21,7 +21,7 @@ fn is_mpi_timed(launch: &Instrumented) -> bool {
 
 pub fn slow_region(cx: &Context) -> Option<Finding> {
     let job = cx.job;
-    if job.elapsed_seconds < cx.min_seconds() || foreign::may_explain_waiting(cx) {
+    if job.active_seconds() < cx.min_seconds() || foreign::may_explain_waiting(cx) {
         return None;
     }
     let regions = job.instrumented.iter().flat_map(|one| one.regions.iter().map(move |region| (one, region)));
@@ -34,9 +34,7 @@ pub fn slow_region(cx: &Context) -> Option<Finding> {
     });
     let (launch, region) = uneven.max_by(|(_, a), (_, b)| excess(a).total_cmp(&excess(b)))?;
     let rank = region.exclusive_seconds.max.rank?;
-    let slowest = (job.ranks.iter())
-        .find(|one| one.identity().launch == launch.launch && one.identity().rank == Some(rank));
-    let gpus: Vec<Gpu> = cx.gpus().filter(|gpu| slowest.is_some_and(|rank| rank.uses(gpu))).collect();
+    let gpus = cx.gpus_of_rank(&launch.launch, rank);
     let evidence = SlowRegion {
         own_seconds: region.exclusive_seconds.max.value,
         median_seconds: region.exclusive_seconds.median.value,

@@ -1,29 +1,26 @@
 //! GPUs that are busy but draw almost no power, as in a collective that never completes.
 
+use model::activity::{MANY_SMS, Mean, SPINNING_BUSY};
 use model::evidence::Stall;
-use model::{Finding, Series, metrics};
+use model::{Advice, Finding, JobState, MUCH_MORE, Series, Severity, TimeClass, metrics};
 
 use super::throttling::ThrottledGpus;
 use super::{Context, Gpu, peers};
 use crate::interval::Interval;
 
-/// A GPU that spins is at least this busy.
-const SPINNING_BUSY: f64 = 0.9;
-/// A GPU with this much SM activity is computing. A collective that spins occupies only a few SMs.
-const COMPUTING_SM_ACTIVE: f64 = 0.5;
 /// A stretch shorter than this share of the run is a barrier or a checkpoint.
 const LEAST_SHARE: f64 = 0.02;
+/// A stall has no peak of power above this many times the highest mean that it may have.
+const PEAK_MARGIN: f64 = 1.5;
 
 pub fn find(cx: &Context) -> Option<Finding> {
     let is_comparable = |gpu: &Gpu| {
-        let has_power =
-            cx.covered(gpu.figures().get(metrics::POWER)).is_some() && gpu.record.gpu.power_limit().is_some();
-        gpu.is_whole() && cx.busy(gpu).is_some() && has_power
+        gpu.is_whole() && cx.busy(gpu).is_some() && cx.covered(gpu.figures().get(metrics::POWER)).is_some()
     };
     // A log's GPUs are not grouped by their memory here, because a rank that has died holds none.
     let gpus: Vec<Gpu> = cx.gpus().filter(is_comparable).collect();
     let least_seconds = cx.min_seconds().max(LEAST_SHARE * cx.job.elapsed_seconds);
-    let stall = longest_spin(cx, &gpus).filter(|stall| stall.seconds() >= least_seconds)?;
+    let (stall, step) = longest_spin(cx, &gpus).filter(|(stall, _)| stall.seconds() >= least_seconds)?;
     // A throttled GPU draws little too, and makes its peers spin.
     let throttled = ThrottledGpus::found(cx);
     if gpus.iter().any(|gpu| throttled.during(gpu, stall)) {
@@ -31,41 +28,66 @@ pub fn find(cx: &Context) -> Option<Finding> {
     }
     let (spinning, odd): (Vec<Gpu>, Vec<Gpu>) = gpus.iter().partition(|gpu| spin_test(cx, gpu)(stall));
     let average = |gpus: &[Gpu], metric| {
-        let mut all = peers::Mean::default();
+        let mut all = Mean::default();
         let timelines = gpus.iter().filter_map(|gpu| gpu.figures().timeline(metric));
         timelines.filter_map(|timeline| stall.mean(timeline)).for_each(|value| all.add(value, 1.0));
         all.value()
     };
+    let first = spinning.first()?;
+    let power_watts = average(&spinning, metrics::POWER)?;
+    let working_watts = first.activity.bands.top_watts().filter(|top| *top >= MUCH_MORE * power_watts);
+    let timed_out = cx.job.state() == JobState::Timeout;
+    // Power that was low from first to last may be all that the program needs.
+    let is_steady = working_watts.is_none() && odd.is_empty() && !timed_out;
+    let reaches_end = stall.to + 2.0 * step >= cx.job.span().1 - first.gpu_time[TimeClass::Tail];
+    // The budget also has the parts that lie in the buckets at either end.
+    let stalled_seconds = first.spinning().0.clamp(stall.seconds(), stall.seconds() + 2.0 * step);
     let evidence = Stall {
-        stalled_seconds: stall.seconds(),
+        stalled_seconds,
         busy_ratio: average(&spinning, metrics::UTILIZATION)?,
-        power_watts: average(&spinning, metrics::POWER)?,
-        power_limit_watts: spinning.first()?.record.gpu.power_limit()?,
+        power_watts,
+        power_limit_watts: first.record.gpu.power_limit(),
+        working_watts,
         since: stall.from,
-        spinning_gpus: spinning.len(),
+        spinning_gpus: spinning.iter().map(|gpu| gpu.position).collect(),
         odd_busy_ratio: average(&odd, metrics::UTILIZATION),
+        is_hang: reaches_end
+            && (timed_out || (working_watts.is_some() && cx.job.state() != JobState::Completed)),
     };
-    Some(evidence.finding().on(&odd))
+    let finding = Finding { meanwhile: cx.meanwhile(stall), ..evidence.finding().on(&odd) };
+    if is_steady {
+        return (spinning.len() > 1).then(|| Finding { severity: Severity::Note, ..finding });
+    }
+    Some(cx.charge(finding, stalled_seconds * gpus.len() as f64))
 }
 
-/// The longest stretch in which at least half of the GPUs spun.
-fn longest_spin(cx: &Context, gpus: &[Gpu]) -> Option<Interval> {
+/// The longest stretch in which at least half of the GPUs spun, and the length of a timeline's bucket.
+fn longest_spin(cx: &Context, gpus: &[Gpu]) -> Option<(Interval, f64)> {
     let tests: Vec<_> = gpus.iter().map(|gpu| spin_test(cx, gpu)).collect();
     let few_spin = |cell: &Interval| 2 * tests.iter().filter(|spun| spun(*cell)).count() < gpus.len().max(1);
-    (peers::cells(Interval::of(cx.job), gpus, metrics::POWER).split(few_spin))
+    let cells = peers::cells(Interval::of(cx.job), gpus, metrics::POWER);
+    let longest = (cells.split(few_spin))
         .filter_map(|cells| Some(Interval { from: cells.first()?.from, to: cells.last()?.to }))
-        .max_by(|a, b| a.seconds().total_cmp(&b.seconds()))
+        .max_by(|a, b| a.seconds().total_cmp(&b.seconds()));
+    longest.zip(cells.iter().map(|cell| cell.seconds()).reduce(f64::max))
 }
 
 /// Returns a function that tells whether the GPU spun during an interval.
 fn spin_test(cx: &Context, gpu: &Gpu) -> impl Fn(Interval) -> bool {
-    let near_idle = gpu.record.gpu.power_limit().map(|limit| limit * cx.advice.stall_power);
+    // A small card rests at over a quarter of its limit, and a log may not give the limit. So the card's
+    // own levels count too, and the site's setting scales both.
+    let by_limit = gpu.record.gpu.power_limit().unwrap_or(0.0) * cx.advice.stall_power;
+    let scale = (cx.advice.stall_power / Advice::default().stall_power).min(1.0);
+    let near_idle = by_limit.max(scale * gpu.spinning_watts(gpu.activity.bands.top_watts().unwrap_or(0.0)));
     let [power, busy, active] = [metrics::POWER, metrics::UTILIZATION, metrics::SM_ACTIVE]
         .map(|metric| gpu.figures().timeline(metric));
     move |interval| {
         let mean = |timeline: Option<&Series>| interval.mean(timeline?);
-        mean(power).is_some_and(|watts| Some(watts) <= near_idle)
+        let peak = power.and_then(|power| power.max_between(interval.from, interval.to));
+        mean(power).is_some_and(|watts| watts <= near_idle)
+            && peak <= Some(PEAK_MARGIN * near_idle)
             && mean(busy) >= Some(SPINNING_BUSY)
-            && mean(active) < Some(COMPUTING_SM_ACTIVE)
+            && mean(active) < Some(MANY_SMS)
+            && mean(cx.job.metrics.timeline(metrics::SUSPENDED)).is_none()
     }
 }

@@ -7,11 +7,12 @@
 
 use std::collections::HashSet;
 
+use model::activity::Mean;
 use model::evidence::{Comparison, Straggler};
 use model::metrics::{self, Metric};
-use model::{Finding, JobRank, Owner, Severity};
+use model::{Finding, JobRank, Owner, Severity, TimeClass};
 
-use super::peers::{self, Mean, PeerValues};
+use super::peers::{self, PeerValues};
 use super::throttling::ThrottledGpus;
 use super::{Context, Gpu, programs};
 use crate::interval::Interval;
@@ -36,7 +37,7 @@ struct Lead<'a> {
     gpu: Gpu<'a>,
     /// The metric that stands for work: SM activity, or else utilisation.
     signal: &'static Metric,
-    group_size: usize,
+    group: Vec<usize>,
     totals: LeadTotals,
 }
 
@@ -55,7 +56,7 @@ struct LeadTotals {
 pub fn find(cx: &Context) -> Option<Finding> {
     let throttled = ThrottledGpus::found(cx);
     let candidates = groups(cx).into_iter().filter_map(|group| worst_lead(cx, &group, &throttled));
-    let Lead { gpu, signal, group_size, totals: lead } =
+    let Lead { gpu, signal, group, totals: lead } =
         candidates.max_by(|a, b| a.totals.own.seconds.total_cmp(&b.totals.own.seconds))?;
 
     let is_node_fault = lead.slow_seconds >= lead.own.seconds / 2.0
@@ -74,15 +75,19 @@ pub fn find(cx: &Context) -> Option<Finding> {
         peers_ratio: lead.peers.value(),
         since: lead.since.unwrap_or(0.0),
         signal,
-        group_size,
+        group: group.clone(),
         clocks: clocks.map(|(own, peers)| Comparison { own, peers }),
         is_busier: gap.unwrap_or(0.0) >= cx.advice.straggler_gap * SLOW_GAP_SHARE,
     };
-    let finding = evidence.finding().on(&[gpu]);
-    Some(if is_node_fault {
-        Finding { severity: Severity::Fault, owner: Owner::Node, ..finding }
-    } else {
-        finding
+    let lost_gpu_seconds = evidence.lost_seconds.map(|lost| lost * group.len() as f64);
+    let finding = Finding { lost_gpu_seconds, ..evidence.finding().on(&[gpu]) };
+    Some(match lost_gpu_seconds {
+        _ if is_node_fault => Finding { severity: Severity::Fault, owner: Owner::Node, ..finding },
+        // The stages of a pipeline are never quite even.
+        Some(lost) if cx.share(lost) < cx.advice.loss_share => {
+            Finding { severity: Severity::Note, ..finding }
+        }
+        lost => cx.charge(finding, lost.unwrap_or(0.0)),
     })
 }
 
@@ -123,12 +128,17 @@ fn worst_lead<'a>(cx: &Context, group: &Group<'a>, throttled: &ThrottledGpus) ->
     let signal = if has_sm { metrics::SM_ACTIVE } else { metrics::UTILIZATION };
     let leaders: Vec<Lead> = (group.gpus.iter().zip(lead_totals(cx, group, signal, throttled)))
         .filter(|(_, totals)| totals.own.seconds >= cx.advice.straggler_share * cx.job.elapsed_seconds)
-        .map(|(gpu, totals)| Lead { gpu: *gpu, signal, group_size, totals })
+        // A GPU that spins looks busier than the one that it waits for.
+        .filter(|(gpu, totals)| {
+            gpu.gpu_time[TimeClass::Waiting] < cx.advice.straggler_gap * totals.own.seconds
+        })
+        .map(|(gpu, totals)| Lead { gpu: *gpu, signal, group: Vec::new(), totals })
         .collect();
     // Where half or more lead, the others are doing something else, not waiting.
     let is_minority = 2 * leaders.len() < group_size.max(3);
     let lost = |lead: &Lead| lead.totals.lost_to_clock.max(lead.totals.lost_to_work);
-    leaders.into_iter().max_by(|a, b| lost(a).total_cmp(&lost(b))).filter(|_| is_minority)
+    let worst = leaders.into_iter().max_by(|a, b| lost(a).total_cmp(&lost(b))).filter(|_| is_minority)?;
+    Some(Lead { group: group.gpus.iter().map(|gpu| gpu.position).collect(), ..worst })
 }
 
 /// Compares the group's GPUs cell by cell, and returns the totals of each.

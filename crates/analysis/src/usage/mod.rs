@@ -8,7 +8,7 @@ use std::collections::HashMap;
 pub use allocation::{Recorded, allocated_gpu_seconds};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use model::{Code, Job, JobGpu, Origin, Severity, Status, metrics};
+use model::{Code, GpuTime, Job, JobGpu, Origin, Severity, Status, metrics};
 
 use crate::aggregate::{add, holds, user_of};
 use crate::{Period, Span};
@@ -60,6 +60,8 @@ pub struct Totals {
     pub used: f64,
     pub idle: f64,
     pub unmeasured: f64,
+    /// The same time by the classes of the budget.
+    pub time: GpuTime,
     pub joules: Option<f64>,
     /// The allocated time that `joules` covers.
     metered: f64,
@@ -97,6 +99,8 @@ impl Totals {
         self.used += seconds * coverage * used;
         self.idle += seconds * coverage * (share - used);
         self.unmeasured += seconds * (1.0 - coverage) * share;
+        self.time =
+            [self.time, gpu.gpu_time.scaled(seconds / gpu.elapsed_seconds.max(1e-9))].into_iter().sum();
         if let Some(energy) = gpu.figures().get(metrics::ENERGY) {
             add(&mut self.joules, energy.total.map(|total| total * seconds / gpu.elapsed_seconds));
             self.metered += seconds * share * energy.coverage;

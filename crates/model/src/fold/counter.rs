@@ -68,16 +68,21 @@ impl Counter {
         let length = step.at_ms - from_ms;
         self.total += increase;
         self.covered_ms += length;
-        if metric.timeline && step.keeps_timelines && length > 0 {
+        if metric.buckets > 0 && step.keeps_timelines && length > 0 {
             let rate = increase / length as f64;
             let (from, to) = (step.origin_ms + from_ms, step.origin_ms + step.at_ms);
-            self.timeline.add(from, to, rate, rate);
+            self.timeline.add(from, to, rate, rate, metric.buckets);
         }
     }
 
     /// Makes the next reading a new base, for a counter that has begun to count something else.
     pub fn rebase(&mut self) {
         self.last = None;
+    }
+
+    /// What has been counted so far, in stored units.
+    pub fn total(&self) -> f64 {
+        self.total
     }
 
     pub fn last_value(&self) -> Option<i64> {

@@ -73,9 +73,9 @@ impl Gauge {
                 self.histogram.add(steps, length / 2.0);
             }
         }
-        if metric.timeline && step.keeps_timelines {
+        if metric.buckets > 0 && step.keeps_timelines {
             let (from, to) = (step.origin_ms + from_ms, step.origin_ms + step.at_ms);
-            self.timeline.add(from, to, mean, ends[0].max(ends[1]));
+            self.timeline.add(from, to, mean, ends[0].max(ends[1]), metric.buckets);
         }
     }
 

@@ -11,6 +11,7 @@ use counter::Counter;
 use gauge::Gauge;
 use serde::{Deserialize, Serialize};
 
+use crate::activity::{Activity, Booking, HostUse, Reading};
 use crate::figure::{Figure, Figures, Source};
 use crate::frame::{Frame, Subject};
 use crate::metrics::{self, Kind, Metric, MetricId, SortedMap, Values};
@@ -67,7 +68,7 @@ impl Summary {
 
     pub fn add(&mut self, frame: &Frame) {
         self.frames += 1;
-        self.last_ms = Some(frame.at_ms);
+        let previous_ms = self.last_ms.replace(frame.at_ms);
         let mut node = frame.rows.get(&Subject::Node).cloned().unwrap_or_default();
         if node.get(metrics::INTERRUPTED).is_some() {
             self.resumed_ms = Some(frame.at_ms);
@@ -82,14 +83,20 @@ impl Summary {
                     node.add(metrics::GPU_MEMORY, memory);
                 }
             }
-            if *subject != Subject::Node {
-                self.add_row(*subject, frame.at_ms, values);
-            }
         }
-        self.add_row(Subject::Node, frame.at_ms, &node);
+        let before = self.node.host_use();
+        self.add_row(Subject::Node, frame.at_ms, &node, Meanwhile::default());
+        let seconds = (frame.at_ms - previous_ms.unwrap_or(0)).max(1) as f64 / 1e3;
+        let meanwhile = Meanwhile {
+            host: self.node.host_use().plus(before, -1.0).times(1.0 / seconds),
+            suspended: node.in_base(metrics::SUSPENDED).unwrap_or(0.0) / seconds,
+        };
+        for (subject, values) in frame.rows.iter().filter(|(subject, _)| **subject != Subject::Node) {
+            self.add_row(*subject, frame.at_ms, values, meanwhile);
+        }
     }
 
-    fn add_row(&mut self, subject: Subject, frame_ms: i64, values: &Values) {
+    fn add_row(&mut self, subject: Subject, frame_ms: i64, values: &Values, meanwhile: Meanwhile) {
         let accumulators = match subject {
             Subject::Node => &mut self.node,
             Subject::Gpu(position) => self.gpus.entry(position).or_default(),
@@ -113,6 +120,7 @@ impl Summary {
         if let Subject::Gpu(_) = subject {
             accumulators.add_stand_ins(&step, values);
             accumulators.add_held_share(&step, values);
+            accumulators.add_activity(&step, values, meanwhile);
         }
     }
 
@@ -136,6 +144,14 @@ impl Summary {
         (weight_ms > 0.0).then(|| integral / weight_ms)
     }
 
+    /// `None` for a GPU whose first readings were folded by a release that kept no activity.
+    pub(crate) fn activity(&self, gpu: u32) -> Option<Activity> {
+        match self.gpus.get(&gpu) {
+            Some(own) => Some(own.booking.as_ref()?.activity.clone()),
+            None => Some(Activity::default()),
+        }
+    }
+
     /// The subject's figures, with coverage measured against `from_ms..to_ms`.
     pub(crate) fn figures(&self, subject: Subject, from_ms: i64, to_ms: i64, live: bool) -> Figures {
         let mut figures = Figures::default();
@@ -154,9 +170,8 @@ impl Summary {
                 figures.insert(metric, figure);
             }
         }
-        for errors in [metrics::PCIE_REPLAYS, metrics::NVLINK_ERRORS, metrics::FABRIC_ERRORS] {
-            figures.drop_timeline_if_zero(errors);
-        }
+        let errors = [metrics::PCIE_REPLAYS, metrics::NVLINK_ERRORS, metrics::FABRIC_ERRORS];
+        errors.iter().chain(&metrics::HOST_TRAFFIC).for_each(|metric| figures.drop_timeline_if_zero(metric));
         figures
     }
 
@@ -181,6 +196,17 @@ struct Accumulators {
     counters: SortedMap<MetricId, Counter>,
     /// Milliseconds seen, and the integral of the held share over them.
     held: (f64, f64),
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    booking: Option<Box<Booking>>,
+}
+
+/// What the job did on the host since the previous frame.
+#[derive(Clone, Copy, Default)]
+struct Meanwhile {
+    /// Per second.
+    host: HostUse,
+    /// The share of that time for which it was suspended.
+    suspended: f64,
 }
 
 fn share(values: &Values, metric: &Metric) -> f64 {
@@ -234,7 +260,7 @@ impl Accumulators {
                 (Kind::Input, _) if metric == metrics::MEMORY_PEAK => {
                     self.gauge(metrics::MEMORY).raise_peak(value as f64);
                 }
-                (Kind::Input, _) => {}
+                (Kind::Input | Kind::Budget, _) => {}
             }
         }
     }
@@ -265,6 +291,28 @@ impl Accumulators {
         let length = (step.at_ms - step.previous_ms.unwrap_or(step.at_ms)) as f64;
         self.held.0 += length;
         self.held.1 += length * share(values, metrics::HELD_SHARE);
+    }
+
+    fn add_activity(&mut self, step: &Step, values: &Values, meanwhile: Meanwhile) {
+        if step.previous_ms.is_none() {
+            self.booking = Some(Box::default());
+        }
+        if let Some((booking, reading)) = self.booking.as_mut().zip(Reading::of(values)) {
+            let times_ms = [step.earliest_bridge_ms, step.previous_ms.unwrap_or(step.at_ms), step.at_ms];
+            booking.add(reading, times_ms.map(|ms| ms as f64 / 1e3), meanwhile.host, meanwhile.suspended);
+        }
+    }
+
+    /// The node's totals so far.
+    fn host_use(&self) -> HostUse {
+        let total =
+            |metric: &Metric| metric.unit.to_base(self.counters.get(metric.id).map_or(0.0, Counter::total));
+        HostUse {
+            cpu_seconds: total(metrics::CPU_TIME),
+            read_bytes: total(metrics::IO_READ),
+            written_bytes: total(metrics::IO_WRITE),
+            fabric_bytes: total(metrics::FABRIC_TRANSMIT) + total(metrics::FABRIC_RECEIVE),
+        }
     }
 
     fn total(&self, metric: &Metric, from_ms: i64, to_ms: i64) -> Option<Figure> {

@@ -4,9 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::SortedMap;
-
-const MAX_BUCKETS: i64 = 128;
+use crate::metrics::{FINE_BUCKETS, SortedMap};
 
 /// A timeline while it is being folded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,15 +25,15 @@ impl Bucket {
 }
 
 impl Timeline {
-    /// Adds a stretch between two Unix times in milliseconds.
-    pub fn add(&mut self, from_ms: i64, to_ms: i64, mean: f64, max: f64) {
+    /// Adds a stretch between two Unix times in milliseconds, and keeps to `max_buckets`.
+    pub fn add(&mut self, from_ms: i64, to_ms: i64, mean: f64, max: f64, max_buckets: i64) {
         if to_ms <= from_ms {
             return;
         }
         // Most stretches lie in the newest bucket, and those need no look at the oldest.
         let last = self.index(to_ms - 1);
         if self.buckets.entries().last().is_none_or(|(newest, _)| *newest != last) {
-            self.make_room(from_ms, to_ms);
+            self.make_room(from_ms, to_ms, max_buckets);
         }
         let width = 1000 << self.shift;
         for index in self.index(from_ms)..=self.index(to_ms - 1) {
@@ -44,10 +42,10 @@ impl Timeline {
         }
     }
 
-    fn make_room(&mut self, from_ms: i64, to_ms: i64) {
+    fn make_room(&mut self, from_ms: i64, to_ms: i64, max_buckets: i64) {
         let first =
             |line: &Self| line.buckets.entries().first().map_or(line.index(from_ms), |(first, _)| *first);
-        while self.index(to_ms - 1) - first(self) >= MAX_BUCKETS {
+        while self.index(to_ms - 1) - first(self) >= max_buckets {
             self.coarsen();
         }
     }
@@ -138,7 +136,7 @@ impl Series {
         let from = parts.iter().map(|(series, _)| series.start).min()?;
         let to = parts.iter().map(|(series, _)| series.end()).max()?;
         let mut step = parts.iter().map(|(series, _)| series.step).max()?.max(1);
-        while (to - from) / step > 2 * MAX_BUCKETS {
+        while (to - from) / step > 2 * FINE_BUCKETS {
             step *= 2;
         }
         let start = from.div_euclid(step) * step;

@@ -1,6 +1,7 @@
 //! What instrumented programs tell of themselves, and its reduction across the ranks of a launch.
 
 mod credit;
+mod mpi;
 mod places;
 mod profile;
 mod regions;
@@ -11,6 +12,7 @@ mod trace;
 use std::collections::BTreeMap;
 
 pub use credit::Meter;
+pub use mpi::MpiTime;
 pub use places::Place;
 pub use profile::{Fate, GpuUse, Group, Number, Profile, Region, RegionKind, RunProfile, Shown, Statistic};
 pub use regions::RegionSpread;
@@ -31,6 +33,10 @@ pub struct JobProfile {
 pub struct Instrumented {
     pub launch: String,
     pub ranks: usize,
+    /// The mean life of a rank, of which the regions' percentages are taken.
+    pub mean_seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mpi: Option<MpiTime>,
     /// The longest first.
     pub regions: Vec<RegionSpread>,
     pub groups: Vec<GroupSpread>,
@@ -42,6 +48,15 @@ pub struct Instrumented {
 struct Member<'a> {
     rank: Option<u32>,
     processes: Vec<&'a Profile>,
+}
+
+impl Member<'_> {
+    /// From the start of its first process to the end of its last.
+    fn seconds(&self) -> f64 {
+        let start = self.processes.iter().map(|process| process.start).min().unwrap_or_default();
+        let end = self.processes.iter().map(|process| process.end).max().unwrap_or_default();
+        end.duration_since(start).as_secs_f64().max(1e-9)
+    }
 }
 
 /// Orders the profiles, and reduces those of each launch. Launches come in order of their start.
@@ -63,6 +78,8 @@ pub fn reduce(profiles: &mut [JobProfile]) -> Vec<Instrumented> {
         let reduced = Instrumented {
             launch: launch.clone(),
             ranks: members.len(),
+            mean_seconds: members.iter().map(Member::seconds).sum::<f64>() / members.len() as f64,
+            mpi: MpiTime::of(&members),
             regions: regions::reduce(&members),
             groups: statistics::reduce(&members),
             places: places::reduce(&members),

@@ -64,6 +64,8 @@ pub enum RegionKind {
 pub struct Region {
     pub name: String,
     pub kind: RegionKind,
+    /// The region within which it was first entered.
+    pub parent: Option<String>,
     pub calls: u64,
     pub inclusive_seconds: f64,
     pub exclusive_seconds: f64,

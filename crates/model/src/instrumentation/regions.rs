@@ -12,6 +12,8 @@ use super::{GpuUse, Member, RankValue, RegionKind, Spread};
 pub struct RegionSpread {
     pub name: String,
     pub kind: RegionKind,
+    /// The region within which the lowest rank that has one first entered it.
+    pub parent: Option<String>,
     /// How many ranks entered it. The others are no part of its figures.
     pub ranks: usize,
     /// Of all ranks, as are `bytes`, `total_seconds` and `gpu`.
@@ -26,6 +28,7 @@ pub struct RegionSpread {
 #[derive(Default)]
 struct RegionSums {
     kind: RegionKind,
+    parent: Option<String>,
     calls: u64,
     bytes: Option<u64>,
     gpu: Option<GpuUse>,
@@ -42,6 +45,7 @@ pub(super) fn reduce(members: &[Member]) -> Vec<RegionSpread> {
             let sums = tallies
                 .entry(&region.name)
                 .or_insert(RegionSums { kind: region.kind, ..RegionSums::default() });
+            sums.parent = sums.parent.take().or_else(|| region.parent.clone());
             sums.calls = sums.calls.saturating_add(region.calls);
             sums.bytes = sums.bytes.into_iter().chain(region.bytes).reduce(u64::saturating_add);
             region.gpu.iter().for_each(|gpu| gpu.add_to(&mut sums.gpu));
@@ -61,6 +65,7 @@ pub(super) fn reduce(members: &[Member]) -> Vec<RegionSpread> {
         Some(RegionSpread {
             name: name.to_owned(),
             kind: sums.kind,
+            parent: sums.parent,
             ranks: sums.inclusive.len(),
             calls: sums.calls,
             bytes: sums.bytes,

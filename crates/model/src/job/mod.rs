@@ -1,5 +1,6 @@
 //! One attempt of a job across its nodes. With its findings, its JSON is what `report --format json` prints.
 
+pub mod budget;
 pub mod combine;
 pub mod cost;
 pub mod merge;
@@ -24,7 +25,7 @@ use crate::instrumentation::{self, Instrumented, JobProfile};
 use crate::metrics::{self, Metric, Scope};
 use crate::record::{RECORD_VERSION, Record, Status};
 use crate::run::{JobInfo, Note, NoteCode, Origin};
-use crate::{Finding, JobFacts, JobState, Mapper, NotJudged, Sequential};
+use crate::{Finding, GpuTime, JobFacts, JobState, Mapper, NotJudged, Sequential};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -47,6 +48,7 @@ pub struct Job {
     pub accounted_sizes: Vec<JobFacts>,
     /// Allocated GPU time; a slice or a shared GPU counts by its share.
     pub gpu_seconds: f64,
+    pub gpu_time: GpuTime,
     pub cost: Option<Cost>,
     pub nodes_missing: Vec<String>,
     pub metrics: Figures,
@@ -64,6 +66,9 @@ pub struct Job {
     pub not_judged: Option<NotJudged>,
     #[serde(skip)]
     pub findings: Vec<Finding>,
+    /// Whether too small a share of its GPU time was work for the job to be called OK.
+    #[serde(skip)]
+    pub worked_little: bool,
     /// Whom the site's users should tell of a node's fault.
     #[serde(skip)]
     pub contact: Option<String>,
@@ -130,13 +135,14 @@ impl Job {
         let end = nodes.iter().map(|node| node.end).max().unwrap_or_default();
         let all_here = nodes.len() as u32 == info.nodes_expected;
         let least = if all_here { Status::Complete } else { Status::Partial };
-        Self {
+        let mut job = Self {
             version: RECORD_VERSION,
             start,
             end,
             elapsed_seconds: end.duration_since(start).as_secs_f64(),
             status: nodes.iter().map(|node| node.status).fold(least, Status::max),
             gpu_seconds: gpus.iter().fold(0.0, |sum, gpu| sum + gpu.gpu_seconds()),
+            gpu_time: GpuTime::default(),
             qos: None,
             time_limit_seconds,
             accounting: None,
@@ -154,8 +160,11 @@ impl Job {
             ranks,
             not_judged: None,
             findings: Vec::new(),
+            worked_little: false,
             contact: None,
-        }
+        };
+        job.book_gpu_time();
+        job
     }
 
     /// Slurm's word where we know it. To a node, success, a cancellation and a timeout look alike.
@@ -175,6 +184,12 @@ impl Job {
 
     pub fn busy(&self) -> Option<&Figure> {
         self.metrics.busy()
+    }
+
+    /// The elapsed time, less any for which the job was suspended.
+    pub fn active_seconds(&self) -> f64 {
+        let suspended = self.nodes.iter().filter_map(|node| node.metrics.total(metrics::SUSPENDED));
+        (self.elapsed_seconds - suspended.fold(0.0, f64::max)).max(0.0)
     }
 
     /// How much of the job was being read: its GPUs, or without any its CPUs.

@@ -5,10 +5,12 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::combine::{Part, combine};
-use crate::figure::{Figure, Figures};
+use crate::activity::{Activity, Booking};
+use crate::figure::{Figure, Figures, Source};
 use crate::metrics::{self, Metric, Scope};
 use crate::record::{GpuRecord, RankRecord, Record, Status};
 use crate::run::{Note, NoteCode};
+use crate::{GpuTime, TimeClass};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -24,6 +26,7 @@ pub struct JobNode {
     /// Whether other jobs ran here too, and so are part of the node-wide figures.
     pub shared: bool,
     pub notes: Vec<Note>,
+    pub gpu_time: GpuTime,
     pub metrics: Figures,
 }
 
@@ -32,6 +35,10 @@ pub struct JobGpu {
     pub node: String,
     /// How long the job held it.
     pub elapsed_seconds: f64,
+    pub gpu_time: GpuTime,
+    /// The record's, or an estimate where that had none.
+    #[serde(skip)]
+    pub activity: Activity,
     #[serde(flatten)]
     pub record: GpuRecord,
 }
@@ -44,16 +51,16 @@ pub struct JobRank {
 }
 
 pub(crate) fn split(mut record: Record) -> (JobNode, Vec<JobGpu>, Vec<JobRank>) {
-    let (node, elapsed_seconds) = (record.node.clone(), record.seconds());
-    let gpus = record.gpus.drain(..).map(|record| JobGpu { node: node.clone(), elapsed_seconds, record });
-    let gpus: Vec<_> = gpus.collect();
+    let node = record.node.clone();
+    let gpus: Vec<_> =
+        std::mem::take(&mut record.gpus).into_iter().map(|gpu| JobGpu::new(gpu, &record)).collect();
     let ranks = record.ranks.drain(..).map(|record| JobRank { node: node.clone(), record }).collect();
     (JobNode::new(record, &gpus), gpus, ranks)
 }
 
 fn mean_cores(figures: &Figures, seconds: f64) -> Option<f64> {
     let cpu = figures.get(metrics::CPU_TIME)?;
-    let measured = seconds * cpu.coverage;
+    let measured = seconds * cpu.coverage - figures.total(metrics::SUSPENDED).unwrap_or(0.0);
     cpu.total.filter(|_| measured > 0.0).map(|total| total / measured)
 }
 
@@ -84,6 +91,7 @@ impl JobNode {
             memory_limit_bytes: record.memory_limit_bytes,
             shared: record.node_shared,
             notes: record.notes,
+            gpu_time: GpuTime::default(),
             metrics: figures,
         }
     }
@@ -99,6 +107,30 @@ impl JobNode {
 }
 
 impl JobGpu {
+    fn new(mut record: GpuRecord, run: &Record) -> Self {
+        let elapsed_seconds = run.seconds();
+        let (activity, source, coverage) = match record.activity.take() {
+            Some(activity) => (activity, Source::Sampled, 1.0),
+            None => {
+                let [start, end] = [run.start, run.end].map(|time| time.as_duration().as_secs_f64());
+                // A bucket does not say how much of it was read.
+                let coverage = record.metrics.busy().map_or(0.0, |busy| busy.coverage);
+                (Booking::from_timelines(&record.metrics, start, end), Source::Estimated, coverage)
+            }
+        };
+        let mut gpu_time = activity.time(elapsed_seconds, coverage * elapsed_seconds).scaled(record.share);
+        gpu_time.source = source;
+        if record.gpu.shared {
+            // Utilisation is of the whole GPU or slice, so a job that holds a part fills that part sooner.
+            let whole = record.gpu.identity.mig.as_ref().map_or(1.0, |slice| slice.fraction);
+            let more = gpu_time[TimeClass::Working] * (whole / record.share - 1.0);
+            let more = more.max(0.0).min(gpu_time[TimeClass::Starved]);
+            gpu_time[TimeClass::Working] += more;
+            gpu_time[TimeClass::Starved] -= more;
+        }
+        Self { node: run.node.clone(), elapsed_seconds, gpu_time, activity, record }
+    }
+
     pub fn figures(&self) -> &Figures {
         &self.record.metrics
     }

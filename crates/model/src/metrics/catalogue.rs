@@ -1,10 +1,11 @@
 //! Every metric, in order of stored ID.
 
-use super::{Kind, Metric, MetricId, Scope, Unit};
+use super::{COARSE_BUCKETS, FINE_BUCKETS, Kind, Metric, MetricId, Scope, Unit};
 
 macro_rules! catalogue {
-    (@timeline) => { false };
-    (@timeline timeline) => { true };
+    (@timeline) => { 0 };
+    (@timeline timeline) => { FINE_BUCKETS };
+    (@timeline coarse_timeline) => { COARSE_BUCKETS };
     ($($id:literal $constant:ident $name:literal $label:literal
        ($scope:ident $kind:ident $unit:ident $($timeline:ident)?) $help:literal;)*) => {
         $(pub const $constant: &Metric = &Metric {
@@ -15,7 +16,7 @@ macro_rules! catalogue {
             unit: Unit::$unit,
             kind: Kind::$kind,
             scope: Scope::$scope,
-            timeline: catalogue!(@timeline $($timeline)?),
+            buckets: catalogue!(@timeline $($timeline)?),
         };)*
         pub const ALL: &[&Metric] = &[$($constant),*];
     };
@@ -30,7 +31,7 @@ catalogue! {
         "Energy drawn by the GPU board.";
     4 POWER "gpu_power_watts" "Power" (Gpu Gauge Milliwatts timeline)
         "Power drawn by the GPU board.";
-    5 TEMPERATURE "gpu_temperature_celsius" "Temperature" (Gpu Gauge Celsius)
+    5 TEMPERATURE "gpu_temperature_celsius" "Temperature" (Gpu Gauge Celsius coarse_timeline)
         "Temperature of the GPU die.";
     6 MEMORY_TEMPERATURE "gpu_memory_temperature_celsius" "Memory temperature" (Gpu Gauge Celsius)
         "Temperature of the GPU memory.";
@@ -123,20 +124,20 @@ catalogue! {
 
     100 CPU_TIME "cpu_seconds" "CPU time" (Host Accrued Milliseconds timeline)
         "User and system CPU time, children included.";
-    101 MEMORY "memory_used_bytes" "Memory" (Host Gauge Bytes timeline)
+    101 MEMORY "memory_used_bytes" "Host memory" (Host Gauge Bytes timeline)
         "Anonymous and shared host memory of a job; resident memory of a rank, with shared pages counted once.";
     102 PAGE_CACHE "memory_cache_bytes" "Page cache" (Host Gauge Bytes)
         "Cached file data, which the kernel gives up when memory is short.";
     103 OOM_KILLS "oom_kills" "Out-of-memory kills" (Host Accrued Count)
         "Processes that the kernel killed at the job's memory limit.";
-    104 IO_READ "io_read_bytes" "Storage read" (Host Accrued Bytes)
+    104 IO_READ "io_read_bytes" "Storage read" (Host Accrued Bytes coarse_timeline)
         "Data read from storage, without reads served from the page cache.";
-    105 IO_WRITE "io_write_bytes" "Storage written" (Host Accrued Bytes)
+    105 IO_WRITE "io_write_bytes" "Storage written" (Host Accrued Bytes coarse_timeline)
         "Data written to storage.";
 
-    120 FABRIC_TRANSMIT "fabric_transmit_bytes" "Fabric sent" (NodeWide Increment Bytes)
+    120 FABRIC_TRANSMIT "fabric_transmit_bytes" "Fabric sent" (NodeWide Increment Bytes coarse_timeline)
         "Data that the whole node sent over InfiniBand, Omni-Path or Slingshot.";
-    121 FABRIC_RECEIVE "fabric_receive_bytes" "Fabric received" (NodeWide Increment Bytes)
+    121 FABRIC_RECEIVE "fabric_receive_bytes" "Fabric received" (NodeWide Increment Bytes coarse_timeline)
         "Data that the whole node received over InfiniBand, Omni-Path or Slingshot.";
     122 FABRIC_ERRORS "fabric_errors" "Fabric errors" (NodeWide Increment Count timeline)
         "Link errors on the node's fabric ports.";
@@ -169,7 +170,47 @@ catalogue! {
         "The kernel's peak of the largest finished process, which readings may have missed.";
     211 COUNTERS_DEFERRED "counters_deferred" "Counters deferred" (Host Input Count)
         "Marks a round that left slow counters to a later one, which has their increase.";
+    212 SUSPENDED "suspended_seconds" "Job suspended" (Host Increment Milliseconds timeline)
+        "Time in which the job's processes were stopped or frozen; absent if they never were.";
+
+    220 TIME_WORKING "gpu_time_working_seconds" "Working" (Gpu Budget Milliseconds)
+        "GPU time in which a kernel ran and did work.";
+    221 TIME_STARVED "gpu_time_starved_seconds" "Starved" (Gpu Budget Milliseconds)
+        "GPU time between kernels, in gaps too short to be a pause.";
+    222 TIME_WAITING "gpu_time_waiting_seconds" "Waiting" (Gpu Budget Milliseconds)
+        "GPU time in which a kernel ran, but only spun on a peer.";
+    223 TIME_THROTTLED "gpu_time_throttled_seconds" "Throttled" (Gpu Budget Milliseconds)
+        "GPU time that a node's fault took by lowering the clock; an estimate.";
+    224 TIME_STARTUP "gpu_time_startup_seconds" "Start-up" (Gpu Budget Milliseconds)
+        "GPU time before the GPU began work.";
+    225 TIME_PAUSED "gpu_time_paused_seconds" "Paused" (Gpu Budget Milliseconds)
+        "GPU time in rests of ten seconds or more between spells of work.";
+    226 TIME_TAIL "gpu_time_tail_seconds" "Tail" (Gpu Budget Milliseconds)
+        "GPU time since the GPU last worked.";
+    227 TIME_UNUSED "gpu_time_unused_seconds" "Unused" (Gpu Budget Milliseconds)
+        "The time of a GPU that never worked in this job.";
+    228 TIME_SUSPENDED "gpu_time_suspended_seconds" "Suspended" (Gpu Budget Milliseconds)
+        "GPU time in which the scheduler had stopped the job.";
+    229 TIME_UNMEASURED "gpu_time_unmeasured_seconds" "Unmeasured" (Gpu Budget Milliseconds)
+        "GPU time without a reading.";
 }
+
+/// In the order of [`crate::TimeClass`].
+pub const TIME_CLASSES: [&Metric; 10] = [
+    TIME_WORKING,
+    TIME_STARVED,
+    TIME_WAITING,
+    TIME_THROTTLED,
+    TIME_STARTUP,
+    TIME_PAUSED,
+    TIME_TAIL,
+    TIME_UNUSED,
+    TIME_SUSPENDED,
+    TIME_UNMEASURED,
+];
+
+/// The job's traffic with storage, and the node's with the fabric.
+pub const HOST_TRAFFIC: [&Metric; 4] = [IO_READ, IO_WRITE, FABRIC_TRANSMIT, FABRIC_RECEIVE];
 
 pub const PER_RANK: [&Metric; 4] = [UTILIZATION, GPU_MEMORY, CPU_TIME, MEMORY];
 

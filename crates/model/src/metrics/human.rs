@@ -47,12 +47,11 @@ pub fn bytes(bytes: f64) -> String {
     scaled(bytes.round(), 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"])
 }
 
-/// Joules for what is too little to be a watt-hour.
+/// Always in watt-hours, so that any two amounts compare at a glance.
 pub fn energy(joules: f64) -> String {
-    if joules < 3600.0 {
-        format!("{joules:.0} J")
-    } else {
-        scaled(joules / 3600.0, 1000.0, &["Wh", "kWh", "MWh"])
+    match joules / 3600.0 {
+        hours if hours > 0.0 && hours < 0.005 => "<0.01 Wh".to_owned(),
+        hours => scaled(hours, 1000.0, &["Wh", "kWh", "MWh"]),
     }
 }
 
@@ -97,7 +96,7 @@ pub fn quantity(metric: &Metric, value: f64) -> String {
         Unit::Milliseconds => duration(value),
         Unit::Bytes => bytes(value),
         Unit::KibPerSecond => format!("{}/s", bytes(value)),
-        Unit::Celsius => format!("{value:.0} C"),
+        Unit::Celsius => format!("{value:.0} °C"),
         Unit::Megahertz => megahertz(value),
         Unit::Count => format!("{value:.0}"),
     }

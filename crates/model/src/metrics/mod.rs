@@ -12,6 +12,10 @@ pub use sorted_map::SortedMap;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MetricId(pub u16);
 
+/// The most buckets in a timeline, and in one that only gives context to the others.
+pub const FINE_BUCKETS: i64 = 128;
+const COARSE_BUCKETS: i64 = 32;
+
 #[derive(Debug)]
 pub struct Metric {
     pub id: MetricId,
@@ -23,8 +27,8 @@ pub struct Metric {
     pub unit: Unit,
     pub kind: Kind,
     pub scope: Scope,
-    /// Whether records keep its timeline.
-    pub timeline: bool,
+    /// The most buckets that its timeline may have. Records keep none where this is 0.
+    pub buckets: i64,
 }
 
 impl PartialEq for Metric {
@@ -53,7 +57,7 @@ impl Metric {
 
     /// Whether its figure is a total rather than a distribution.
     pub fn is_total(&self) -> bool {
-        matches!(self.kind, Kind::Counter | Kind::Accrued | Kind::Increment)
+        matches!(self.kind, Kind::Counter | Kind::Accrued | Kind::Increment | Kind::Budget)
     }
 
     /// Whether several devices together have the sum of their values, rather than the mean.
@@ -86,6 +90,8 @@ pub enum Kind {
     Accrued,
     /// The amount since the previous reading.
     Increment,
+    /// A class of the time budget. It has no readings, and is worked out when records become a job.
+    Budget,
     /// Has no figure of its own, but feeds those of other metrics.
     Input,
 }

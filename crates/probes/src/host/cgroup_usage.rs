@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use model::metrics::{self, Values};
+use scheduler::processes::freezer_files;
 
 use super::cgroup::{JobCgroup, Walk};
 use super::step_daemons::StepDaemons;
@@ -25,6 +26,8 @@ struct Files {
     memory_v1: Option<File>,
     memory_events: Option<File>,
     io: Option<File>,
+    /// Says whether one of the job's steps is frozen. The scheduler suspends them all together.
+    freezer: Option<File>,
 }
 
 #[derive(Default)]
@@ -45,6 +48,7 @@ pub struct CgroupUsage {
     pub values: Values,
     pub memory_limit_bytes: Option<u64>,
     pub is_new_cgroup: bool,
+    pub is_frozen: bool,
 }
 
 fn text<'a>(file: Option<&File>, buffer: &'a mut [u8]) -> Option<&'a str> {
@@ -78,11 +82,12 @@ impl CgroupReader {
             values.put(metrics::OOM_KILLS, table_entry(events, "oom_kill"));
         }
         text(files.io.as_ref(), buffer).inspect(|devices| set_io(values, devices));
+        usage.is_frozen = matches!(text(files.freezer.as_ref(), buffer), Some("FROZEN\n" | "1\n"));
         usage
     }
 
     fn reopen(&mut self, cgroup: &JobCgroup, usage: &mut CgroupUsage) {
-        let JobCgroup { unified, memory, cpuacct, .. } = cgroup;
+        let JobCgroup { unified, freezer, memory, cpuacct } = cgroup;
         if let Some(inode) = cpuacct.as_ref().and_then(|dir| dir.metadata().ok()).map(|dir| dir.ino()) {
             usage.is_new_cgroup = self.inode.replace(inode).is_some_and(|earlier| earlier != inode);
         }
@@ -95,6 +100,11 @@ impl CgroupReader {
             memory_events: open(unified, "memory.events"),
             // Without the io controller there is no such file.
             io: open(unified, "io.stat"),
+            freezer: unified
+                .iter()
+                .chain(freezer)
+                .flat_map(|job| freezer_files(job))
+                .find_map(|path| File::open(path).ok()),
         };
         if let Some(job) = unified {
             self.step_daemons.find(job);

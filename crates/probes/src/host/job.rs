@@ -131,6 +131,8 @@ pub struct HostProbe {
     /// Under `run`, the job's out-of-memory kills before the command began.
     earlier_kills: Option<i64>,
     other_tasks: Arc<Mutex<OtherTasks>>,
+    /// The time of the last reading, and whether the job was suspended then.
+    last_reading: Option<(i64, bool)>,
 }
 
 impl HostProbe {
@@ -151,6 +153,7 @@ impl HostProbe {
             foreign: ForeignProcesses::default(),
             on_gpus: BTreeSet::new(),
             extra_searches: 0,
+            last_reading: None,
             earlier_kills: None,
             counters: COUNTERS.map(|metric| Counter {
                 total: MonotonicTotal::resuming(earlier.counts.get(metric).unwrap_or(0) as u64),
@@ -180,6 +183,8 @@ impl HostProbe {
         let rank_values =
             self.ranks.read(&self.processes, request.at_ms, &gpu_processes, &request.unread_gpus);
         let mut values = self.node_values(&usage, &other_tasks.reaped);
+        let is_suspended = usage.is_frozen || self.processes.are_stopped();
+        values.put(metrics::SUSPENDED, self.suspended_ms(request.at_ms, is_suspended));
         if other_tasks.has_hidden {
             // A sum over only the visible tasks would pass for the node's.
             values.put(metrics::MEMORY, None);
@@ -202,6 +207,13 @@ impl HostProbe {
                 has_unknown_on_gpus: self.foreign.has_unknown(request.at_ms),
             }),
         }
+    }
+
+    /// How long the job was suspended since the last reading, if at all. A change is taken to have come halfway.
+    fn suspended_ms(&mut self, at_ms: i64, is_suspended: bool) -> Option<i64> {
+        let (last_ms, was_suspended) = self.last_reading.replace((at_ms, is_suspended))?;
+        let halves = i64::from(was_suspended) + i64::from(is_suspended);
+        (halves > 0).then(|| (at_ms - last_ms) * halves / 2)
     }
 
     /// Reads the known processes, and searches for new ones if something has changed, since a search

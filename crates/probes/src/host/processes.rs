@@ -106,6 +106,12 @@ impl Processes {
         self.list.get_mut(*self.positions.get(&pid)?)
     }
 
+    /// Whether a signal has stopped all of the processes, which is how a job without a cgroup is suspended.
+    pub fn are_stopped(&self) -> bool {
+        let mut living = self.list.iter().filter(|process| process.stat.state != b'Z').peekable();
+        living.peek().is_some() && living.all(|process| process.stat.state == b'T')
+    }
+
     /// Groups the processes by their rank's position. Ranks after the last living one are left out.
     pub fn by_rank(&self) -> Vec<Vec<&Process>> {
         let mut ranks = Vec::new();

@@ -51,6 +51,8 @@ impl Image {
 pub struct Stat {
     pub pid: u32,
     pub parent: u32,
+    /// The letter for its state, such as `R` for running.
+    pub state: u8,
     /// Ticks since boot. With the pid, this identifies a process even if the pid is reused.
     pub started: u64,
     pub ticks: Ticks,
@@ -91,6 +93,7 @@ impl Stat {
         Some(Self {
             pid: str::from_utf8(&line[..open]).ok()?.trim_end().parse().ok()?,
             parent,
+            state: *line.get(close + 2)?,
             ticks: Ticks { own, reaped },
             threads: field(20)?,
             started: field(22)?,

@@ -123,7 +123,8 @@ fn regions(file: &RankFile, until_ns: u64) -> Vec<Region> {
             TimerKind::Kokkos => RegionKind::Kokkos,
             TimerKind::Mpi => RegionKind::Mpi,
         };
-        let region = regions.entry(timer.name).or_insert(Region { kind, ..Region::default() });
+        let region =
+            regions.entry(timer.name).or_insert(Region { kind, parent: timer.parent, ..Region::default() });
         region.calls = region.calls.saturating_add(timer.calls);
         region.inclusive_seconds += seconds(timer.inclusive_ns);
         region.exclusive_seconds += seconds(timer.exclusive_ns);

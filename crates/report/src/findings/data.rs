@@ -12,6 +12,7 @@ fn quote(notes: &[NodeNote]) -> Vec<String> {
 
 pub fn mapping(mapping: &GpuMapping) -> Words {
     Words {
+        option: None,
         headline: "the GPUs measured may not be the ones that the job used".into(),
         message: quote(&mapping.notes).join(" "),
         action: "Leave CUDA_VISIBLE_DEVICES as it is given; if you did, show this to your admins".into(),
@@ -36,7 +37,7 @@ pub fn foreign_processes(about: Subject, foreign: &ForeignProcesses) -> Words {
     }
     let action = format!("Do not trust this run's speed, and send this report to {}", about.contact());
     let admin_action = "Set ConstrainDevices=yes, and look for processes outside jobs with nvidia-smi";
-    Words { headline, message, action, admin_action: Some(admin_action.into()) }
+    Words { admin_action: Some(admin_action.into()), ..words(headline, message, action) }
 }
 
 pub fn incomplete(about: Subject, data: &IncompleteData) -> Words {

@@ -3,7 +3,7 @@
 use analysis::errors::ERRORS;
 use model::Owner;
 use model::evidence::*;
-use model::metrics::human::{count, duration, list, megahertz, percent, watts};
+use model::metrics::human::{count, duration, gpu_time, list, megahertz, percent, watts};
 
 use super::subject::was;
 use super::waiting::cost;
@@ -24,7 +24,7 @@ pub fn lost(about: Subject, lost: &GpuLost) -> Words {
 fn describe(error: &GpuError) -> String {
     match error {
         GpuError::Xid { code, meaning, count: ..=1 } => format!("XID {code} ({meaning})"),
-        GpuError::Xid { code, meaning, count } => format!("XID {code} {count} times ({meaning})"),
+        GpuError::Xid { code, meaning, count } => format!("{count} errors with XID {code} ({meaning})"),
         GpuError::Counted { metric, count: total, burst } => {
             let noun = ERRORS.iter().find(|one| one.metric == *metric).map_or(metric.label, |one| one.noun);
             count(*total as usize, noun) + &burst.map_or(String::new(), |burst| format!(" ({burst})"))
@@ -46,8 +46,8 @@ pub fn errors(about: Subject, HardwareErrors { errors, fabric, .. }: &HardwareEr
         sentences.push(format!("The fabric ports of {node} counted {count:.0} errors."));
     }
     let headline = "the hardware reported errors during the job";
-    let mut words = about.node_fault(headline, sentences.join(" "), "Run diagnostics on");
-    words.action = about.avoid_nodes(fabric.iter().map(|ports| ports.node.as_str()));
+    let words = about.node_fault(headline, sentences.join(" "), "Run diagnostics on");
+    let mut words = about.avoid_nodes(words, fabric.iter().map(|ports| ports.node.as_str()));
     if let Some(ports) = fabric.first().filter(|_| errors.is_empty()) {
         words.admin_action = Some(format!("Check the fabric cables and switch ports of {}", ports.node));
     }
@@ -75,7 +75,7 @@ pub fn throttled(about: Subject, throttled: &Throttled) -> Words {
     let (opening, admin_step) = match throttled.reason {
         ThrottleReason::Heat => {
             let peak =
-                throttled.peak_celsius.map_or(String::new(), |peak| format!("reached {peak:.0} C and "));
+                throttled.peak_celsius.map_or(String::new(), |peak| format!("reached {peak:.0} °C and "));
             (format!("{name} {peak}was thermally throttled"), "Check the cooling of")
         }
         ThrottleReason::Brake => (
@@ -98,6 +98,13 @@ pub fn throttled(about: Subject, throttled: &Throttled) -> Words {
     let size = about.gpus().len();
     message.extend((size > 1).then(|| format!(". So {} {}", was(size - 1), about.names(1))));
 
+    message += ".";
+    if throttled.delayed_gpus.is_none() {
+        message.extend(
+            about.finding.lost_gpu_seconds.map(|lost| format!(" That cost about {}.", gpu_time(lost))),
+        );
+    }
+
     let gpus = |noun| if size == 1 { format!("one {noun}") } else { count(size, noun) };
     let cost = throttled.delayed_gpus.map(|delayed| cost(throttled.lost_seconds, delayed));
     let headline = match (throttled.reason, cost) {
@@ -110,7 +117,7 @@ pub fn throttled(about: Subject, throttled: &Throttled) -> Words {
         (ThrottleReason::Brake, _) => gpus("power-starved GPU") + " slowed this job",
         (ThrottleReason::PowerLimit, _) => gpus("power-capped GPU") + " slowed this job",
     };
-    about.node_fault(headline, message + ".", admin_step)
+    about.node_fault(headline, message, admin_step)
 }
 
 pub fn routine_capping(capping: &RoutineCapping) -> Words {

@@ -1,8 +1,9 @@
 //! Phrases that several findings share: names of GPUs and ranks, times, and whom to tell.
 
-use model::metrics::human::{duration, list};
+use model::metrics::human::{duration, gpu_time, list, percent};
 use model::{Finding, Job, JobGpu, Origin};
 
+use super::meanwhile::{self, Doing};
 use super::{Words, words};
 
 /// A finding, with the job that it is about.
@@ -39,6 +40,40 @@ impl<'a> Subject<'a> {
         list(self.gpus().skip(skipped).enumerate().map(name).collect(), 3)
     }
 
+    /// The finding's GPUs as the subject of a sentence. It names none where it is about them all.
+    pub fn who(self) -> String {
+        match (self.finding.gpus.len(), self.job.gpus.len()) {
+            (0, 1) => "The GPU".to_owned(),
+            (0, 2) => "Both GPUs".to_owned(),
+            (0, all) => format!("All {all} GPUs"),
+            _ => self.names(0),
+        }
+    }
+
+    /// `64.0 GPU-hours, 33% of the allocation`
+    pub fn cost(self) -> String {
+        let lost = self.finding.lost_gpu_seconds.unwrap_or(0.0);
+        format!("{}, {} of the allocation", gpu_time(lost), percent(lost / self.job.gpu_seconds))
+    }
+
+    /// A sentence on what else went on, for one of so many occasions. Empty where that is unknown.
+    pub fn meanwhile(self, times: u64) -> String {
+        self.finding.meanwhile.map(|own| meanwhile::sentence(&own, times)).unwrap_or_default()
+    }
+
+    pub fn doing(self) -> Option<Doing> {
+        self.finding.meanwhile.as_ref().map(meanwhile::doing)
+    }
+
+    /// Whether the job is known to have run under Slurm, so that advice can name its options.
+    pub fn is_in_slurm(self) -> bool {
+        self.job.info.origin == Origin::Hooks || self.job.info.step.is_some()
+    }
+
+    pub fn in_slurm_or(self, in_slurm: &'static str, elsewhere: &'static str) -> &'static str {
+        if self.is_in_slurm() { in_slurm } else { elsewhere }
+    }
+
     /// `from about 2h00m into the run`. A time of day would depend on the reader's zone.
     pub fn onset(self, unix_seconds: f64) -> String {
         let offset = unix_seconds - self.job.start.as_duration().as_secs_f64();
@@ -60,16 +95,15 @@ impl<'a> Subject<'a> {
         self.job.contact.as_deref().unwrap_or("your admins")
     }
 
-    /// Tells the user to avoid the nodes of the finding's GPUs, and any `more`.
-    pub fn avoid_nodes(self, more: impl IntoIterator<Item = &'a str>) -> String {
+    /// Makes the action that of avoiding the nodes of the finding's GPUs, and any `more`.
+    pub(super) fn avoid_nodes(self, words: Words, more: impl IntoIterator<Item = &'a str>) -> Words {
         let mut nodes: Vec<&str> = self.gpus().map(|gpu| gpu.node.as_str()).chain(more).collect();
         nodes.sort_by(|a, b| natord::compare(a, b));
         nodes.dedup();
-        if self.job.info.origin == Origin::Hooks {
-            format!("Resubmit with --exclude={} and send this report to {}", nodes.join(","), self.contact())
-        } else {
-            format!("Use another GPU and send this report to {}", self.contact())
-        }
+        let option = self.is_in_slurm().then(|| format!("--exclude={}", nodes.join(",")));
+        let step =
+            option.as_ref().map_or("Use another GPU".to_owned(), |option| format!("Resubmit with {option}"));
+        Words { action: format!("{step} and send this report to {}", self.contact()), option, ..words }
     }
 
     /// The words for a fault of the finding's GPUs. `admin_step` is completed by where they are.
@@ -80,7 +114,7 @@ impl<'a> Subject<'a> {
             [gpu.name()].into_iter().chain(pci).chain(serial).collect()
         });
         let admin_action = Some(format!("{admin_step} {}", list(places.collect(), 3)));
-        Words { admin_action, ..words(headline, message, self.avoid_nodes([])) }
+        self.avoid_nodes(Words { admin_action, ..words(headline, message, "") }, [])
     }
 }
 

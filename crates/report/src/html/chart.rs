@@ -6,17 +6,26 @@ use std::fmt::Write;
 use model::metrics::{self, Metric, Unit, human};
 use model::{EventKind, Figures, Job, Series};
 
-use super::time_axis::{FORCED, TimeAxis};
+use super::band::Band;
+use super::time_axis::{FORCED, TimeAxis, WIDTH};
 use crate::text::{footer, heading, sparklines};
 
 /// The height of a chart in its own coordinates.
 const HEIGHT: f64 = 200.0;
 const MOST_CELLS: usize = 256;
-const OF_GPUS: [&Metric; 5] =
-    [metrics::UTILIZATION, metrics::SM_ACTIVE, metrics::GPU_MEMORY, metrics::POWER, metrics::SM_CLOCK];
+/// A record has a timeline of temperature only where heat matters.
+const OF_GPUS: [&Metric; 6] = [
+    metrics::UTILIZATION,
+    metrics::SM_ACTIVE,
+    metrics::GPU_MEMORY,
+    metrics::POWER,
+    metrics::SM_CLOCK,
+    metrics::TEMPERATURE,
+];
 const OF_NODES: [&Metric; 2] = [metrics::CPU_TIME, metrics::MEMORY];
 
 pub struct Timelines {
+    pub band: Option<Band>,
     pub charts: Vec<Chart>,
     pub ticks: [String; 5],
     /// What the main line stands for; empty where there is only one GPU or node.
@@ -35,12 +44,31 @@ pub struct Timelines {
 pub struct Chart {
     pub metric: &'static Metric,
     pub label: &'static str,
-    /// The value at the top; the bottom is zero.
-    pub top: String,
+    /// The values at the top, the middle and the bottom.
+    pub scale: [String; 3],
+    pub hovers: Vec<Hover>,
     pub mean: String,
     /// From the lowest GPU or node to the highest.
     pub range: String,
     pub odd: String,
+}
+
+/// What the pointer shows between two edges of a chart.
+pub struct Hover {
+    pub from: i32,
+    pub width: i32,
+    pub words: String,
+}
+
+impl Hover {
+    /// One for each stretch of cells with the same words, which it puts after the stretch's start.
+    pub fn all(job: &Job, axis: &TimeAxis, words: &[Option<String>]) -> Vec<Self> {
+        let hover = |(words, from, to): (&Option<String>, i32, i32)| {
+            let time = heading::time_at(job, f64::from(from) / WIDTH);
+            Some(Self { from, width: to - from, words: format!("From {time}: {}", words.as_ref()?) })
+        };
+        axis.stretches(words).filter_map(hover).collect()
+    }
 }
 
 impl Chart {
@@ -61,7 +89,8 @@ impl Timelines {
         let peers = job.gpus.iter().filter(|gpu| odd.is_none_or(|odd| !std::ptr::eq(*gpu, odd)));
         let peers: Vec<&Figures> = peers.map(|gpu| gpu.figures()).collect();
         let nodes: Vec<&Figures> = job.nodes.iter().map(|node| &node.metrics).collect();
-        let all = OF_GPUS.iter().chain(&OF_NODES).filter_map(|metric| timeline(&job.metrics, metric));
+        let fine = OF_GPUS.iter().chain(&OF_NODES).filter(|metric| metric.buckets == metrics::FINE_BUCKETS);
+        let all = fine.filter_map(|metric| timeline(&job.metrics, metric));
         let axis = TimeAxis::new(job, all, MOST_CELLS)?;
 
         let of_gpus = OF_GPUS.map(|metric| chart(job, &axis, metric, &peers, odd.map(|gpu| gpu.figures())));
@@ -81,6 +110,7 @@ impl Timelines {
             _ => String::new(),
         };
         Some(Self {
+            band: Band::of(job, &axis),
             charts: of_gpus.into_iter().chain(of_nodes).flatten().collect(),
             ticks: heading::ticks(job),
             mean_name,
@@ -108,7 +138,8 @@ fn events(job: &Job, axis: &TimeAxis) -> BTreeMap<i32, String> {
 fn capacity(job: &Job, metric: &Metric) -> f64 {
     let of_gpus = job.gpus.iter().filter_map(|gpu| match metric {
         _ if metric == metrics::GPU_MEMORY => gpu.identity().memory_total_bytes.map(|bytes| bytes as f64),
-        _ if metric == metrics::POWER => gpu.record.gpu.power_limit(),
+        _ if metric == metrics::POWER => sparklines::power_scale(gpu),
+        _ if metric == metrics::TEMPERATURE => Some(100.0),
         _ => (metric.unit == Unit::Permille).then_some(1.0),
     });
     let of_nodes = job.nodes.iter().filter_map(|node| match metric {
@@ -139,15 +170,22 @@ fn chart(
     let heights = |values: &[Option<f64>]| -> Vec<Option<i32>> {
         values.iter().map(|value| Some((HEIGHT * (1.0 - (*value)? / top.max(1e-9))).round() as i32)).collect()
     };
-    let (label, top) = match metric {
-        _ if metric == metrics::CPU_TIME => ("CPU cores", top.to_string()),
-        _ if metric == metrics::MEMORY => ("Host memory", human::bytes(top)),
-        _ => (metric.label, human::quantity(metric, top)),
+    let is_cpu = metric == metrics::CPU_TIME;
+    let show = |value: f64| {
+        if is_cpu { format!("{}", (value * 10.0).round() / 10.0) } else { human::quantity(metric, value) }
+    };
+    let words = |cell: usize| {
+        let mut words = show(mean[cell]?);
+        let [low, high] = [low[cell]?, high[cell]?].map(show);
+        words.extend((low != high).then(|| format!(" ({low} to {high})")));
+        words.extend(odd[cell].map(|odd| format!("; {} on the one that stands out", show(odd))));
+        Some(words)
     };
     Some(Chart {
         metric,
-        label,
-        top,
+        label: if is_cpu { "CPU cores" } else { metric.label },
+        scale: [show(top), show(top / 2.0), "0".to_owned()],
+        hovers: Hover::all(job, axis, &Vec::from_iter((0..axis.len()).map(words))),
         mean: line(axis, &heights(&mean)),
         range: band(axis, &heights(&low), &heights(&high)),
         odd: line(axis, &heights(&odd)),

@@ -39,6 +39,8 @@ pub struct Panel {
     /// Path data for each shade, from idle to full. A row is a line one unit thick.
     pub shades: [String; SHADES],
     pub throttled: String,
+    /// What the pointer shows on each row.
+    pub hovers: Vec<String>,
 }
 
 impl HeatMap {
@@ -110,6 +112,16 @@ impl Map<'_> {
             )
         };
         let labels = positions.iter().step_by(rows_per_label).map(label).collect();
-        Panel { rows: positions.len(), row_pixels, labels, rows_per_label, shades, throttled }
+        let hover = |position: &usize| {
+            let gpu = &job.gpus[*position];
+            let mean = gpu.figures().get(self.metric).or(gpu.busy()).and_then(|figure| figure.mean);
+            format!(
+                "{}: {}",
+                tables::short_name(gpu),
+                mean.map_or("not read".to_owned(), metrics::human::percent)
+            )
+        };
+        let hovers = positions.iter().map(hover).collect();
+        Panel { rows: positions.len(), row_pixels, labels, rows_per_label, shades, throttled, hovers }
     }
 }

@@ -3,6 +3,7 @@
 //! Its words and figures are the text report's; only the charts are its own. The template
 //! escapes every value, and what it writes is also well-formed XML.
 
+mod band;
 mod chart;
 mod heat;
 mod time_axis;
@@ -13,13 +14,13 @@ use heat::HeatMap;
 use jiff::tz::TimeZone;
 use model::metrics::human;
 use model::text::plain;
-use model::{Job, Severity};
+use model::{Job, Severity, TimeClass};
 
-use crate::findings::{self, WordedFinding};
+use crate::findings::{Verdicts, WordedFinding};
 use crate::table::{Align, DASH, Table};
 use crate::text::bars::{self, Bar};
 use crate::text::heading::{self, Heading};
-use crate::text::{footer, full, instrumentation, sparklines, tables};
+use crate::text::{budget, footer, full, instrumentation, sparklines, tables};
 
 #[derive(Template)]
 #[template(path = "page.html")]
@@ -32,7 +33,8 @@ struct Page<'a> {
 struct Attempt<'a> {
     job: &'a Job,
     heading: Heading,
-    verdicts: Vec<Vec<WordedFinding<'a>>>,
+    verdicts: Verdicts<'a>,
+    budget: Option<(String, Vec<budget::Row>)>,
     bars: Vec<Bar>,
     timelines: Option<Timelines>,
     heat_map: Option<HeatMap>,
@@ -54,7 +56,8 @@ impl<'a> Attempt<'a> {
         Self {
             job,
             heading: Heading::of(job, all),
-            verdicts: findings::verdicts(job),
+            verdicts: Verdicts::of(job),
+            budget: budget::title(job).map(|title| (title, budget::rows(job))),
             bars: bars::of(job),
             timelines: has_timelines.then(|| Timelines::of(job)).flatten(),
             heat_map: has_timelines.then(|| HeatMap::of(job)).flatten(),
@@ -77,6 +80,11 @@ fn severity_class(finding: &WordedFinding) -> &'static str {
         Severity::Warning => "warning",
         Severity::Note => "note",
     }
+}
+
+/// The style sheet's class for the colour of a class of time.
+fn time_class(class: &TimeClass) -> &'static str {
+    class.key().trim_end_matches("_seconds")
 }
 
 pub fn report(jobs: &[Job], full: bool) -> String {

@@ -42,6 +42,10 @@ impl TimeAxis {
         self.cells.len()
     }
 
+    pub fn cells(&self) -> &[(f64, f64)] {
+        &self.cells
+    }
+
     /// Where a Unix time lies across a chart.
     pub fn x(&self, time: f64) -> i32 {
         let (from, to) = self.span;

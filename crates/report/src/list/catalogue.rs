@@ -2,7 +2,7 @@
 
 use config::Per;
 use jiff::Timestamp;
-use model::{Printed, metrics};
+use model::{Printed, Severity, metrics};
 
 use super::row::Row;
 use super::value::{Value, scaled};
@@ -99,7 +99,7 @@ pub const FIELDS: &[(&str, i16, Overflow, Cell)] = &[
     ("WCKey", 10, Mark, |row| words(row, |it| &it.workload_key).map(Value::Name)),
     ("Attempt", 7, Spill, |row| Some(Value::Number(row.job.info.attempt.into()))),
     ("Busy", 5, Mark, |row| row.figures().busy()?.mean.map(Value::Ratio)),
-    ("Finding", -17, Mark, |row| text(Some(finding(row)))),
+    ("Finding", -17, Mark, |row| finding(row, Severity::Note)),
     ("Findings", -30, Mark, |row| joined(row.findings().map(|finding| finding.code.name()))),
     ("GPUs", 5, Mark, |row| Some(Value::Gpus(row.gpus().fold(0.0, |sum, (_, gpu)| sum + gpu.record.share)))),
     ("GPU", 5, Mark, |row| joined(row.gpus().map(|(_, gpu)| gpu.identity().label()))),
@@ -177,14 +177,20 @@ fn gpu_hours(row: &Row) -> Option<Value> {
     (row.per != Per::Rank).then_some(Value::Tenths(seconds / 3600.0))
 }
 
-fn finding(row: &Row) -> String {
+pub fn serious_finding(row: &Row) -> Option<Value> {
+    finding(row, Severity::Warning)
+}
+
+/// The first finding that is at least so serious, or else the job's standing.
+fn finding(row: &Row, least: Severity) -> Option<Value> {
     let job = row.job;
     let is_unmeasurable = !job.gpus.is_empty()
         && job.gpus.iter().all(|gpu| gpu.identity().mig.is_some() && gpu.busy().is_none());
-    match row.findings().next() {
+    text(Some(match row.findings().find(|finding| finding.severity <= least) {
         Some(finding) => finding.code.name(),
+        None if job.not_judged.is_none() && job.worked_little => "fair".to_owned(),
         None if job.not_judged.is_none() => "ok".to_owned(),
         None if is_unmeasurable => "not judged (MIG)".to_owned(),
         None => "not judged".to_owned(),
-    }
+    }))
 }

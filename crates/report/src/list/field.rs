@@ -6,7 +6,7 @@ use config::Per;
 use model::Figure;
 use model::metrics::Metric;
 
-use super::catalogue::{Cell, FIELDS, Overflow, SACCT_NAMES};
+use super::catalogue::{Cell, FIELDS, Overflow, SACCT_NAMES, serious_finding};
 use super::row::Row;
 use super::value::Value;
 
@@ -76,7 +76,12 @@ impl Field {
             Per::Rank => "JobID%-10,Launch,Rank,NodeList%10,GPU%3,Process%8,TotalCPU%11,HostMem%8,GPUMem%8",
         };
         let fields = Self::list(names).expect("the usual fields exist");
-        fields.into_iter().map(|field| Self { overflow: Overflow::Mark, ..field }).collect()
+        let usual = |field: Self| {
+            // `-o Finding` has tips too, but here they would hide the jobs that need a look.
+            let source = if field.name == "Finding" { Source::Named(serious_finding) } else { field.source };
+            Self { overflow: Overflow::Mark, source, ..field }
+        };
+        fields.into_iter().map(usual).collect()
     }
 
     pub fn brief() -> Vec<Self> {

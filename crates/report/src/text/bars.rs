@@ -1,7 +1,7 @@
 //! How much of each resource the job used, over the whole run.
 
 use model::metrics::{self, human};
-use model::{Code, Figure, Job};
+use model::{Figure, Job, TimeClass};
 
 use super::{CYAN, DIM, Lines, paint};
 use crate::table::{DASH, WIDTH, cut};
@@ -15,38 +15,43 @@ pub struct Bar {
     /// `None` where the use or the capacity is unknown.
     pub ratio: Option<f64>,
     pub remark: String,
-    /// ` (40% seen)`, or nothing.
-    pub seen: String,
+    /// `measured for only 40% of the run`
+    pub coverage: Option<String>,
     pub is_measured: bool,
 }
 
 fn bar(label: &'static str, ratio: Option<f64>, remark: &str, figure: Option<&Figure>) -> Bar {
-    let seen = figure.filter(|figure| figure.coverage < WELL_COVERED && figure.samples > 0);
-    let seen = seen.map(|figure| format!(" ({} seen)", human::percent(figure.coverage))).unwrap_or_default();
-    Bar { label, ratio, remark: remark.to_owned(), seen, is_measured: figure.is_some() }
+    let partial = figure.filter(|figure| figure.coverage < WELL_COVERED && figure.samples > 0);
+    let coverage =
+        partial.map(|figure| format!("measured for only {} of the run", human::percent(figure.coverage)));
+    Bar { label, ratio, remark: remark.to_owned(), coverage, is_measured: figure.is_some() }
 }
 
-fn line(Bar { label, ratio, remark, seen, is_measured }: Bar) -> String {
+/// A bar that is filled to a ratio.
+pub(super) fn picture(ratio: f64, style: anstyle::Style) -> String {
+    let filled = (ratio.clamp(0.0, 1.0) * BAR_CELLS as f64).round() as usize;
+    paint(style, &"█".repeat(filled)) + &paint(DIM, &"░".repeat(BAR_CELLS - filled))
+}
+
+fn line(Bar { label, ratio, remark, coverage, is_measured }: Bar) -> Lines {
     let picture = match ratio {
-        Some(ratio) => {
-            let filled = (ratio.clamp(0.0, 1.0) * BAR_CELLS as f64).round() as usize;
-            let (full, empty) =
-                (paint(CYAN, &"█".repeat(filled)), paint(DIM, &"░".repeat(BAR_CELLS - filled)));
-            format!("{full}{empty} {:>4}  ", human::percent(ratio))
-        }
+        Some(ratio) => format!("{} {:>4}  ", picture(ratio, CYAN), human::percent(ratio)),
         None if is_measured => String::new(),
         None => format!("{DASH}  "),
     };
-    let room = WIDTH - 13 - textwrap::core::display_width(&picture) - seen.len();
+    let room = WIDTH - 14 - textwrap::core::display_width(&picture);
     // The last clause is the least needed.
     let fits = |text: &&str| text.len() <= room;
     let remark =
         Some(&*remark).filter(fits).or(remark.rsplit_once(", ").map(|(start, _)| start)).unwrap_or(&remark);
-    format!("  {label:<10} {picture}{}{seen}", cut(remark, room))
+    let line = format!("  {label:<11} {picture}{}", cut(remark, room));
+    std::iter::once(line)
+        .chain(coverage.map(|coverage| paint(DIM, &format!("{:14}{coverage}", ""))))
+        .collect()
 }
 
 pub(super) fn lines(job: &Job) -> Lines {
-    of(job).into_iter().map(line).collect()
+    of(job).into_iter().flat_map(line).collect()
 }
 
 pub fn of(job: &Job) -> Vec<Bar> {
@@ -56,8 +61,8 @@ pub fn of(job: &Job) -> Vec<Bar> {
         let remark = match busy {
             None if job.gpus.iter().all(|gpu| gpu.identity().mig.is_some()) => "not available for MIG slices",
             None => "not measured",
-            Some(_) if job.findings.iter().any(|finding| finding.code == Code::Straggler) => {
-                "may include waiting on others"
+            Some(_) if job.gpu_time[TimeClass::Waiting] >= 0.01 * job.gpu_seconds => {
+                "with the time spent waiting"
             }
             Some(_)
                 if job.gpus.iter().any(|gpu| gpu.record.gpu.shared || gpu.foreign_seconds().is_some()) =>
@@ -104,9 +109,9 @@ pub fn of(job: &Job) -> Vec<Bar> {
         let fullest = if job.nodes.len() > 1 { ", fullest node" } else { "" };
         let memory = job.metrics.get(metrics::MEMORY);
         bars.push(if job.ran_out_of_memory() && job.metrics.max(metrics::MEMORY).is_none() {
-            bar("Memory", None, "ran out between two readings", None)
+            bar("Host memory", None, "ran out between two readings", None)
         } else {
-            memory_bar("Memory", peaks, fullest, memory)
+            memory_bar("Host memory", peaks, fullest, memory)
         });
     }
     bars

@@ -37,7 +37,7 @@ pub fn topics(job: &Job, full: bool) -> Vec<(&'static str, Vec<String>)> {
     let mut topics = vec![
         ("Errors", vec![errors(job)]),
         ("Events", limited(events(job), MAX_EVENTS)),
-        ("Moved", vec![moved(job)]),
+        ("Traffic", vec![moved(job)]),
         ("Node", vec![node_wide(job)]),
         ("Cost", vec![cost(job)]),
         ("Data", vec![data(job)]),

@@ -63,7 +63,7 @@ fn figures(title: &str, figures: &Figures, keep: impl Fn(&Metric) -> bool) -> Ta
         statistic("p95", |figure| figure.p95).expendable(1),
         statistic("Max", |figure| figure.max),
         column("", "Source", &|_, figure| Some(figure.source.name().to_owned())),
-        column("", "Seen", &|_, figure| Some(human::percent(figure.coverage))),
+        column("", "Covers", &|_, figure| Some(human::percent(figure.coverage))),
     ];
     Table::new(title, columns)
 }

@@ -100,13 +100,17 @@ pub fn sum_of_attempts(jobs: &[Job]) -> Option<String> {
     (jobs.len() > 1).then(|| format!("All {} {noun}: {time}{usage}", jobs.len()))
 }
 
-/// Evenly spaced times of day from the job's start to its end.
+/// The time at a share of the way through the job. It has the day too, unless the job lies within one.
+pub fn time_at(job: &Job, share: f64) -> String {
+    let local = |time: jiff::Timestamp| time.to_zoned_datetime(TimeZone::system());
+    let needs_day = local(job.start).date() != local(job.end).date() && job.elapsed_seconds >= 600.0;
+    let time = local(job.start + job.end.duration_since(job.start).mul_f64(share));
+    time.strftime(if needs_day { "%m-%d %H:%M" } else { time_of_day(job) }).to_string()
+}
+
+/// Evenly spaced times from the job's start to its end.
 pub fn ticks<const N: usize>(job: &Job) -> [String; N] {
-    let format = if job.elapsed_seconds > 86_400.0 { "%m-%d %H:%M" } else { time_of_day(job) };
-    std::array::from_fn(|tick| {
-        let time = job.start + job.end.duration_since(job.start) * tick as i32 / (N as i32 - 1);
-        time.to_zoned_datetime(TimeZone::system()).strftime(format).to_string()
-    })
+    std::array::from_fn(|tick| time_at(job, tick as f64 / (N - 1) as f64))
 }
 
 /// Seconds matter only in a short job.

@@ -1,9 +1,10 @@
 //! Regions, MPI functions and statistics across ranks, and where killed ranks were.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::instrumentation::{
-    Fate, GroupSpread, Instrumented, Number, Place, RankValue, RegionKind, RegionSpread, StatisticSpread,
+    Fate, GroupSpread, Instrumented, MpiTime, Number, Place, RankValue, RegionKind, RegionSpread,
+    StatisticSpread,
 };
 use model::metrics::human;
 use model::text::plain;
@@ -16,6 +17,8 @@ const MAX_ROWS: usize = 10;
 /// A group is its author's own choice of rows, so more of them are shown.
 const MAX_STATISTICS: usize = 24;
 const NAME_WIDTH: usize = 28;
+/// Deeper regions are indented no further.
+const MAX_INDENT: usize = 6;
 
 /// Whether `--full` would add nothing.
 pub fn all_fit(job: &Job) -> bool {
@@ -43,9 +46,10 @@ pub fn tables(job: &Job, full: bool) -> Vec<Table> {
         let of =
             if job.instrumented.len() > 1 { format!(", launch {}", launch.launch) } else { String::new() };
         tables.extend(places(job, &launch.places, &of, limit(MAX_ROWS)));
+        tables.extend(launch.mpi.as_ref().map(|mpi| mpi_share(mpi, &of)));
         let (mpi, own) = launch.regions.iter().partition(|region| region.kind == RegionKind::Mpi);
         for (what, rows) in [("Regions", own), ("MPI functions", mpi)] {
-            tables.extend(regions(job, &format!("{what}{of}"), launch.ranks, rows, limit(MAX_ROWS)));
+            tables.extend(regions(job, &format!("{what}{of}"), launch, rows, limit(MAX_ROWS)));
         }
         tables.extend(
             launch
@@ -116,11 +120,57 @@ fn places(job: &Job, all: &[Place], of: &str, most: usize) -> Vec<Table> {
     table.into_iter().chain(left_out(all.len() - rows.len(), "places")).collect()
 }
 
-fn regions(job: &Job, title: &str, ranks: usize, mut rows: Vec<&RegionSpread>, most: usize) -> Vec<Table> {
+/// The share of the ranks' time in MPI, and the rank that the others wait for.
+fn mpi_share(mpi: &MpiTime, of: &str) -> Table {
+    let [least, most] = [mpi.ratio.min, mpi.ratio.max].map(|own| {
+        human::percent(own.value) + &own.rank.map(|rank| format!(" on rank {rank}")).unwrap_or_default()
+    });
+    let mut remark = if mpi.ranks > 1 { format!("From {least} to {most}.") } else { String::new() };
+    remark.extend(mpi.awaited_rank().map(|rank| format!(" The others wait for rank {rank}.")));
+    let title = format!("Time in MPI{of}: {}", human::percent(mpi.mean_ratio));
+    Table { title, remark, ..Table::default() }
+}
+
+/// Puts each region after the one that encloses it, and returns them with their depths. Regions with the
+/// same parent keep their order.
+fn as_tree<'a>(regions: &[&'a RegionSpread]) -> Vec<(&'a RegionSpread, usize)> {
+    let mut children: BTreeMap<Option<&String>, Vec<&RegionSpread>> = BTreeMap::new();
+    let names: BTreeSet<&String> = regions.iter().map(|region| &region.name).collect();
+    for region in regions.iter().rev() {
+        children
+            .entry(region.parent.as_ref().filter(|parent| names.contains(parent)))
+            .or_default()
+            .push(region);
+    }
+    let mut tree = Vec::new();
+    // The outermost come first. What is then left are regions that were each entered within the other.
+    while let Some((_, roots)) = children.pop_first() {
+        let mut pending: Vec<_> = roots.into_iter().map(|root| (root, 0)).collect();
+        while let Some((region, depth)) = pending.pop() {
+            tree.push((region, depth));
+            pending.extend(
+                children.remove(&Some(&region.name)).into_iter().flatten().map(|child| (child, depth + 1)),
+            );
+        }
+    }
+    tree
+}
+
+fn regions(
+    job: &Job,
+    title: &str,
+    launch: &Instrumented,
+    mut rows: Vec<&RegionSpread>,
+    most: usize,
+) -> Vec<Table> {
+    let ranks = launch.ranks;
     let is_blamed =
         |region: &RegionSpread| job.findings.iter().any(|finding| finding.region() == Some(&region.name));
     let (count, mut position) = (rows.len(), 0..);
     rows.retain(|region| position.next() < Some(most) || is_blamed(region));
+    let (rows, depths): (Vec<_>, Vec<_>) = as_tree(&rows).into_iter().unzip();
+    let name =
+        |(region, depth): (&&RegionSpread, usize)| "  ".repeat(depth.min(MAX_INDENT)) + &plain(&region.name);
     let column = |upper, lower, cell: &dyn Fn(&RegionSpread) -> Option<String>| {
         Column::right(upper, lower, rows.iter().map(|region| cell(region)))
     };
@@ -129,7 +179,10 @@ fn regions(job: &Job, title: &str, ranks: usize, mut rows: Vec<&RegionSpread>, m
     };
     let width = if most == usize::MAX { usize::MAX } else { NAME_WIDTH };
     let mut columns = vec![
-        Column::left("", rows.iter().map(|region| Some(cut(&plain(&region.name), width)))),
+        Column::left("", rows.iter().zip(depths).map(|row| Some(cut(&name(row), width)))),
+        column("of the", "run", &|region| {
+            Some(human::percent(region.total_seconds / (launch.mean_seconds * ranks as f64)))
+        }),
         column("", "Calls", &|region| Some(region.calls.to_string())),
     ];
     if ranks > 1 {
@@ -145,7 +198,7 @@ fn regions(job: &Job, title: &str, ranks: usize, mut rows: Vec<&RegionSpread>, m
     let has_nesting = rows.iter().any(|region| region.exclusive_seconds != region.inclusive_seconds);
     let lacks_ranks = rows.iter().any(|region| region.ranks < ranks);
     columns.extend([
-        column(if ranks > 1 { "median" } else { "" }, "Self", &|region| {
+        column("without", "inner", &|region| {
             has_nesting.then(|| time(region.exclusive_seconds.median.value))
         })
         .expendable(2),

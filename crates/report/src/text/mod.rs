@@ -5,6 +5,7 @@
 //! before layout, which the HTML report shows too.
 
 pub mod bars;
+pub mod budget;
 pub mod footer;
 pub mod full;
 pub mod heading;
@@ -18,6 +19,7 @@ use model::Job;
 use model::text::plain;
 use textwrap::core::display_width;
 
+use crate::findings::Verdicts;
 use crate::paint;
 use crate::table::{self, Table, WIDTH};
 
@@ -37,7 +39,9 @@ pub fn report(jobs: &[Job], full: bool) -> String {
             sections.push(vec![paint(DIM, &"=".repeat(WIDTH))]);
         }
         sections.push(heading::lines(job, jobs));
-        sections.extend(verdict::sections(job));
+        let verdicts = Verdicts::of(job);
+        sections.extend(verdict::leading(job, &verdicts));
+        sections.push(budget::lines(job));
         sections.push(bars::lines(job));
         sections.extend(tables::of(job, full).into_iter().map(lay_out));
         sections.extend(instrumentation::tables(job, full).into_iter().map(lay_out));
@@ -45,7 +49,9 @@ pub fn report(jobs: &[Job], full: bool) -> String {
         if full {
             sections.extend(full::tables(job).into_iter().map(lay_out));
         }
+        sections.extend(verdicts.tips.iter().map(|findings| verdict::lines(findings)));
         sections.push(footer::lines(job, full));
+        sections.extend(verdicts.next_time.as_deref().map(verdict::next_time));
     }
     sections.extend(heading::sum_of_attempts(jobs).map(|sum| painted(BOLD, &sum)));
     sections.retain(|lines| !lines.is_empty());

@@ -11,6 +11,8 @@ use crate::table::{Align, cut, pad};
 const SPARK_CELLS: usize = 48;
 const SPARK_LABEL: usize = 20;
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+/// A value under this share of the full scale is drawn as nothing, to tell it from a little.
+const NOTHING: f64 = 0.025;
 /// With fewer readings than this, a curve would be mostly invention.
 const LEAST_READINGS: u64 = 5;
 
@@ -20,7 +22,13 @@ pub fn has_enough_readings(job: &Job) -> bool {
 
 /// The most serious finding that sets one GPU against the others, and that GPU.
 pub fn singled_out(job: &Job) -> Option<(&Finding, &JobGpu)> {
-    let singles_out = [Code::ThermalThrottled, Code::PowerCapped, Code::Straggler, Code::PossibleStall];
+    let singles_out = [
+        Code::ThermalThrottled,
+        Code::PowerCapped,
+        Code::Straggler,
+        Code::PossibleStall,
+        Code::WaitingForPeer,
+    ];
     let finding =
         job.findings.iter().find(|finding| singles_out.contains(&finding.code) && finding.gpus.len() == 1);
     finding.filter(|_| job.gpus.len() > 1).map(|finding| (finding, &job.gpus[finding.gpus[0]]))
@@ -31,6 +39,7 @@ fn sparkline(job: &Job, label: &str, series: &Series, top: f64, scale: &str) -> 
     let (from, to) = job.span();
     let edge = |cell: usize| from + (to - from) * cell as f64 / SPARK_CELLS as f64;
     let level = |cell| match series.mean_between(edge(cell), edge(cell + 1)) {
+        Some(value) if value < NOTHING * top => '_',
         Some(value) => LEVELS[((value / top.max(1e-9) * 8.0).round() as usize).clamp(1, 8) - 1],
         None => ' ',
     };
@@ -46,6 +55,29 @@ fn highest(series: &Series) -> f64 {
     series.buckets().map(|(.., mean)| mean).fold(0.0, f64::max)
 }
 
+/// The power that a GPU's is drawn against. Against its own peak, an idle GPU's would fill the chart.
+pub fn power_scale(gpu: &JobGpu) -> Option<f64> {
+    /// A card draws about this many times its idle power at work.
+    const WORKING_TO_IDLE: f64 = 5.0;
+    let factor = if gpu.activity.has_worked() { 1.0 } else { WORKING_TO_IDLE };
+    let limit = gpu.record.gpu.power_limit().map(|limit| limit * gpu.record.share);
+    limit.or(gpu.figures().max(metrics::POWER).map(|peak| factor * peak))
+}
+
+/// The most of a metric that these GPUs, or the job's hosts, have room for.
+fn capacity(job: &Job, gpus: &[JobGpu], metric: &Metric) -> Option<f64> {
+    match metric {
+        _ if metric.unit == metrics::Unit::Permille => Some(1.0),
+        _ if metric == metrics::POWER => gpus.iter().map(power_scale).sum(),
+        _ if metric == metrics::GPU_MEMORY => {
+            gpus.iter().map(|gpu| Some(gpu.identity().memory_total_bytes? as f64)).sum()
+        }
+        _ if metric == metrics::MEMORY => job.memory_limit_bytes().map(|limit| limit as f64),
+        _ if metric == metrics::CPU_TIME => job.cpus().map(f64::from),
+        _ => None,
+    }
+}
+
 pub(super) fn lines(job: &Job) -> Lines {
     if !has_enough_readings(job) {
         return Lines::new();
@@ -59,7 +91,7 @@ pub(super) fn lines(job: &Job) -> Lines {
         };
         let line = |metric: &&Metric| {
             let series = job.metrics.timeline(metric)?;
-            let top = if metric.unit == metrics::Unit::Permille { 1.0 } else { highest(series) };
+            let top = capacity(job, &job.gpus, metric).unwrap_or(0.0).max(highest(series));
             Some(match *metric {
                 cpu if cpu == metrics::CPU_TIME => {
                     sparkline(job, "Cores", series, top.max(1.0), &human::number(top.max(1.0)))
@@ -86,7 +118,7 @@ fn odd_one_out(job: &Job) -> Lines {
         .filter(|_| finding.ranks.len() == 1)
         .map_or(format!("GPU {}", odd.identity().label()), |rank| format!("rank {rank}"));
     let others: Vec<&JobGpu> = job.gpus.iter().filter(|gpu| !std::ptr::eq(*gpu, odd)).collect();
-    let cause = if finding.code == Code::PossibleStall {
+    let cause = if matches!(finding.code, Code::PossibleStall | Code::WaitingForPeer) {
         ("Power", metrics::POWER)
     } else {
         ("Clock", metrics::SM_CLOCK)
@@ -98,8 +130,8 @@ fn odd_one_out(job: &Job) -> Lines {
         let parts: Vec<_> =
             others.iter().filter_map(|gpu| Some((gpu.figures().timeline(metric)?, 1.0))).collect();
         let peers = Series::combine(&parts, false)?;
-        let top =
-            if metric.unit == metrics::Unit::Permille { 1.0 } else { highest(own).max(highest(&peers)) };
+        let capacity = capacity(job, std::slice::from_ref(odd), metric).unwrap_or(0.0);
+        let top = capacity.max(highest(own)).max(highest(&peers));
         let scale = human::quantity(metric, top);
         let line = |who: &str, series| sparkline(job, &format!("{label}, {who}"), series, top, &scale);
         Some([line(&name, own), line(&format!("other {}", parts.len()), &peers)])
@@ -110,5 +142,5 @@ fn odd_one_out(job: &Job) -> Lines {
 fn axis(job: &Job) -> String {
     let [start, middle, end] = ticks(job);
     let third = SPARK_CELLS / 3;
-    paint(DIM, &format!("  {:SPARK_LABEL$}{start:<third$}{middle:^third$}{end:>third$} top", ""))
+    paint(DIM, &format!("  {:SPARK_LABEL$}{start:<third$}{middle:^third$}{end:>third$} full bar", ""))
 }

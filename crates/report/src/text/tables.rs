@@ -160,7 +160,7 @@ fn title(launch: &Launch) -> String {
     };
     match &launch.launcher {
         Some(launcher) => format!("{place}, {launcher}, {}", human::count(launch.ranks, "rank")),
-        None => format!("{place}, GPU processes without a rank"),
+        None => format!("{place}, processes that used a GPU"),
     }
 }
 
@@ -189,10 +189,7 @@ fn gpu_table(
     };
     let whole = |value: f64| format!("{value:.0}");
     let most_energy = gpus.iter().filter_map(|gpu| gpu.figures().total(metrics::ENERGY)).fold(0.0, f64::max);
-    let (energy_unit, joules_each) = [("kWh", 3.6e6), ("Wh", 3600.0)]
-        .into_iter()
-        .find(|(_, size)| most_energy >= *size)
-        .unwrap_or(("J", 1.0));
+    let (energy_unit, joules_each) = if most_energy >= 3.6e6 { ("kWh", 3.6e6) } else { ("Wh", 3600.0) };
     let time = |seconds: f64| if seconds > 0.0 { human::duration(seconds) } else { "0".to_owned() };
     let hot = |figures: &Figures| {
         [metrics::SW_THERMAL, metrics::HW_THERMAL]
@@ -200,7 +197,7 @@ fn gpu_table(
             .filter_map(|reason| figures.total(reason))
             .reduce(f64::max)
     };
-    // Among GPUs that are all at their power cap, Slowed would not tell the hot one.
+    // Among GPUs that are all at their power cap, that column would not tell the hot one.
     let hides_heat = gpus.iter().any(|gpu| gpu.figures().total(metrics::POWER_CAP) > Some(0.0))
         && gpus.iter().any(|gpu| hot(gpu.figures()) > Some(0.0));
     let remark = |gpu: &&JobGpu| match &gpu.record.gpu {
@@ -212,20 +209,20 @@ fn gpu_table(
         of_rank("", "Rank", &|rank| Some(rank.identity().rank?.to_string())).expendable(1),
         node_column(gpus.iter().map(|gpu| &gpu.node)),
         Column::right("", "GPU", gpus.iter().map(|gpu| Some(gpu.identity().label()))),
-        Column::right("mean", "Busy", gpus.iter().map(|gpu| gpu.busy()?.mean.map(human::percent))),
+        Column::right("GPU", "busy", gpus.iter().map(|gpu| gpu.busy()?.mean.map(human::percent))),
         of_gpu("mean", "SM", &|figures| figures.mean(metrics::SM_ACTIVE).map(human::percent)).expendable(2),
         of_gpu("peak", "GiB", &|figures| figures.max(metrics::GPU_MEMORY).map(gib)),
         of_gpu("mean", "MHz", &|figures| figures.mean(metrics::SM_CLOCK).map(|hertz| whole(hertz / 1e6)))
             .expendable(5),
         of_gpu("mean", "W", &|figures| figures.mean(metrics::POWER).map(whole)).expendable(6),
-        of_gpu("peak", "C", &|figures| figures.max(metrics::TEMPERATURE).map(whole)).expendable(7),
+        of_gpu("peak", "°C", &|figures| figures.max(metrics::TEMPERATURE).map(whole)).expendable(7),
         of_gpu("", energy_unit, &|figures| {
-            let amount = figures.total(metrics::ENERGY)? / joules_each;
-            Some(if energy_unit == "J" { whole(amount) } else { human::number(amount) })
+            Some(human::number(figures.total(metrics::ENERGY)? / joules_each))
         }),
         of_rank("mean", "Cores", &|rank| rank.mean_cores().map(|cores| format!("{cores:.1}"))).expendable(3),
         of_rank("peak", "RAM", &|rank| rank.figures().max(metrics::MEMORY).map(short_bytes)).expendable(3),
-        Column::right("", "Slowed", gpus.iter().map(|gpu| gpu.slowed_seconds().map(time))).expendable(4),
+        Column::right("clock", "lowered", gpus.iter().map(|gpu| gpu.slowed_seconds().map(time)))
+            .expendable(4),
         of_gpu("by", "heat", &|figures| hot(figures).filter(|_| hides_heat).map(time)).expendable(4),
         Column::left("", gpus.iter().map(|gpu| has_remarks.then(|| remark(gpu).unwrap_or_default())))
             .expendable(1),
@@ -264,7 +261,7 @@ fn rank_columns(job: &Job, ranks: &[&JobRank]) -> Vec<Column> {
         node_column(ranks.iter().map(|rank| &rank.node)),
         Column::left("Process", ranks.iter().map(|rank| Some(plain(&rank.identity().process)))).expendable(3),
         column("", "GPU", &gpus).expendable(1),
-        column("mean", "Busy", &|rank| rank.figures().mean(metrics::UTILIZATION).map(human::percent))
+        column("its own", "kernels", &|rank| rank.figures().mean(metrics::UTILIZATION).map(human::percent))
             .expendable(1),
         column("peak", "GiB", &|rank| rank.figures().max(metrics::GPU_MEMORY).map(gib)).expendable(1),
         column("CPU", "time", &|rank| rank.figures().total(metrics::CPU_TIME).map(human::duration)),

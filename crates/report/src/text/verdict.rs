@@ -1,21 +1,23 @@
 //! The findings: a headline, the evidence, and what to do.
 
+use model::text::plain;
 use model::{Job, Severity};
 
 use super::{BOLD, DIM, GREEN, Lines, RED, YELLOW, flush_right, paint, painted, paragraph};
-use crate::findings::{WordedFinding, default_verdict, verdicts};
+use crate::findings::{Verdicts, WordedFinding, is_ok};
 
-pub(super) fn sections(job: &Job) -> Vec<Lines> {
-    let mut sections = Vec::new();
-    if let Some(line) = default_verdict(job) {
-        let style = if job.not_judged.is_none() { GREEN } else { BOLD };
-        sections.push(painted(style, &line));
-    }
-    sections.extend(verdicts(job).iter().map(|findings| verdict(findings)));
-    sections
+/// The sections that open a report.
+pub(super) fn leading(job: &Job, verdicts: &Verdicts) -> Vec<Lines> {
+    let summary = verdicts.summary.iter().map(|line| painted(if is_ok(job) { GREEN } else { BOLD }, line));
+    summary.chain(verdicts.leading.iter().map(|findings| lines(findings))).collect()
 }
 
-fn verdict(findings: &[WordedFinding]) -> Lines {
+/// It is never wrapped, so that it can be pasted.
+pub(super) fn next_time(options: &str) -> Lines {
+    vec![format!("{}  {}", paint(BOLD, "Next time"), plain(options))]
+}
+
+pub(super) fn lines(findings: &[WordedFinding]) -> Lines {
     let first = &findings[0];
     let style = match first.severity {
         Severity::Fault => RED,

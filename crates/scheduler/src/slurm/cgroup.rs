@@ -117,6 +117,15 @@ pub fn has_lasting_step(job: &Path) -> bool {
     ["step_batch", "step_extern"].iter().any(|step| job.join(step).is_dir())
 }
 
+/// Returns the files that may say whether one of the job's steps is frozen, under v1 or v2. Slurm
+/// suspends a job by freezing each step.
+pub fn freezer_files(job: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let mut steps: Vec<PathBuf> = subdirectories(job).filter(|dir| step_of(job, dir).is_some()).collect();
+    // The batch step lasts longest, and the extern step has none of the user's tasks.
+    steps.sort_by_key(|step| (step.ends_with("step_extern"), !step.ends_with("step_batch")));
+    steps.into_iter().flat_map(|step| [step.join("freezer.state"), step.join("user/cgroup.freeze")])
+}
+
 /// Returns the cgroup of a step's daemon under v2.
 pub fn daemon_cgroup(step: &Path) -> PathBuf {
     step.join("slurm")
