@@ -75,6 +75,8 @@ fn fields(usage: &Usage, values: &[Option<String>], totals: &Totals) -> Fields {
 fn csv(usage: &Usage) -> String {
     let row = |scope: &str, mut fields: Fields| {
         let slurm = usage.slurm.filter(|_| scope == "total");
+        // The budget's columns go last, so that the others keep the positions that scripts know.
+        let budget = fields.split_off(fields.len() - classes().count());
         fields.extend([
             (
                 "slurm_allocated_gpu_seconds".to_owned(),
@@ -83,7 +85,7 @@ fn csv(usage: &Usage) -> String {
             ("slurm_recorded_ratio".to_owned(), number(slurm.map(|slurm| slurm.recorded_ratio))),
             ("scope".to_owned(), scope.into()),
         ]);
-        fields
+        [fields, budget].concat()
     };
     let total = row("total", fields(usage, &[], &usage.total));
     let groups = usage.rows.iter().map(|group| row("group", fields(usage, &group.keys, &group.totals)));

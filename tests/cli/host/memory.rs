@@ -141,7 +141,7 @@ fn a_sudden_kill_leaves_no_small_peak_and_no_count_of_zero() {
         }
         assert!(!job["launches"].to_string().contains(MEMORY), "{:#}", job["launches"]);
         let text = node.text_report(1);
-        assert_has(&text, "Memory     -  ran out between two readings");
+        assert_has(&text, "Host memory -  ran out between two readings");
         assert!(!text.contains("out-of-memory kills") && !text.contains(" 4M"), "{text}");
         assert_eq!(node.gpuacct(&["list", "-nP", "-o", "jobid,hostmem"]).out(), "1|\n");
     }

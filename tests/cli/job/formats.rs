@@ -102,7 +102,7 @@ fn unmeasured_idle_and_no_gpu_are_three_different_things() {
     let rows = csv_rows(&node.gpuacct(&["list", "-a", "--format", "csv"]).out());
     let cells: Vec<_> = rows.iter().map(|row| (&*row["gpus"], &*row["gpu_utilization_ratio"])).collect();
     assert_eq!(cells, [("1", ""), ("1", "0"), ("0", "")]);
-    for (job, words) in [(1, "GPU busy   -  not measured"), (2, "  0%  time with a kernel"), (3, "no GPU")] {
+    for (job, words) in [(1, "GPU busy    -  not measured"), (2, "  0%  time with a kernel"), (3, "no GPU")] {
         assert_has(&node.text_report(job), words);
     }
     let series = node.gpuacct(&["list", "-a", "--format", "prometheus"]).out();
@@ -150,7 +150,7 @@ fn the_epilog_leaves_reports_that_users_can_read() {
     );
     assert_eq!(csv, node.gpuacct(&["1", "--format", "csv", "--per", "gpu"]).out());
     assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), json!([job]));
-    assert_has(&text, "1500 J");
+    assert_has(&text, "0.42 Wh");
 
     let mode = |path: std::path::PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!(mode(files.remove(0)), 0o644);

@@ -62,7 +62,7 @@ fn a_requeue_gives_two_attempts_without_the_gap() {
         attempts.iter().map(|job| (job["attempt"].as_u64(), figure(job, ENERGY, "total"))).collect();
     assert_eq!(seen, [(Some(0), 100.0), (Some(1), 50.0)]);
     assert_eq!(attempts[0]["state"], "REQUEUED");
-    assert_has(node.text_report(7).lines().last().unwrap(), "150 J");
+    assert_has(node.text_report(7).lines().last().unwrap(), "0.04 Wh");
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn without_a_gpu_it_says_so_and_counts_cpu_and_memory() {
 
     let output = node.gpuacct(&["run", "/bin/echo", "--help"]).exits(0);
     assert_has(&text(&output.stdout), "Usage: /bin/echo");
-    for part in ["no GPU was measured: no NVIDIA driver", "of CPU time", "Memory     peak"] {
+    for part in ["no GPU was measured: no NVIDIA driver", "of CPU time", "Host memory peak"] {
         assert_has(&text(&output.stderr), part);
     }
 }

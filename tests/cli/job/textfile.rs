@@ -76,7 +76,7 @@ fn ranks_and_names_are_opt_in() {
 
 #[test]
 fn the_cap_drops_whole_finished_jobs_before_running_ones() {
-    let node = exporting(1, "prometheus.max_series = 60");
+    let node = exporting(1, "prometheus.max_series = 90");
     for job in 1..=8 {
         node.prolog(job, "0");
         if job < 8 {
@@ -84,7 +84,7 @@ fn the_cap_drops_whole_finished_jobs_before_running_ones() {
         }
     }
     node.report(8);
-    assert!(node.read(FILE).lines().filter(|line| !line.starts_with('#')).count() <= 60);
+    assert!(node.read(FILE).lines().filter(|line| !line.starts_with('#')).count() <= 90);
     let shown = values(&node, "gpuacct_job_running", &[]);
     assert_eq!(shown, [0.0, 0.0, 1.0]);
     assert_eq!(values(&node, "gpuacct_gpu_energy_joules", &[]).len(), 3);

@@ -1,4 +1,9 @@
-//! Advice on GPUs that were used little, and on stalls.
+//! Advice on GPUs that were used little.
+
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -22,13 +27,13 @@ fn three_idle_gpus_of_four_waste_three_gpu_hours() {
     let idle = finding(&job, "idle-gpu");
     assert_eq!((&idle["owner"], &idle["gpus"]), (&json!("job"), &json!([1, 2, 3])));
     assert_eq!(evidence(idle, "wasted_gpu_seconds"), 3.0 * 3600.0);
-    assert_has(words(idle, "action"), "--gpus=1");
+    assert_eq!(words(idle, "action"), "Start a rank for each GPU, or leave those to others");
     assert_has(&log.text(), "JOB ISSUE: 3 of 4 GPUs were idle, which wasted 3.0 GPU-hours.");
 }
 
 #[test]
 fn a_gpu_that_works_a_little_is_not_idle() {
-    assert_healthy(&Log::hour(2, |gpu, _| if gpu == 0 { WORKING } else { busy(1) }).job());
+    assert_eq!(codes(&Log::hour(2, |gpu, _| if gpu == 0 { WORKING } else { busy(1) }).job()), ["uneven-gpus"]);
 }
 
 #[test]
@@ -59,7 +64,10 @@ fn low_use_with_full_memory_is_not_told_to_take_a_smaller_gpu() {
 
 #[test]
 fn use_just_above_the_threshold_is_not_low() {
-    assert_healthy(&Log::hour(1, |_, _| Row { gib: 4, ..busy(26) }).job());
+    assert_healthy(&Log::hour(1, |_, _| Row { gib: 4, ..busy(61) }).job());
+    let log = Log::hour(1, |_, _| busy(59));
+    assert_eq!(codes(&log.job()), ["low-gpu-use"]);
+    assert_healthy(&log.with("advice.low_gpu_busy = 0.2").job());
 }
 
 #[test]
@@ -94,7 +102,7 @@ fn a_busy_gpu_with_few_active_sms_is_used_shallowly() {
 #[test]
 fn a_long_idle_start_or_tail_is_a_phase() {
     for (working, phase, step) in
-        [(20..61, "idle_start_seconds", "--dependency"), (0..41, "idle_tail_seconds", "End the job")]
+        [(20..61, "idle_start_seconds", "before taking the GPUs"), (0..41, "idle_tail_seconds", "End the job")]
     {
         let job = Log::hour(2, |_, minute| if working.contains(&minute) { WORKING } else { IDLE }).job();
         assert_eq!(codes(&job), ["idle-phase"]);
@@ -108,62 +116,66 @@ fn a_long_idle_start_or_tail_is_a_phase() {
 
 #[test]
 fn a_short_start_or_a_pause_is_no_phase() {
-    assert_healthy(&Log::hour(2, |_, minute| if minute < 14 { IDLE } else { WORKING }).job());
-    assert_healthy(&Log::hour(2, |_, minute| if (20..40).contains(&minute) { IDLE } else { WORKING }).job());
-}
-
-const SPINNING: Row = Row { watts: 70, ..busy(100) };
-
-#[test]
-fn busy_gpus_at_idle_power_may_have_stalled_on_the_odd_one() {
-    let log = Log::hour(8, |gpu, minute| match (gpu, minute) {
-        (_, ..40) => WORKING,
-        (7, _) => IDLE,
-        _ => SPINNING,
-    });
-    let job = log.job();
-    assert_eq!(codes(&job), ["possible-stall"]);
-    let stall = finding(&job, "possible-stall");
-    assert_eq!((&stall["owner"], &stall["gpus"]), (&json!("job"), &json!([7])));
-    assert_near(evidence(stall, "stalled_seconds"), 1200.0, 40.0);
-    assert_near(evidence(stall, "power_watts"), 70.0, 1.0);
-    assert_has(&unwrapped(&log.text()), "The odd one out is GPU 7");
+    assert_healthy(&Log::hour(2, |_, minute| if minute < 10 { IDLE } else { WORKING }).job());
+    let job = Log::hour(2, |_, minute| if minute < 14 { IDLE } else { WORKING }).job();
+    assert_eq!(finding(&job, "idle-phase")["severity"], "note");
+    let job = Log::hour(2, |_, minute| if (20..40).contains(&minute) { IDLE } else { WORKING }).job();
+    assert_eq!(codes(&job), ["idle-gap"]);
 }
 
 #[test]
-fn a_stall_names_the_odd_rank_and_does_not_call_it_idle() {
-    let node = live::node(8);
-    (0..8).for_each(|gpu| {
-        node.gpu(gpu, if gpu == 7 { "util 0\npower 60000" } else { "util 100\npower 70000" })
-    });
-    let _ranks = live::rank_on_each(&node, 8);
-    let job = live::run(&node, 8);
-    let stall = finding(&job, "possible-stall");
-    assert_eq!(stall["ranks"], json!([17]));
-    assert_has(words(stall, "action"), "rank 17");
-    assert!(!codes(&job).contains(&"idle-gpu"));
+fn under_slurm_the_advice_has_its_options_and_one_line_gathers_them() {
+    let node = live::node(2);
+    node.gpu(1, "util 0\nmemory_used 0");
+    live::cgroup(&node, "memory.max", &(64 * GIB).to_string());
+    live::cgroup(&node, "memory.stat", &format!("anon {}\nshmem 0\nfile 0", 10 * GIB));
+    let job = live::run(&node, 2);
+    assert_has(words(finding(&job, "idle-gpu"), "action"), "--gpus=1");
+    let text = live::text(&node, &[]);
+    assert!(text.ends_with("\n\nNext time  #SBATCH --gpus=1 --mem=12G\n"), "{text}");
+    let places = ["JOB ISSUE", "Where the ", "  Host memory ", "TIP: "].map(|part| text.find(part));
+    assert!(places[0].is_some() && places.is_sorted(), "{text}");
 }
 
 #[test]
-fn a_brief_wait_or_more_power_is_no_stall() {
-    assert_healthy(
-        &Log::hour(4, |_, minute| if (30..34).contains(&minute) { SPINNING } else { WORKING }).job(),
-    );
-    assert_healthy(&Log::hour(4, |_, _| Row { watts: 110, ..SPINNING }).job());
+fn an_idle_gpu_with_memory_in_use_has_been_found_by_its_program() {
+    let job = Log::hour(1, |_, _| Row { gib: 17, ..IDLE }).job();
+    let idle = finding(&job, "idle-gpu");
+    assert_has(words(idle, "message"), "kept 17.0 GiB");
+    assert_has(words(idle, "action"), "loaded but idle");
+    assert_has(words(finding(&Log::hour(1, |_, _| IDLE).job(), "idle-gpu"), "action"), "finds them");
 }
 
 #[test]
-fn active_sms_are_no_stall_however_little_they_draw() {
+fn a_large_gpu_that_is_under_half_busy_with_little_memory_gets_the_tip() {
+    let job = Log::hour(1, |_, _| Row { gib: 4, ..busy(43) }).job();
+    assert_eq!(codes(&job), ["low-gpu-use", "oversized-gpu"]);
+}
+
+#[test]
+fn one_busy_core_of_four_beside_a_starved_gpu_is_a_loader_without_workers() {
     let node = live::node(1);
-    node.gpu(0, "util 100\npower 70000\ngpm 2 80");
-    let job = live::run(&node, 1);
-    assert!(job["not_judged"].is_null() && !codes(&job).contains(&"possible-stall"), "{:#}", job["findings"]);
-}
-
-#[test]
-fn throttling_that_looks_like_a_stall_is_not_blamed_on_the_job() {
-    let braked = Row { reasons: Some(POWER_BRAKE), mhz: Some(300), ..SPINNING };
-    assert_eq!(codes(&Log::hour(4, |_, _| braked).job()), ["power-capped"]);
-    let job = Log::hour(4, |gpu, _| if gpu == 1 { HOT } else { SPINNING }).job();
-    assert_eq!(codes(&job), ["thermal-throttled", "straggler"]);
+    node.gpu(0, "util 30");
+    // The test itself keeps the cgroup's clock, so that a loaded machine cannot slow the core.
+    let (began, is_done) = (Instant::now(), AtomicBool::new(false));
+    let job = std::thread::scope(|scope| {
+        let path = node.path(&format!("cgroup/{}/cpu.stat", crate::node::job_cgroup(JOB)));
+        live::cgroup(&node, "cpu.stat", &format!("usage_usec {:12}", 0));
+        let file = std::fs::File::options().write(true).open(path).unwrap();
+        let is_done = &is_done;
+        scope.spawn(move || {
+            while !is_done.load(Relaxed) && began.elapsed() < Duration::from_mins(2) {
+                file.write_all_at(format!("usage_usec {:12}", began.elapsed().as_micros()).as_bytes(), 0).unwrap();
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        });
+        live::start(&node, 1, &[("SLURM_JOB_CPUS_PER_NODE", "4")]);
+        let is_steady = |job: &Value| figure(job, "cpu_seconds", "total") < 1.15 * job["elapsed_seconds"].as_f64().unwrap();
+        let job = eventually("one core's use", || Some(node.report(JOB)).filter(is_steady));
+        is_done.store(true, Relaxed);
+        job
+    });
+    assert_eq!(codes(&job), ["cpu-bound", "low-gpu-use"]);
+    assert_eq!(finding(&job, "low-gpu-use")["caused_by"], "cpu-bound");
+    assert_has(words(finding(&job, "cpu-bound"), "action"), "num_workers");
 }

@@ -84,7 +84,7 @@ fn a_hot_gpu_stands_out_among_capped_ones() {
     assert_eq!(codes(&log.job()), ["thermal-throttled", "straggler", "power-capped"]);
     assert_has(
         &unwrapped(&log.text()),
-        "Slowed heat 0 100% 60.0 1400 400 65 400 1h00m 0 ! 1 100% 60.0 1000 300 90 300 1h00m 1h00m",
+        "lowered heat 0 100% 60.0 1400 400 65 400 1h00m 0 ! 1 100% 60.0 1000 300 90 300 1h00m 1h00m",
     );
 }
 

@@ -53,7 +53,7 @@ fn the_page_leads_with_the_same_verdict_and_draws_what_it_tells() {
     assert_eq!(all(page, "a")[0].attribute("href"), Some("https://example.edu/?a&b=thermal-throttled"));
     assert_eq!(
         charts(page),
-        ["gpu_utilization_ratio", "gpu_memory_used_bytes", "gpu_power_watts", "gpu_sm_clock_hertz"]
+        ["gpu_utilization_ratio", "gpu_memory_used_bytes", "gpu_power_watts", "gpu_sm_clock_hertz", "gpu_temperature_celsius"]
     );
 
     // The odd GPU's clock falls by a third of the chart's 200 units, half-way across its 1000.
@@ -65,6 +65,30 @@ fn the_page_leads_with_the_same_verdict_and_draws_what_it_tells() {
     assert_eq!(path(all(page, "heat")[0], "slowed"), format!("M{throttled_from} 2H1000"));
     assert_eq!(shown(all(all(page, "tbody")[0], "marked")[0]), "2 100% 60.0 1254 300 90 300 29m30s");
     assert_has(&shown(all(page, "footer")[0]), "Cost 0.30 for the 1.20 kWh of GPUs");
+}
+
+#[test]
+fn the_budget_is_a_bar_and_a_band_and_charts_have_scales_and_values() {
+    let html = Log::hour(2, |_, minute| if (15..45).contains(&minute) { IDLE } else { busy(100) });
+    let html = html.import(&["--format", "html"]).out();
+    let document = parse(&html);
+    let page = document.root();
+    let parts = all(all(page, "stacked")[0], "i");
+    assert_eq!(
+        Vec::from_iter(parts.iter().filter_map(|part| part.attribute("title"))),
+        ["Working 50%, 1.0 h", "Paused 50%, 1.0 h"]
+    );
+    let band = all(page, "band")[0];
+    let blocks = path(band, "t-paused").split('z').filter(|block| block.contains(" 200V0H"));
+    let edges: Vec<f64> = blocks.flat_map(|block| block.split(['M', 'H', ' ', 'V']).skip(1).step_by(3)).map(|x| x.parse().unwrap()).collect();
+    assert_eq!(edges.len(), 2);
+    assert_near(edges[0], 250.0, 20.0);
+    assert_near(edges[1], 735.0, 20.0);
+    assert_has(&shown(band), "From 09:00: Working 100%");
+
+    assert_eq!(charts(page).len(), 4, "a cool GPU has no chart of its temperature");
+    assert_eq!(shown(all(page, "scale-y")[3]), "400 W 200 W 0");
+    assert_has(&shown(all(page, "chart")[2]), "From 09:00: 300 W");
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub struct Row {
     pub busy: Option<u32>,
     pub gib: u32,
     pub watts: u32,
-    pub limit: u32,
+    pub limit: Option<u32>,
     pub celsius: u32,
     pub mhz: Option<u32>,
     pub reasons: Option<u32>,
@@ -31,7 +31,7 @@ pub const WORKING: Row = Row {
     busy: Some(95),
     gib: 60,
     watts: 300,
-    limit: 400,
+    limit: Some(400),
     celsius: 65,
     mhz: Some(1500),
     reasons: Some(0),
@@ -58,26 +58,40 @@ impl Log {
 
     /// Readings at these minutes after 09:00.
     pub fn at(minutes: impl IntoIterator<Item = u32>, gpus: u32, row: impl Fn(u32, u32) -> Row) -> Self {
+        Self::at_seconds(minutes.into_iter().map(|minute| 60 * minute), gpus, |gpu, second| row(gpu, second / 60))
+    }
+
+    /// Eight GPUs for 24 hours, read every two minutes. `row` takes a GPU's index and the minute.
+    pub fn day(row: impl Fn(u32, u32) -> Row) -> Self {
+        Self::at((0..=1440).step_by(2), 8, row)
+    }
+
+    /// Readings at these seconds after 09:00. `row` takes a GPU's index and the second.
+    pub fn at_seconds(seconds: impl IntoIterator<Item = u32>, gpus: u32, row: impl Fn(u32, u32) -> Row) -> Self {
         let mut text =
             "timestamp,index,name,utilization.gpu,memory.used,memory.total,power.draw,power.limit,\
             temperature.gpu,clocks.sm,clocks_event_reasons.active,ecc.errors.corrected.volatile.total,\
             ecc.errors.uncorrected.volatile.total\n"
                 .to_owned();
-        for minute in minutes {
+        for second in seconds {
+            let clock = 9 * 3600 + second;
             for gpu in 0..gpus {
                 let Row { busy, gib, watts, limit, celsius, mhz, reasons, corrected, uncorrected } =
-                    row(gpu, minute);
-                let [busy, mhz, reasons] = [
+                    row(gpu, second);
+                let [busy, limit, mhz, reasons] = [
                     busy.map(|busy| busy.to_string()),
+                    limit.map(|limit| limit.to_string()),
                     mhz.map(|mhz| mhz.to_string()),
                     reasons.map(|mask| format!("{mask:#018x}")),
                 ]
                 .map(|cell| cell.unwrap_or("[N/A]".to_owned()));
                 text += &format!(
-                    "2026/03/10 {:02}:{:02}:00.000,{gpu},A100,{busy},{},81920,{watts},{limit},{celsius},{mhz},{reasons},\
+                    "2026/03/{} {:02}:{:02}:{:02}.000,{gpu},A100,{busy},{},81920,{watts},{limit},{celsius},{mhz},{reasons},\
                      {corrected},{uncorrected}\n",
-                    9 + minute / 60,
-                    minute % 60,
+                    10 + clock / 86_400,
+                    clock / 3600 % 24,
+                    clock / 60 % 60,
+                    clock % 60,
                     gib * 1024
                 );
             }

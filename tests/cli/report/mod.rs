@@ -1,6 +1,8 @@
 //! Findings, and the text and HTML reports.
 
+mod budget;
 mod efficiency;
+mod ending;
 mod hardware;
 mod host;
 mod html;
@@ -10,6 +12,8 @@ mod ranks;
 mod settings;
 mod straggler;
 mod text;
+mod timelines;
+mod waiting;
 
 use serde_json::Value;
 
@@ -24,6 +28,12 @@ fn finding<'a>(job: &'a Value, code: &str) -> &'a Value {
 #[track_caller]
 fn evidence(finding: &Value, name: &str) -> f64 {
     finding["evidence"][name].as_f64().unwrap_or_else(|| panic!("no {name} in {finding:#}"))
+}
+
+/// The seconds that a job, a node or a GPU has in one class of its budget.
+#[track_caller]
+fn booked(part: &Value, class: &str) -> f64 {
+    part["gpu_time"][format!("{class}_seconds")].as_f64().unwrap_or_else(|| panic!("no {class} in {}", part["gpu_time"]))
 }
 
 #[track_caller]

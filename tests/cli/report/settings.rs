@@ -22,7 +22,7 @@ fn a_short_run_gets_no_advice_but_its_hardware_events() {
 fn a_poorly_covered_run_gets_no_advice_but_its_hardware_events() {
     let log = Log::at((0..=15).chain(45..=60), 2, idle_and_hot);
     assert_eq!(codes(&log.job()), ["thermal-throttled", "incomplete-data"]);
-    assert_has(&log.text(), "(50% seen)");
+    assert_has(&log.text(), "measured for only 50% of the run");
     assert_eq!(
         codes(&log.with("advice.min_coverage = 0.5").job()),
         ["thermal-throttled", "idle-gpu", "incomplete-data"]
@@ -37,7 +37,7 @@ fn the_most_serious_finding_comes_first() {
         _ if minute < 8 => Row { gib: 2, celsius: 90, reasons: Some(THERMAL), ..busy(10) },
         _ => Row { gib: 2, ..busy(10) },
     });
-    let order = ["hardware-errors", "thermal-throttled", "idle-gpu", "low-gpu-use", "oversized-gpu"];
+    let order = ["hardware-errors", "thermal-throttled", "low-gpu-use", "idle-gpu", "oversized-gpu"];
     assert_eq!(codes(&log.job()), order);
     let text = log.text();
     assert!(order.map(|code| text.find(&format!("[{code}]")).unwrap()).is_sorted(), "{text}");
@@ -48,9 +48,10 @@ fn each_threshold_moves_its_finding() {
     let one_leads = |gpu, _| busy(if gpu == 0 { 100 } else { 90 });
     let leads_briefly = |gpu, minute| busy(if gpu == 0 || minute > 9 { 100 } else { 50 });
     type Rows = fn(u32, u32) -> Row;
-    let cases: [(&str, &str, Rows); 10] = [
+    let cases: [(&str, &str, Rows); 11] = [
         ("idle_gpu_busy = 0.4", "idle-gpu", |_, _| busy(30)),
-        ("low_gpu_busy = 0.4", "low-gpu-use", |_, _| busy(30)),
+        ("low_gpu_busy = 0.9", "low-gpu-use", |_, _| busy(80)),
+        ("loss_share = 0.05", "idle-gap", |_, minute| if (30..35).contains(&minute) { IDLE } else { WORKING }),
         ("oversized_memory = 0.8", "oversized-gpu", |_, _| busy(10)),
         ("idle_phase_share = 0.1", "idle-phase", |_, minute| if minute < 10 { IDLE } else { WORKING }),
         ("straggler_gap = 0.08", "straggler", one_leads),
@@ -68,6 +69,9 @@ fn each_threshold_moves_its_finding() {
         assert!(!codes(&log.job()).contains(&code), "{code} without {setting}");
         finding(&log.with(&format!("advice.{setting}")).job(), code);
     }
+    let log = Log::hour(1, |_, _| busy(80));
+    assert_has(&log.text(), "\nOK: ");
+    assert_has(&log.with("advice.min_working = 0.9").text(), "\nFAIR: ");
 }
 
 #[test]

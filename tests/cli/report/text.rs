@@ -24,7 +24,7 @@ fn a_thousand_gpus_fit_a_screen() {
         _ => busy(66),
     });
     let text = log.text();
-    assert!(text.lines().count() < 50, "{text}");
+    assert!(text.lines().count() < 60, "{text}");
     for part in
         ["Across 1024 GPUs", "SM clock 1000 MHz 700 1500 MHz", " 33 66% 79.0 ", "! 700 100% 60.0 1000 "]
     {
@@ -92,5 +92,14 @@ fn a_gap_is_blank_in_a_sparkline_and_idleness_is_not() {
     let line = text.lines().rfind(|line| line.starts_with("  GPU busy")).unwrap();
     let mut cells: Vec<char> = line.chars().skip(22).take(48).collect();
     cells.dedup();
-    assert_eq!(cells, ['▁', ' ', '█'], "{line}");
+    assert_eq!(cells, ['_', ' ', '█'], "{line}");
+}
+
+#[test]
+fn an_idle_gpus_power_is_no_full_bar_with_or_without_a_limit() {
+    for limit in [Some(400), None] {
+        let text = Log::hour(1, |_, _| Row { limit, ..IDLE }).text();
+        let line = text.lines().rfind(|line| line.starts_with("  Power")).unwrap();
+        assert!(line.chars().skip(22).take(48).all(|cell| "▁▂".contains(cell)), "{line}");
+    }
 }

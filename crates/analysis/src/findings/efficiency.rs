@@ -2,7 +2,7 @@
 
 use model::activity::{Mean, WORKING_BUSY};
 use model::evidence::{LowGpuUse, OversizedGpu, ShallowGpuUse, Slowdown, UnevenGpus};
-use model::{Code, Finding, Series, TimeClass, metrics};
+use model::{Advice, Code, Finding, Series, TimeClass, metrics};
 
 use super::context::{busy_in_use, mean_over, sum_of};
 use super::losses::Loss;
@@ -52,7 +52,9 @@ pub fn low_use(cx: &Context) -> Option<Finding> {
         // It is as serious as all of the unused time, but claims only what no other finding does.
         return Some(Finding { lost_gpu_seconds: Some(starved), ..cx.charge(finding, unused) });
     }
-    let is_reported = is_short_of_work && !cx.found.iter().any(explains);
+    // A site that has lowered the threshold does not want to hear of such jobs.
+    let is_wanted = cx.advice.low_gpu_busy >= Advice::default().low_gpu_busy;
+    let is_reported = is_wanted && is_short_of_work && !cx.found.iter().any(explains);
     cx.weigh(finding, starved, Loss::Recurrent, cx.advice.loss_share).filter(|_| is_reported)
 }
 

@@ -26,13 +26,23 @@ pub fn find(cx: &Context) -> Option<Finding> {
     if gpus.iter().any(|gpu| throttled.during(gpu, stall)) {
         return None;
     }
-    let (spinning, odd): (Vec<Gpu>, Vec<Gpu>) = gpus.iter().partition(|gpu| spin_test(cx, gpu)(stall));
     let average = |gpus: &[Gpu], metric| {
         let mut all = Mean::default();
         let timelines = gpus.iter().filter_map(|gpu| gpu.figures().timeline(metric));
         timelines.filter_map(|timeline| stall.mean(timeline)).for_each(|value| all.add(value, 1.0));
         all.value()
     };
+    // A GPU that is as busy as the rest, and draws only a little more, is no different from them.
+    let low_watts = average(
+        &Vec::from_iter(gpus.iter().copied().filter(|gpu| spin_test(cx, gpu)(stall))),
+        metrics::POWER,
+    )?;
+    let spins = |gpu: &&Gpu| {
+        let [busy, watts, active] = [metrics::UTILIZATION, metrics::POWER, metrics::SM_ACTIVE]
+            .map(|metric| average(&[**gpu], metric));
+        busy >= Some(SPINNING_BUSY) && watts < Some(MUCH_MORE * low_watts) && active < Some(MANY_SMS)
+    };
+    let (spinning, odd): (Vec<Gpu>, Vec<Gpu>) = gpus.iter().partition(spins);
     let first = spinning.first()?;
     let power_watts = average(&spinning, metrics::POWER)?;
     let working_watts = first.activity.bands.top_watts().filter(|top| *top >= MUCH_MORE * power_watts);

@@ -13,8 +13,9 @@ pub const PAUSE_SECONDS: f64 = 10.0;
 /// monitor, which keeps a GPU at 1 or 2%, does not cut one long rest into many.
 const RESTING_BUSY: f64 = 0.005;
 pub const WORKING_BUSY: f64 = 0.025;
-/// Rests are start-up until kernels have run for this long. Loading a model takes a little kernel time.
-const STARTED_SECONDS: f64 = 2.0;
+/// A rest is a pause only with this much kernel time before it, and as much after. Loading a model takes
+/// a little, and so does a program's exit.
+const LEAST_WORK_SECONDS: f64 = 2.0;
 /// With this much memory in use, a program has a context on the GPU.
 const CONTEXT_BYTES: f64 = (64 << 20) as f64;
 /// The reasons for a lower clock that are always the node's doing. A power cap is routine.
@@ -82,7 +83,9 @@ struct Stretch {
 /// An activity while it is being folded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Booking {
-    pub activity: Activity,
+    activity: Activity,
+    /// The newest long rest and the kernel time before it, until enough has followed to make it a pause.
+    unconfirmed: Option<(Rest, f64)>,
     /// The newest reading, and its time in seconds from the run's start.
     last: Option<(f64, Reading)>,
     /// The newest stretch, unless the GPU is at rest.
@@ -104,7 +107,17 @@ impl Booking {
                 booking.book(from - start, to - from, &reading, HostUse::default(), 0.0);
             }
         }
-        booking.activity
+        booking.activity()
+    }
+
+    /// The activity so far.
+    pub fn activity(&self) -> Activity {
+        let mut activity = self.activity.clone();
+        if let Some((mut tail, _)) = self.unconfirmed {
+            activity.last_rest.inspect(|rest| tail.extend(rest.seconds, rest.host));
+            activity.last_rest = Some(tail);
+        }
+        activity
     }
 
     /// Folds a reading. Times are seconds from the run's start: `previous` is that of the GPU's previous
@@ -178,6 +191,11 @@ impl Booking {
 
         let (activity, busy_seconds) = (&mut self.activity, seconds * busy);
         activity.busy_seconds += busy_seconds;
+        let is_confirmed =
+            |(_, before): &mut (Rest, f64)| activity.busy_seconds - *before >= LEAST_WORK_SECONDS;
+        if let Some((pause, _)) = self.unconfirmed.take_if(is_confirmed) {
+            add_pause(&mut activity.pauses, pause);
+        }
         if let Some(hertz) = reading.hertz {
             if reading.is_forced { &mut activity.forced_hertz } else { &mut activity.free_hertz }
                 .add(hertz, busy_seconds);
@@ -203,10 +221,12 @@ impl Booking {
         let activity = &mut self.activity;
         // The margin is for rounding, in a rest of exactly this length.
         let is_long = rest.seconds >= PAUSE_SECONDS * 0.99;
-        if activity.busy_seconds == 0.0 || (is_long && activity.busy_seconds < STARTED_SECONDS) {
+        if activity.busy_seconds == 0.0 || (is_long && activity.busy_seconds < LEAST_WORK_SECONDS) {
             activity.startup.extend(rest.seconds, rest.host);
         } else if is_long {
-            add_pause(&mut activity.pauses, rest);
+            if let Some((earlier, _)) = self.unconfirmed.replace((rest, activity.busy_seconds)) {
+                add_pause(&mut activity.pauses, earlier);
+            }
         } else {
             activity.starved_seconds += rest.seconds;
         }

@@ -147,7 +147,7 @@ impl Summary {
     /// `None` for a GPU whose first readings were folded by a release that kept no activity.
     pub(crate) fn activity(&self, gpu: u32) -> Option<Activity> {
         match self.gpus.get(&gpu) {
-            Some(own) => Some(own.booking.as_ref()?.activity.clone()),
+            Some(own) => Some(own.booking.as_ref()?.activity()),
             None => Some(Activity::default()),
         }
     }

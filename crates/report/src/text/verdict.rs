@@ -1,6 +1,5 @@
 //! The findings: a headline, the evidence, and what to do.
 
-use model::text::plain;
 use model::{Job, Severity};
 
 use super::{BOLD, DIM, GREEN, Lines, RED, YELLOW, flush_right, paint, painted, paragraph};
@@ -12,9 +11,16 @@ pub(super) fn leading(job: &Job, verdicts: &Verdicts) -> Vec<Lines> {
     summary.chain(verdicts.leading.iter().map(|findings| lines(findings))).collect()
 }
 
-/// It is never wrapped, so that it can be pasted.
-pub(super) fn next_time(options: &str) -> Lines {
-    vec![format!("{}  {}", paint(BOLD, "Next time"), plain(options))]
+/// Options that do not fit in one line get a directive each, so that they can still be pasted.
+pub(super) fn next_time(directive: &str) -> Lines {
+    let label = paint(BOLD, "Next time") + "  ";
+    match paragraph(&label, directive) {
+        one_line if one_line.len() == 1 => one_line,
+        _ => {
+            let own = directive.split(' ').skip(1).flat_map(|option| paragraph("", &format!("#SBATCH {option}")));
+            std::iter::once(paint(BOLD, "Next time")).chain(own).collect()
+        }
+    }
 }
 
 pub(super) fn lines(findings: &[WordedFinding]) -> Lines {
