@@ -1,6 +1,7 @@
 //! The time budget, and the verdicts that are read from it.
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::json;
 
 use super::live::{self, JOB};
@@ -145,12 +146,13 @@ fn a_suspension_is_not_held_against_the_job() {
     for is_frozen in [true, false] {
         let node = live::node(1);
         let task = node.rank(JOB, 0);
+        let pid = Pid::from_raw(task.pid() as i32);
         node.write(&freezer, "0\n");
         let elapsed = live::start(&node, 1, &[])["elapsed_seconds"].as_f64().unwrap();
         let set_suspended = |is_suspended: bool| match (is_frozen, is_suspended) {
             (true, _) => std::fs::write(node.path(&freezer), format!("{}\n", u8::from(is_suspended))).unwrap(),
-            (false, true) => signal(task.pid(), Signal::SIGSTOP),
-            (false, false) => signal(task.pid(), Signal::SIGCONT),
+            (false, true) => kill(pid, Signal::SIGSTOP).unwrap(),
+            (false, false) => kill(pid, Signal::SIGCONT).unwrap(),
         };
         set_suspended(true);
         eventually("the suspension", || (booked(&node.report(JOB), "suspended") > 0.0).then_some(()));

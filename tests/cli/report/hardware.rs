@@ -98,7 +98,7 @@ fn occasional_capping_or_one_gpu_just_at_its_limit_is_not_mentioned() {
 
 #[test]
 fn a_gpu_with_a_lower_limit_than_its_peers_is_the_nodes_fault() {
-    let starved = Row { watts: 200, limit: 200, mhz: Some(1000), ..CAPPED };
+    let starved = Row { watts: 200, limit: Some(200), mhz: Some(1000), ..CAPPED };
     let job = Log::hour(4, |gpu, _| if gpu == 3 { starved } else { CAPPED }).job();
     assert_eq!(codes(&job), ["power-capped", "straggler"]);
     let capped = finding(&job, "power-capped");

@@ -27,5 +27,5 @@ fn report_writes_to_a_file_and_has_rows_for_the_node() {
     let rows = csv_rows(&node.read("time.csv"));
     let of_node = rows.iter().rfind(|row| row["subject"] == "node").unwrap();
     assert_eq!([&of_node["node"], &of_node["memory_used_bytes"], &of_node["gpu_power_watts"]], ["n1", "1073741824", ""]);
-    assert_has(&report(&["--output", "no/such/dir"]).fails(), "cannot write no/such/dir");
+    assert_has(&report(&["--output", "no/such/dir"]).complaint(), "cannot write no/such/dir");
 }
