@@ -41,8 +41,8 @@ fn findings(page: &mut Page) {
     );
     let described = &FINDINGS[FINDINGS.find("## Events").unwrap_or_default()..];
     for block in without_links(described).split("\n\n").take_while(|block| *block != "## Site settings") {
-        if let Some(heading) = block.strip_prefix("## ") {
-            page.subsection(heading);
+        if block.starts_with('#') {
+            page.subsection(block.trim_start_matches(['#', ' ']));
         } else if block.starts_with('|') {
             table(page, block);
         } else if let Some(items) = block.strip_prefix("- ") {
@@ -55,14 +55,23 @@ fn findings(page: &mut Page) {
     }
 }
 
-/// Each row is an entry. An empty first cell repeats the one above.
+/// Each row is an entry for its first cell, or for the one above if that is empty. Of three cells, the
+/// second is a finding's owner.
 fn table(page: &mut Page, rows: &str) {
+    let mut rows = rows.lines().map(|row| Vec::from_iter(row[1..row.len() - 1].split('|').map(str::trim)));
+    let headings = rows.next().unwrap_or_default();
     let mut term = "";
-    for row in rows.lines().skip(2) {
-        if let [_, first, second, third, _] = row.split('|').map(str::trim).collect::<Vec<_>>()[..] {
-            term = if first.is_empty() { term } else { first };
-            page.entry(&format!("{term} ({second})"), third);
-        }
+    for cells in rows.skip(1) {
+        term = if cells[0].is_empty() { term } else { cells[0] };
+        match cells[1..] {
+            [text] => page.entry(term, text),
+            [owner, text] => page.entry(&format!("{term} ({owner})"), text),
+            _ => {
+                let labelled =
+                    headings.iter().zip(cells).skip(1).map(|(name, cell)| format!("{name}: {cell}."));
+                page.entry(term, &Vec::from_iter(labelled).join(" "))
+            }
+        };
     }
 }
 

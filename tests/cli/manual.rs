@@ -50,7 +50,7 @@ fn every_command_setting_and_finding_is_in_the_pages() {
     node.configure("advice.disabled = [\"none\"]");
     let refusal = node.gpuacct(&["list"]).complaint();
     for code in refusal.split_once("expected one of").unwrap().1.split('`').skip(1).step_by(2) {
-        assert_has(&pages["gpuacct-metrics.7"], &format!(".TP\n\\fB{}\\fR (", code.replace('-', r"\-")));
+        assert_has(&pages["gpuacct-metrics.7"], &format!(".TP\n\\fB{}\\fR", code.replace('-', r"\-")));
     }
 }
 

@@ -90,7 +90,7 @@ fn unguarded(report: &str) -> String {
 fn charts_have_a_real_size_and_a_name_stays_text() {
     let (page, _) = open(unguarded(&report()), &[]);
     for (what, count, least) in
-        [("charts", 4, [300.0, 80.0]), ("lines", 4, [300.0, 0.0]), ("heat", 1, [700.0, 60.0])]
+        [("charts", 5, [300.0, 80.0]), ("lines", 5, [300.0, 0.0]), ("heat", 1, [700.0, 60.0])]
     {
         assert_eq!(items(&page[what]).len(), count, "{page}");
         for size in items(&page[what]) {

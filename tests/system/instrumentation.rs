@@ -10,10 +10,11 @@ use crate::lab::{Lab, slowly};
 use crate::python;
 use crate::support::*;
 
-const TWO_BY_TWO: [&str; 3] = ["-N2", "--ntasks-per-node=2", "--gres=gpu:2"];
+pub const TWO_BY_TWO: [&str; 3] = ["-N2", "--ntasks-per-node=2", "--gres=gpu:2"];
 const SLOW_RANK: u32 = 2;
 
-fn lab() -> Lab {
+/// A cluster that judges short jobs, and whose nodes deliver to a spool every second.
+pub fn lab() -> Lab {
     let lab = Lab::start("advice.min_runtime = \"3s\"\ncluster.provisional_every = \"1s\"");
     let [spool, archive] = ["spool", "login/archive.db"].map(|name| lab.path(name));
     fs::create_dir(&spool).unwrap();
@@ -26,14 +27,14 @@ fn program(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/system/programs").join(name)
 }
 
-fn collected(lab: &Lab, job: u32, is_ready: impl Fn(&Value) -> bool) -> Value {
+pub fn collected(lab: &Lab, job: u32, is_ready: impl Fn(&Value) -> bool) -> Value {
     slowly("the collected job", || {
         lab.admin(&["gpuacct", "collect"]);
         lab.attempts("ctl", "alice", job).pop().filter(|job| items(&job["nodes"]).len() == 2 && is_ready(job))
     })
 }
 
-fn finished(lab: &Lab, job: u32) -> Value {
+pub fn finished(lab: &Lab, job: u32) -> Value {
     lab.wait(job);
     collected(lab, job, |job| job["status"] != "running")
 }

@@ -13,6 +13,7 @@ mod support;
 mod announce;
 mod attach;
 mod browser;
+mod budget;
 mod cluster;
 mod doctor;
 mod faults;

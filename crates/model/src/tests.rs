@@ -11,7 +11,8 @@ const START_MS: i64 = 1_800_000_000_123;
 const MAX_GAP_MS: i64 = 10_000;
 
 /// Of every kind, with the inputs that change how they are folded.
-const NODE_METRICS: [&Metric; 6] = [
+const NODE_METRICS: [&Metric; 7] = [
+    metrics::SUSPENDED,
     metrics::CPU_TIME,
     metrics::MEMORY,
     metrics::CPU_ENERGY,
@@ -163,6 +164,35 @@ proptest! {
         let [from, to] = [0, frames[frames.len() - 1].at_ms].map(|at_ms| (START_MS + at_ms) as f64 / 1e3);
         prop_assert!(series.mean.len() <= 128 && series.start % series.step == 0);
         prop_assert!((series.mean_between(from, to).unwrap() - figure.mean.unwrap()).abs() < 0.01);
+    }
+
+    #[test]
+    fn the_classes_of_the_budget_add_up_to_the_allocation(
+        nodes in vec(frames_of(&NODE_METRICS, &GPU_METRICS), 2),
+        rests in vec(any::<bool>(), 16),
+        (share, has_activity, has_timelines, late_ms) in (0.1..1.5f64, any::<bool>(), any::<bool>(), -5000..20_000i64),
+    ) {
+        let record = |(node, mut frames): (usize, Vec<Frame>)| {
+            for (frame, _) in frames.iter_mut().zip(&rests).filter(|(_, rests)| **rests) {
+                frame.rows.entry(Subject::Gpu(node as u32)).or_default().set(metrics::UTILIZATION, 0);
+            }
+            let mut record = record(node, 0, &frames);
+            record.end = (record.end + jiff::SignedDuration::from_millis(late_ms)).max(record.start);
+            (record.gpus[0].share, record.gpus[0].gpu.shared) = (share.min(1.0), share < 1.0);
+            record.gpus[1].activity.take_if(|_| !has_activity);
+            if !has_timelines {
+                record.gpus[1].metrics.drop_timeline(metrics::UTILIZATION);
+            }
+            record
+        };
+        let job = Job::from_records(nodes.into_iter().enumerate().map(record).collect());
+        let held = |gpus: &[JobGpu]| gpus.iter().map(|gpu| gpu.elapsed_seconds * gpu.record.share).sum::<f64>();
+        let of_gpus = job.gpus.iter().map(|gpu| (gpu.gpu_time, held(std::slice::from_ref(gpu))));
+        let of_nodes = job.nodes.iter().map(|node| (node.gpu_time, held(job.gpus_of(&node.name))));
+        for (time, allocated) in of_gpus.chain(of_nodes).chain([(job.gpu_time, job.gpu_seconds)]) {
+            prop_assert!((time.total() - allocated).abs() < 1e-6, "{time:?} of {allocated}");
+            prop_assert!(TimeClass::ALL.iter().all(|class| time[*class] >= 0.0), "{time:?}");
+        }
     }
 
     #[test]

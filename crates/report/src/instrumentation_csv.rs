@@ -51,6 +51,7 @@ pub fn regions(jobs: &[Job]) -> String {
         "gpu_energy_joules",
         "gpu_source",
         "gpu_samples",
+        "parent",
     ];
     table(jobs, columns, |profile| {
         let rows = profile.regions.iter().map(|region| {
@@ -67,6 +68,7 @@ pub fn regions(jobs: &[Job]) -> String {
                 number(gpu.and_then(|gpu| gpu.gpu_energy_joules)),
                 optional(gpu.map(|gpu| gpu.source.name())),
                 optional(gpu.map(|gpu| gpu.samples)),
+                optional_text(&region.parent),
             ]
         });
         rows.collect()

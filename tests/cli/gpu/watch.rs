@@ -22,7 +22,7 @@ fn working_node() -> Node {
 fn the_compact_view_has_jobs_reasons_and_all_twelve_metrics() {
     let node = working_node();
     let screen = fitting(node.gpuacct(&["watch", "--count", "1"]).out());
-    assert_row(&screen, "0 42 97% 30.0 GiB 50 W 71 C 1410 MHz power cap, software thermal");
+    assert_row(&screen, "0 42 97% 30.0 GiB 50 W 71 °C 1410 MHz power cap, software thermal");
     assert_row(&screen, "0 11% 12% 13% 23% 22% 21% 14% 15% 17% 19% 16% 20%");
     assert_row(&screen, "1 - 0% 0 B 50 W - - idle");
     assert_row(&screen, "2 the GPU is lost: it has fallen off the bus or needs a reset");

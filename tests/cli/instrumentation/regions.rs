@@ -44,10 +44,10 @@ fn regions_are_matched_by_name_and_the_slow_rank_is_named() {
     let text = squeezed(&node.text_report(JOB));
     assert_has(&text, "JOB ISSUE: rank 1 spent");
     assert_has(&text, "Regions: time per rank, across 3\n");
-    assert_has(&text, "\n! solve 5 ");
+    assert_has(&text, "\n! solve ");
     assert_has(
         &node.gpuacct(&["7", "--format", "html"]).out(),
-        "<tr class=\"marked\"><td class=\"l\">solve</td>",
+        "<tr class=\"marked\"><td class=\"l\">  solve</td>",
     );
 
     let rows = csv_rows(&node.gpuacct(&["7", "--format", "csv", "--per", "region"]).out());
@@ -56,6 +56,29 @@ fn regions_are_matched_by_name_and_the_slow_rank_is_named() {
         ["inclusive_seconds", "exclusive_seconds"].map(|key| of_step[key].parse::<f64>().unwrap());
     assert!(inclusive - exclusive >= 1.5, "{of_step:?}");
     assert_eq!((rows.len(), &of_step["gpu_energy_joules"][..]), (8, ""));
+}
+
+#[test]
+fn nested_regions_are_a_tree_with_their_shares_of_the_run() {
+    let node = node_with_job(0, "");
+    let mut rank = ScriptedRank::start(&node, 0, &[]);
+    rank.run("begin output\nsleep 300\nend output");
+    rank.run("begin step\nbegin solve\nsleep 600\nbegin halo\nend halo\nend solve\nend step");
+    rank.exit();
+    let job = node.epilog(JOB);
+    let parents = ["step", "solve", "halo", "output"].map(|name| region(&job, name)["parent"].as_str());
+    assert_eq!(parents, [None, Some("step"), Some("solve"), None]);
+    let rows = csv_rows(&node.gpuacct(&["7", "--format", "csv", "--per", "region"]).out());
+    assert_eq!(rows.iter().find(|row| row["region"] == "halo").unwrap()["parent"], "solve");
+
+    let text = node.text_report(JOB);
+    let line =
+        |start: &str| text.find(&format!("\n{start} ")).unwrap_or_else(|| panic!("{start:?} in {text}"));
+    let [step, solve, halo, output] = ["  step", "    solve", "      halo", "  output"].map(line);
+    assert!(step < solve && solve < halo && (halo < output || output < step), "{text}");
+    let share: f64 = text[solve..].split_whitespace().nth(1).unwrap().trim_end_matches('%').parse().unwrap();
+    let life = job["instrumented"][0]["mean_seconds"].as_f64().unwrap();
+    assert_near(share, 100.0 * seconds(region(&job, "solve"), "inclusive", "max") / life, 0.51);
 }
 
 #[test]
@@ -195,7 +218,7 @@ fn run_records_its_commands_regions_and_leaves_nothing_behind() {
     assert!(seconds(region(&job, "solve"), "inclusive", "max") >= 0.02);
     assert_eq!(std::fs::read_dir(node.path("tmp")).unwrap().count(), 1);
     let text = squeezed(&node.gpuacct(&[job["job_id"].as_str().unwrap()]).out());
-    assert_has(&text, "Regions\nCalls Time\nsolve 1 ");
+    assert_has(&text, "Regions\nof the\nrun Calls Time\nsolve ");
 }
 
 #[test]

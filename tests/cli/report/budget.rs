@@ -37,7 +37,10 @@ fn twelve_idle_hours_in_the_middle_are_a_gap() {
 fn ten_minutes_in_every_thirty_are_regular_pauses() {
     let log = Log::day(|_, minute| if minute % 30 >= 20 { IDLE } else { WORKING });
     let pause = only_loss(&log, "periodic-pause", "paused", 64.0);
-    assert_eq!(["pauses", "pause_seconds", "period_seconds"].map(|name| evidence(&pause, name)), [48.0, 600.0, 1800.0]);
+    assert_eq!(
+        ["pauses", "pause_seconds", "period_seconds"].map(|name| evidence(&pause, name)),
+        [48.0, 600.0, 1800.0]
+    );
     let text = log.text();
     assert_has(
         &text,
@@ -56,7 +59,11 @@ fn a_dead_tail_of_under_a_quarter_counts_by_its_hours_and_survives_a_blip_at_exi
         1440 => busy(3),
         _ => IDLE,
     });
-    assert_near(evidence(&only_loss(&log, "idle-phase", "tail", 44.0), "idle_tail_seconds"), 5.5 * HOUR, 60.0);
+    assert_near(
+        evidence(&only_loss(&log, "idle-phase", "tail", 44.0), "idle_tail_seconds"),
+        5.5 * HOUR,
+        60.0,
+    );
 }
 
 #[test]
@@ -83,7 +90,13 @@ fn severity_follows_the_hours_as_well_as_the_share() {
     assert_eq!(finding(&small.job(), "idle-gap")["severity"], "note");
     assert_has(&unwrapped(&small.text()), "FAIR: no fault, but only 48% of the GPU time was work.");
 
-    let gap = |gpus| Log::at((0..=1440).step_by(10), gpus, |_, minute| if (600..700).contains(&minute) { IDLE } else { WORKING });
+    let gap = |gpus| {
+        Log::at(
+            (0..=1440).step_by(10),
+            gpus,
+            |_, minute| if (600..700).contains(&minute) { IDLE } else { WORKING },
+        )
+    };
     assert_healthy(&gap(1).job());
     only_loss(&gap(64), "idle-gap", "paused", 64.0 * 100.0 / 60.0);
 }
@@ -97,7 +110,11 @@ fn an_ordinary_start_up_is_no_warning_however_many_gpus_wait() {
 
 #[test]
 fn every_level_and_format_has_the_same_budget() {
-    let log = Log::at((0..=40).chain(50..=60), 2, |gpu, minute| if gpu == 1 || minute < 10 { IDLE } else { busy(80) });
+    let log = Log::at(
+        (0..=40).chain(50..=60),
+        2,
+        |gpu, minute| if gpu == 1 || minute < 10 { IDLE } else { busy(80) },
+    );
     let job = log.job();
     let expected = json!({
         "working_seconds": 1944.0, "starved_seconds": 486.0, "waiting_seconds": 0.0, "throttled_seconds": 0.0,
@@ -126,7 +143,8 @@ fn every_level_and_format_has_the_same_budget() {
 fn list_and_usage_have_the_budget_and_the_default_table_has_no_tips() {
     let log = Log::hour(4, |_, minute| if minute < 40 { Row { gib: 79, ..busy(100) } } else { busy(100) });
     log.import(&["--save"]).out();
-    let list = |options: &[&str]| log.node.gpuacct(&[&["list", "-S", "2026-01-01", "-n"], options].concat()).out();
+    let list =
+        |options: &[&str]| log.node.gpuacct(&[&["list", "-S", "2026-01-01", "-n"], options].concat()).out();
     assert_eq!(list(&["-P", "-o", "Finding,gpu_time_working_seconds"]), "gpu-memory-full|14400\n");
     assert!(list(&[]).trim_end().ends_with(" ok"), "{}", list(&[]));
 
@@ -134,7 +152,8 @@ fn list_and_usage_have_the_budget_and_the_default_table_has_no_tips() {
     hung.import(&["--save"]).out();
     let usage = |options: &[&str]| hung.node.gpuacct(&[&["usage", "-S", "2026-01-01"], options].concat());
     let total = &usage(&["--format", "json"]).json()["total"];
-    let found = ["used", "working", "waiting"].map(|name| total[format!("{name}_gpu_seconds")].as_f64().unwrap());
+    let found =
+        ["used", "working", "waiting"].map(|name| total[format!("{name}_gpu_seconds")].as_f64().unwrap());
     assert_eq!(found, [14_400.0, 3480.0, 10_920.0]);
     assert_has(&unwrapped(&usage(&[]).out()), "Working Waiting");
     assert_has(&unwrapped(&usage(&[]).out()), "Total 24% 76%");
@@ -150,14 +169,18 @@ fn a_suspension_is_not_held_against_the_job() {
         node.write(&freezer, "0\n");
         let elapsed = live::start(&node, 1, &[])["elapsed_seconds"].as_f64().unwrap();
         let set_suspended = |is_suspended: bool| match (is_frozen, is_suspended) {
-            (true, _) => std::fs::write(node.path(&freezer), format!("{}\n", u8::from(is_suspended))).unwrap(),
+            (true, _) => {
+                std::fs::write(node.path(&freezer), format!("{}\n", u8::from(is_suspended))).unwrap()
+            }
             (false, true) => kill(pid, Signal::SIGSTOP).unwrap(),
             (false, false) => kill(pid, Signal::SIGCONT).unwrap(),
         };
         set_suspended(true);
         eventually("the suspension", || (booked(&node.report(JOB), "suspended") > 0.0).then_some(()));
         node.gpu(0, "util 0");
-        eventually("a long suspension", || (booked(&node.report(JOB), "suspended") > 2.0 * elapsed).then_some(()));
+        eventually("a long suspension", || {
+            (booked(&node.report(JOB), "suspended") > 2.0 * elapsed).then_some(())
+        });
         node.gpu(0, "util 95");
         set_suspended(false);
         let job = node.epilog(JOB);
@@ -172,7 +195,12 @@ fn a_suspension_is_not_held_against_the_job() {
 fn a_rest_says_what_the_job_did_meanwhile() {
     let node = live::node(1);
     live::cgroup(&node, "cpu.stat", "usage_usec 1000");
-    let io = |bytes: u64| std::fs::write(node.path(&format!("cgroup/{}/io.stat", job_cgroup(JOB))), format!("8:0 rbytes=0 wbytes={bytes}\n"));
+    let io = |bytes: u64| {
+        std::fs::write(
+            node.path(&format!("cgroup/{}/io.stat", job_cgroup(JOB))),
+            format!("8:0 rbytes=0 wbytes={bytes}\n"),
+        )
+    };
     io(0).unwrap();
     let elapsed = live::start(&node, 1, &[])["elapsed_seconds"].as_f64().unwrap();
     node.gpu(0, "util 0");
@@ -180,5 +208,8 @@ fn a_rest_says_what_the_job_did_meanwhile() {
     io(41 * GIB).unwrap();
     eventually("a long rest", || (booked(&node.report(JOB), "tail") > elapsed).then_some(()));
     let job = node.epilog(JOB);
-    assert_has(words(finding(&job, "idle-phase"), "message"), "Meanwhile the job wrote 41.0 GiB and used almost no CPU.");
+    assert_has(
+        words(finding(&job, "idle-phase"), "message"),
+        "Meanwhile the job wrote 41.0 GiB and used almost no CPU.",
+    );
 }

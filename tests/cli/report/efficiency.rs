@@ -33,7 +33,10 @@ fn three_idle_gpus_of_four_waste_three_gpu_hours() {
 
 #[test]
 fn a_gpu_that_works_a_little_is_not_idle() {
-    assert_eq!(codes(&Log::hour(2, |gpu, _| if gpu == 0 { WORKING } else { busy(1) }).job()), ["uneven-gpus"]);
+    assert_eq!(
+        codes(&Log::hour(2, |gpu, _| if gpu == 0 { WORKING } else { busy(1) }).job()),
+        ["uneven-gpus"]
+    );
 }
 
 #[test]
@@ -101,9 +104,10 @@ fn a_busy_gpu_with_few_active_sms_is_used_shallowly() {
 
 #[test]
 fn a_long_idle_start_or_tail_is_a_phase() {
-    for (working, phase, step) in
-        [(20..61, "idle_start_seconds", "before taking the GPUs"), (0..41, "idle_tail_seconds", "End the job")]
-    {
+    for (working, phase, step) in [
+        (20..61, "idle_start_seconds", "before taking the GPUs"),
+        (0..41, "idle_tail_seconds", "End the job"),
+    ] {
         let job = Log::hour(2, |_, minute| if working.contains(&minute) { WORKING } else { IDLE }).job();
         assert_eq!(codes(&job), ["idle-phase"]);
         let idle = finding(&job, "idle-phase");
@@ -160,17 +164,20 @@ fn one_busy_core_of_four_beside_a_starved_gpu_is_a_loader_without_workers() {
     let (began, is_done) = (Instant::now(), AtomicBool::new(false));
     let job = std::thread::scope(|scope| {
         let path = node.path(&format!("cgroup/{}/cpu.stat", crate::node::job_cgroup(JOB)));
-        live::cgroup(&node, "cpu.stat", &format!("usage_usec {:12}", 0));
+        live::cgroup(&node, "cpu.stat", &format!("usage_usec {:012}", 0));
         let file = std::fs::File::options().write(true).open(path).unwrap();
         let is_done = &is_done;
         scope.spawn(move || {
             while !is_done.load(Relaxed) && began.elapsed() < Duration::from_mins(2) {
-                file.write_all_at(format!("usage_usec {:12}", began.elapsed().as_micros()).as_bytes(), 0).unwrap();
+                file.write_all_at(format!("usage_usec {:012}", began.elapsed().as_micros()).as_bytes(), 0)
+                    .unwrap();
                 std::thread::sleep(Duration::from_millis(5));
             }
         });
         live::start(&node, 1, &[("SLURM_JOB_CPUS_PER_NODE", "4")]);
-        let is_steady = |job: &Value| figure(job, "cpu_seconds", "total") < 1.15 * job["elapsed_seconds"].as_f64().unwrap();
+        let is_steady = |job: &Value| {
+            figure(job, "cpu_seconds", "total") < 1.15 * job["elapsed_seconds"].as_f64().unwrap()
+        };
         let job = eventually("one core's use", || Some(node.report(JOB)).filter(is_steady));
         is_done.store(true, Relaxed);
         job

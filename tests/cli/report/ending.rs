@@ -11,7 +11,9 @@ use crate::support::*;
 /// The report of a command that exits with this status.
 fn run(node: &Node, status: u8) -> Value {
     let command = format!("sleep 0.3; exit {status}");
-    let output = node.gpuacct(&["run", "--format", "json", "--output", "job.json", "--", "sh", "-c", &command]).output();
+    let output = node
+        .gpuacct(&["run", "--format", "json", "--output", "job.json", "--", "sh", "-c", &command])
+        .output();
     assert_eq!(output.unwrap().status.code(), Some(status.into()));
     serde_json::from_str::<Value>(&node.read("job.json")).unwrap()[0].take()
 }

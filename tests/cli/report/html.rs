@@ -53,7 +53,13 @@ fn the_page_leads_with_the_same_verdict_and_draws_what_it_tells() {
     assert_eq!(all(page, "a")[0].attribute("href"), Some("https://example.edu/?a&b=thermal-throttled"));
     assert_eq!(
         charts(page),
-        ["gpu_utilization_ratio", "gpu_memory_used_bytes", "gpu_power_watts", "gpu_sm_clock_hertz", "gpu_temperature_celsius"]
+        [
+            "gpu_utilization_ratio",
+            "gpu_memory_used_bytes",
+            "gpu_power_watts",
+            "gpu_sm_clock_hertz",
+            "gpu_temperature_celsius"
+        ]
     );
 
     // The odd GPU's clock falls by a third of the chart's 200 units, half-way across its 1000.
@@ -80,7 +86,10 @@ fn the_budget_is_a_bar_and_a_band_and_charts_have_scales_and_values() {
     );
     let band = all(page, "band")[0];
     let blocks = path(band, "t-paused").split('z').filter(|block| block.contains(" 200V0H"));
-    let edges: Vec<f64> = blocks.flat_map(|block| block.split(['M', 'H', ' ', 'V']).skip(1).step_by(3)).map(|x| x.parse().unwrap()).collect();
+    let edges: Vec<f64> = blocks
+        .flat_map(|block| block.split(['M', 'H', ' ', 'V']).skip(1).step_by(3))
+        .map(|x| x.parse().unwrap())
+        .collect();
     assert_eq!(edges.len(), 2);
     assert_near(edges[0], 250.0, 20.0);
     assert_near(edges[1], 735.0, 20.0);

@@ -58,7 +58,9 @@ impl Log {
 
     /// Readings at these minutes after 09:00.
     pub fn at(minutes: impl IntoIterator<Item = u32>, gpus: u32, row: impl Fn(u32, u32) -> Row) -> Self {
-        Self::at_seconds(minutes.into_iter().map(|minute| 60 * minute), gpus, |gpu, second| row(gpu, second / 60))
+        Self::at_seconds(minutes.into_iter().map(|minute| 60 * minute), gpus, |gpu, second| {
+            row(gpu, second / 60)
+        })
     }
 
     /// Eight GPUs for 24 hours, read every two minutes. `row` takes a GPU's index and the minute.
@@ -67,7 +69,11 @@ impl Log {
     }
 
     /// Readings at these seconds after 09:00. `row` takes a GPU's index and the second.
-    pub fn at_seconds(seconds: impl IntoIterator<Item = u32>, gpus: u32, row: impl Fn(u32, u32) -> Row) -> Self {
+    pub fn at_seconds(
+        seconds: impl IntoIterator<Item = u32>,
+        gpus: u32,
+        row: impl Fn(u32, u32) -> Row,
+    ) -> Self {
         let mut text =
             "timestamp,index,name,utilization.gpu,memory.used,memory.total,power.draw,power.limit,\
             temperature.gpu,clocks.sm,clocks_event_reasons.active,ecc.errors.corrected.volatile.total,\

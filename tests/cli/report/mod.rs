@@ -33,7 +33,9 @@ fn evidence(finding: &Value, name: &str) -> f64 {
 /// The seconds that a job, a node or a GPU has in one class of its budget.
 #[track_caller]
 fn booked(part: &Value, class: &str) -> f64 {
-    part["gpu_time"][format!("{class}_seconds")].as_f64().unwrap_or_else(|| panic!("no {class} in {}", part["gpu_time"]))
+    part["gpu_time"][format!("{class}_seconds")]
+        .as_f64()
+        .unwrap_or_else(|| panic!("no {class} in {}", part["gpu_time"]))
 }
 
 #[track_caller]

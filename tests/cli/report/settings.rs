@@ -51,7 +51,11 @@ fn each_threshold_moves_its_finding() {
     let cases: [(&str, &str, Rows); 11] = [
         ("idle_gpu_busy = 0.4", "idle-gpu", |_, _| busy(30)),
         ("low_gpu_busy = 0.9", "low-gpu-use", |_, _| busy(80)),
-        ("loss_share = 0.05", "idle-gap", |_, minute| if (30..35).contains(&minute) { IDLE } else { WORKING }),
+        (
+            "loss_share = 0.05",
+            "idle-gap",
+            |_, minute| if (30..35).contains(&minute) { IDLE } else { WORKING },
+        ),
         ("oversized_memory = 0.8", "oversized-gpu", |_, _| busy(10)),
         ("idle_phase_share = 0.1", "idle-phase", |_, minute| if minute < 10 { IDLE } else { WORKING }),
         ("straggler_gap = 0.08", "straggler", one_leads),

@@ -6,11 +6,17 @@ use crate::support::*;
 
 #[test]
 fn a_row_for_each_gpu_and_stretch_gives_back_the_jobs_means_and_leaves_gaps_out() {
-    let log = Log::at((0..=20).chain(40..=60), 2, |gpu, minute| busy(if minute < 30 { 20 + gpu } else { 80 }));
+    let log =
+        Log::at((0..=20).chain(40..=60), 2, |gpu, minute| busy(if minute < 30 { 20 + gpu } else { 80 }));
     let rows = csv_rows(&log.import(&["--per", "time"]).out());
-    assert_eq!([&rows[0]["time"], &rows[0]["subject"], &rows[0]["gpu"]], ["2026-03-10T09:00:00.000Z", "gpu", "0"]);
+    assert_eq!(
+        [&rows[0]["time"], &rows[0]["subject"], &rows[0]["gpu"]],
+        ["2026-03-10T09:00:00.000Z", "gpu", "0"]
+    );
     let own = || rows.iter().filter(|row| row["gpu"] == "1");
-    let sum = |value: &dyn Fn(&dyn Fn(&str) -> f64) -> f64| own().map(|row| value(&|name| row[name].parse().unwrap())).sum::<f64>();
+    let sum = |value: &dyn Fn(&dyn Fn(&str) -> f64) -> f64| {
+        own().map(|row| value(&|name| row[name].parse().unwrap())).sum::<f64>()
+    };
     let seconds = sum(&|cell| cell("seconds"));
     assert_near(seconds, 2400.0, 64.0);
     assert_near(sum(&|cell| cell("seconds") * cell("gpu_utilization_ratio")) / seconds, 0.505, 0.01);
@@ -26,6 +32,9 @@ fn report_writes_to_a_file_and_has_rows_for_the_node() {
     assert_eq!(report(&["--per", "time", "--output", "time.csv"]).out(), "");
     let rows = csv_rows(&node.read("time.csv"));
     let of_node = rows.iter().rfind(|row| row["subject"] == "node").unwrap();
-    assert_eq!([&of_node["node"], &of_node["memory_used_bytes"], &of_node["gpu_power_watts"]], ["n1", "1073741824", ""]);
+    assert_eq!(
+        [&of_node["node"], &of_node["memory_used_bytes"], &of_node["gpu_power_watts"]],
+        ["n1", "1073741824", ""]
+    );
     assert_has(&report(&["--output", "no/such/dir"]).complaint(), "cannot write no/such/dir");
 }

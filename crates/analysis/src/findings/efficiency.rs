@@ -80,8 +80,8 @@ pub fn slowdown(cx: &Context) -> Option<Finding> {
     let joint =
         Series::combine(&Vec::from_iter(timelines.iter().map(|(series, share)| (series, *share))), false)?;
     let mut buckets: Vec<_> = joint.buckets().filter(|(.., busy)| *busy >= WORKING_BUSY).collect();
-    // The last may hold the start of the tail.
-    buckets.pop();
+    // The last may hold the start of the tail, so it adds to the length but not to the level.
+    let (last_from, last_to, _) = buckets.pop()?;
     let mean = |buckets: &[(f64, f64, f64)]| {
         let mut mean = Mean::default();
         buckets.iter().for_each(|(from, to, busy)| mean.add(*busy, to - from));
@@ -97,13 +97,14 @@ pub fn slowdown(cx: &Context) -> Option<Finding> {
     let (since, before, after) = splits.max_by(|a, b| clarity(a).total_cmp(&clarity(b)))?;
     let (busy_before_ratio, busy_after_ratio) = (before.value()?, after.value()?);
     let shares: f64 = gpus.iter().map(|gpu| gpu.record.share).sum();
-    let fall = (busy_before_ratio - busy_after_ratio) * after.seconds * shares;
+    let (start, end) = cx.job.span();
+    let slow_seconds = after.seconds + last_to.min(end) - last_from;
+    let fall = (busy_before_ratio - busy_after_ratio) * slow_seconds * shares;
     // Pauses lower a timeline too, and have findings of their own. A burst at the start sets no pace.
     let starved = sum_of(&gpus, TimeClass::Starved);
     let is_real = busy_after_ratio <= SLOWED_RATIO * busy_before_ratio
         && starved >= fall / 2.0
         && before.seconds >= cx.min_seconds().max(2.0 * joint.step as f64);
-    let (start, end) = cx.job.span();
     let evidence = Slowdown {
         busy_before_ratio,
         busy_after_ratio,

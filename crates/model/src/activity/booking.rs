@@ -23,7 +23,7 @@ const FORCED: [&Metric; 4] =
     [metrics::HW_SLOWDOWN, metrics::SW_THERMAL, metrics::HW_THERMAL, metrics::POWER_BRAKE];
 
 /// What the booking needs of one reading, in base units.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
     busy: f64,
     /// Where `busy` is the mean since the previous reading, the highest value in that time.
@@ -99,6 +99,11 @@ impl Booking {
     pub fn from_timelines(figures: &Figures, start: f64, end: f64) -> Activity {
         let mut booking = Self::default();
         let Some(busy) = figures.busy().and_then(|busy| busy.timeline.as_ref()) else {
+            // A record need not have timelines. Its mean then stands for the whole run.
+            if let Some(busy) = figures.busy().and_then(|busy| busy.mean) {
+                let reading = Reading { busy: busy.clamp(0.0, 1.0), ..Reading::default() };
+                booking.book(0.0, end - start, &reading, HostUse::default(), 0.0);
+            }
             return booking.activity;
         };
         for (from, to, _) in busy.buckets() {

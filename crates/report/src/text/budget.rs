@@ -31,8 +31,9 @@ pub fn rows(job: &Job) -> Vec<Row> {
     classes.retain(|class| *class == TimeClass::Working || time[*class] >= LEAST_SHARE * job.gpu_seconds);
     classes[1..].sort_by(|a, b| time[*b].total_cmp(&time[*a]));
     let amount = |seconds: f64| match job.gpu_seconds {
-        ..60.0 => format!("{seconds:.1} s"),
+        ..60.0 => format!("{seconds:.2} s"),
         ..1800.0 => format!("{:.1} min", seconds / 60.0),
+        ..36_000.0 => format!("{:.2} h", seconds / 3600.0),
         _ => format!("{:.1} h", seconds / 3600.0),
     };
     let row = |class| Row {

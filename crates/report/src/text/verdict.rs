@@ -17,7 +17,8 @@ pub(super) fn next_time(directive: &str) -> Lines {
     match paragraph(&label, directive) {
         one_line if one_line.len() == 1 => one_line,
         _ => {
-            let own = directive.split(' ').skip(1).flat_map(|option| paragraph("", &format!("#SBATCH {option}")));
+            let own =
+                directive.split(' ').skip(1).flat_map(|option| paragraph("", &format!("#SBATCH {option}")));
             std::iter::once(paint(BOLD, "Next time")).chain(own).collect()
         }
     }
