@@ -36,5 +36,25 @@ fn energy_and_utilisation_are_within_one_percent() {
 #[test]
 fn the_mostly_idle_card_is_told_so_but_not_to_shrink() {
     let job = import("mostly-idle-2h40", &["--columns", HEADLESS]);
-    assert_eq!(codes(&job), ["low-gpu-use", "idle-phase"]);
+    assert_eq!(codes(&job), ["idle-gap", "low-gpu-use", "idle-phase", "gpu-memory-full"]);
+}
+
+/// The expected seconds are read from plots of utilisation: its first rise, its last fall, and the rests
+/// of over ten seconds between them. The square waves switch too fast to pause, and so are half starved.
+#[test]
+fn budgets_match_the_plots() {
+    for (name, options, expected) in [
+        ("a100-square-wave", &[][..], [1.6, 99.0, 101.0, 0.0, 0.9]),
+        ("v100-square-wave", &[], [1.2, 97.0, 103.0, 0.0, 0.9]),
+        ("a100-step", &[], [1.7, 6.0, 0.0, 0.0, 9.0]),
+        ("rtx3090-step", &[], [1.4, 6.0, 0.0, 0.0, 8.8]),
+        ("mostly-idle-2h40", &["--columns", HEADLESS], [1048.0, 138.0, 350.0, 6550.0, 1548.0]),
+    ] {
+        let job = import(name, options);
+        let one_percent = job["gpu_seconds"].as_f64().unwrap() / 100.0;
+        for (class, seconds) in ["startup", "working", "starved", "paused", "tail"].into_iter().zip(expected)
+        {
+            assert_near(job["gpu_time"][format!("{class}_seconds")].as_f64().unwrap(), seconds, one_percent);
+        }
+    }
 }

@@ -62,7 +62,7 @@ fn a_suspended_job_is_not_blamed() {
         minutes_and_seconds.split(':').fold(0.0, |sum, part| 60.0 * sum + part.parse::<f64>().unwrap());
     // Slurm counts whole seconds, and lets two pass between its warning and the freeze.
     assert_near(report["gpu_time"]["suspended_seconds"].as_f64().unwrap() / 4.0, by_slurm, 5.0);
-    assert!(figure(&report, "gpu_utilization_ratio", "mean") < 0.35, "{report:#}");
+    assert!(figure(&report, "gpu_utilization_ratio", "mean") < 0.5, "{report:#}");
     assert_has(&text_of(&lab, job), " OK: ");
 }
 

@@ -105,7 +105,7 @@ fn severity_follows_the_hours_as_well_as_the_share() {
 fn an_ordinary_start_up_is_no_warning_however_many_gpus_wait() {
     let log = Log::at(0..=20, 256, |_, minute| if minute < 8 { IDLE } else { WORKING });
     assert_eq!(finding(&log.job(), "idle-phase")["severity"], "note");
-    assert_has(&unwrapped(&log.text()), "The largest part of the rest was before the first work.");
+    assert_has(&unwrapped(&log.text()), "The largest loss was before the first work.");
 }
 
 #[test]

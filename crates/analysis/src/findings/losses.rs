@@ -5,8 +5,10 @@ use model::{Finding, Severity};
 use super::Context;
 
 const HOUR: f64 = 3600.0;
-/// A loss that is too small for a warning is still a note from this part of the warning's share.
+/// A loss that is too small for a warning is still a note from this part of the warning's share, or from
+/// the second in a job that worked little, whose user wants to know why.
 const NOTE_PART: f64 = 0.75;
+const NOTE_PART_IF_WORKED_LITTLE: f64 = 0.5;
 /// A start-up is ordinary, and a loss is trifling, up to this many times `min_runtime`.
 const TRIFLING_RUNTIMES: f64 = 2.0;
 
@@ -53,6 +55,7 @@ impl Context<'_> {
         if kind.steps().into_iter().any(|(part, hours)| reaches(part) && lost >= hours * HOUR) {
             return Some(self.charge(finding, lost));
         }
-        reaches(NOTE_PART).then(|| Finding { severity: Severity::Note, ..self.charge(finding, lost) })
+        let note_part = if self.job.worked_little { NOTE_PART_IF_WORKED_LITTLE } else { NOTE_PART };
+        reaches(note_part).then(|| Finding { severity: Severity::Note, ..self.charge(finding, lost) })
     }
 }

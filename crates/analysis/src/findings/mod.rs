@@ -91,6 +91,9 @@ pub fn judge(job: &mut Job, advice: &Advice, tariff: &Tariff) {
     };
     let mut found = apply(FIRST_RULES, job, Vec::new());
     rebooking::rebook(job, &mut found);
+    // Using little of a shared GPU is the point of sharing it.
+    job.worked_little = job.gpu_time.working_ratio().is_some_and(|ratio| ratio < advice.min_working)
+        && !job.gpus.iter().all(|gpu| gpu.record.gpu.shared);
     let mut findings = ranking::rank(apply(LATER_RULES, job, found), job, advice);
     for finding in &mut findings {
         if finding.ranks.is_empty() {
@@ -102,9 +105,6 @@ pub fn judge(job: &mut Job, advice: &Advice, tariff: &Tariff) {
     }
     job.findings = findings;
     job.not_judged = not_judged;
-    // Using little of a shared GPU is the point of sharing it.
-    job.worked_little = job.gpu_time.working_ratio().is_some_and(|ratio| ratio < advice.min_working)
-        && !job.gpus.iter().all(|gpu| gpu.record.gpu.shared);
     job.contact.clone_from(&advice.contact);
     job.apply_tariff(tariff);
 }

@@ -72,8 +72,8 @@ impl Pauses {
 
     /// The time from the start of one to that of the next, if they came regularly.
     pub fn period(&self) -> Option<f64> {
-        // The first two set the pace, so only the later ones can be on time.
-        let is_regular = self.count >= 3 && 2 * self.on_time >= self.count - 2;
+        // The first two set the pace, so only the later ones can be on time. Most of those must be.
+        let is_regular = self.count >= 3 && 2 * self.on_time > self.count - 2;
         is_regular.then(|| (self.last_start - self.all.start) / (self.count - 1) as f64)
     }
 

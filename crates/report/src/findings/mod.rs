@@ -185,7 +185,7 @@ fn summary(job: &Job) -> String {
     }
     match job.gpu_time.working_ratio().zip(job.gpu_time.largest_loss()).filter(|_| job.worked_little) {
         Some((working, class)) => format!(
-            "FAIR: no fault, but only {} of the GPU time was work. The largest part of the rest was {}.",
+            "FAIR: no fault, but only {} of the GPU time was work. The largest loss was {}.",
             percent(working),
             crate::text::budget::meaning(class)
         ),

@@ -93,7 +93,10 @@ pub fn stall(about: Subject, stall: &Stall) -> Words {
         watts(stall.power_watts),
         power_scale(stall.working_watts, stall.power_limit_watts),
     );
-    message += &about.meanwhile(1);
+    // As an effect, it follows a message that has said what else went on.
+    if about.finding.caused_by.is_none() {
+        message += &about.meanwhile(1);
+    }
     let headline = match about.finding.lost_gpu_seconds {
         Some(lost) => format!("the job may have hung for {length}, which cost {}", gpu_time(lost)),
         None => "the GPUs drew little power throughout, from light work or from a hang".to_owned(),

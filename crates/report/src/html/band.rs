@@ -5,6 +5,7 @@
 
 use std::fmt::Write;
 
+use model::evidence::Evidence;
 use model::metrics::{self, human};
 use model::{GpuTime, Job, JobGpu, TimeClass};
 
@@ -73,35 +74,44 @@ fn course(job: &Job, gpu: &JobGpu, axis: &TimeAxis) -> Vec<GpuTime> {
         cell[Suspended] =
             seconds * suspended.and_then(|line| line.mean_between(*from, *to)).unwrap_or(0.0).min(1.0);
         cell[Working] = (seconds * busy).min(seconds - cell[Suspended]);
-        // Each class in turn takes what it can of the time that is left. Pauses get the remainder.
+        // Each class in turn takes what it can of the time that is left. What no pause can explain was starved.
         let never_worked = if time[Unused] > 0.0 { seconds } else { 0.0 };
-        let starved = if time[Paused] > 0.0 { cell[Working] * time[Starved] / time.busy() } else { seconds };
+        let starved = cell[Working] * time[Starved] / time.busy().max(1e-9);
         let startup = overlap(start, start + time[Startup]);
+        let among_pauses = gpu.activity.pauses.iter().map(|group| {
+            let last_end =
+                (group.last_start + group.mean_seconds()).max(group.longest_start + group.longest_seconds);
+            overlap(start + group.all.start, start + last_end)
+        });
         for (class, most) in [
             (Unused, never_worked),
             (Startup, startup),
             (Tail, overlap(last_work, end)),
             (Starved, starved),
-            (Paused, seconds),
+            (Paused, among_pauses.sum()),
+            (Starved, seconds),
         ] {
-            cell[class] = most.min(seconds - cell.total()).max(0.0);
+            cell[class] += most.min(seconds - cell.total()).max(0.0);
         }
         cell
     };
     let mut cells: Vec<GpuTime> = axis.cells().iter().zip(&busy).map(cell).collect();
 
-    // Throttling lies where a reason was on, and spinning where the power was low.
+    // Throttling lies where a reason was on, and spinning where the power was low, or else from the time
+    // when a straggler appeared.
     let forced = axis.slowed(std::slice::from_ref(gpu), &FORCED);
     spread(&mut cells, Throttled, time[Throttled], forced.into_iter().map(f64::from));
     let top = gpu.activity.bands.top_watts().unwrap_or(0.0);
     let power = axis.means(figures.timeline(metrics::POWER));
     let shortfall = |(watts, busy): (Option<f64>, Option<f64>)| Some((0.9 * top * busy? - watts?).max(0.0));
-    spread(
-        &mut cells,
-        Waiting,
-        time[Waiting],
-        power.into_iter().zip(busy).map(|cell| shortfall(cell).unwrap_or(0.0)),
-    );
+    let straggling_since = job.findings.iter().find_map(|finding| match &finding.evidence {
+        Evidence::Straggler(straggler) => Some(straggler.since),
+        _ => None,
+    });
+    let straggling = |(_, to): &(f64, f64)| f64::from(straggling_since.is_some_and(|since| *to > since));
+    let weights = power.into_iter().zip(busy).zip(axis.cells());
+    let weights = weights.map(|(levels, cell)| shortfall(levels).unwrap_or(0.0) + straggling(cell));
+    spread(&mut cells, Waiting, time[Waiting], weights);
     cells
 }
 

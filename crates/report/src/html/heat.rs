@@ -108,7 +108,7 @@ impl Map<'_> {
             let noun = if gpu.node.is_empty() { "GPU " } else { "" };
             (
                 format!("{noun}{}", tables::short_name(gpu)),
-                rows_per_label == 1 && findings(*position).next().is_some(),
+                rows_per_label == 1 && tables::flagged(job).any(|flagged| flagged == *position),
             )
         };
         let labels = positions.iter().step_by(rows_per_label).map(label).collect();

@@ -30,28 +30,28 @@ pub fn rows(job: &Job) -> Vec<Row> {
     let mut classes = TimeClass::ALL.to_vec();
     classes.retain(|class| *class == TimeClass::Working || time[*class] >= LEAST_SHARE * job.gpu_seconds);
     classes[1..].sort_by(|a, b| time[*b].total_cmp(&time[*a]));
-    let amount = |seconds: f64| match job.gpu_seconds {
-        ..60.0 => format!("{seconds:.2} s"),
-        ..1800.0 => format!("{:.1} min", seconds / 60.0),
-        ..36_000.0 => format!("{:.2} h", seconds / 3600.0),
-        _ => format!("{:.1} h", seconds / 3600.0),
+    let (unit, name) = match job.gpu_seconds {
+        ..60.0 => (1.0, "s"),
+        ..1800.0 => (60.0, "min"),
+        _ => (3600.0, "h"),
     };
+    let decimals = if job.gpu_seconds < 10.0 * unit { 2 } else { 1 };
     let row = |class| Row {
         class,
         ratio: time[class] / job.gpu_seconds,
-        amount: amount(time[class]),
+        amount: format!("{:.decimals$} {name}", time[class] / unit),
         remark: remark(job, class),
     };
     classes.into_iter().map(row).collect()
 }
 
-/// What a class means, as the end of "most of the rest was".
+/// What a class means, as the end of "the largest loss was".
 pub fn meaning(class: TimeClass) -> &'static str {
     match class {
         TimeClass::Working => "kernels at work",
         TimeClass::Starved => "gaps between kernels",
         TimeClass::Waiting => "spinning on a peer",
-        TimeClass::Throttled => "lost to a lowered clock",
+        TimeClass::Throttled => "from a lowered clock",
         TimeClass::Startup => "before the first work",
         TimeClass::Paused => "pauses in the work",
         TimeClass::Tail => "after the last work",

@@ -22,9 +22,12 @@ pub fn all_fit(job: &Job) -> bool {
         && job.launches.iter().all(|launch| launch.ranks <= SCREENFUL)
 }
 
-/// The positions of the GPUs that findings are about, those of the most serious first.
-fn flagged(job: &Job) -> impl Iterator<Item = usize> {
-    job.findings.iter().flat_map(|finding| finding.gpus.iter().copied())
+/// The positions of the GPUs that findings are about, those of the most serious first. A finding about
+/// most of a large job singles out none.
+pub fn flagged(job: &Job) -> impl Iterator<Item = usize> {
+    let most = SCREENFUL.max(job.gpus.len() / 2);
+    let about_few = job.findings.iter().filter(move |finding| finding.gpus.len() <= most);
+    about_few.flat_map(|finding| finding.gpus.iter().copied())
 }
 
 /// Those that hold an extreme of the most uneven figures.
