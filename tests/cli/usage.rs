@@ -145,6 +145,12 @@ ann       2      24.00  17.50  6.50        0.00   73%  8.00 kWh
 ben       1       8.00   1.00  3.00        4.00   25%         -
 Total     3      32.00  18.50  9.50        4.00   66%  8.00 kWh
 
+Where the allocated time went
+User   Working  Starved  Unused
+ann        73%      19%      8%
+ben        12%      38%      0%
+Total      58%      23%      6%
+
 Jobs with the most idle GPU-hours
 Job  User  Allocated  Idle  Busy  Finding
 2    ann        6.00  4.00   33%  idle-gpu
@@ -164,10 +170,12 @@ fn machine_formats_have_base_units_and_leave_out_the_unknown() {
     let node = cluster();
     let expected = "\
 user,jobs,attempts,allocated_gpu_seconds,used_gpu_seconds,idle_gpu_seconds,unmeasured_gpu_seconds,\
-gpu_utilization_ratio,gpu_energy_joules,gpu_energy_coverage_ratio,slurm_allocated_gpu_seconds,slurm_recorded_ratio,scope
-ann,2,3,86400,63000,23400,0,0.729167,28800000,1,,,group
-ben,1,1,28800,3600,10800,14400,0.25,,0,,,group
-,3,4,115200,66600,34200,14400,0.660714,28800000,0.75,,,total
+gpu_utilization_ratio,gpu_energy_joules,gpu_energy_coverage_ratio,slurm_allocated_gpu_seconds,slurm_recorded_ratio,scope,\
+working_gpu_seconds,starved_gpu_seconds,waiting_gpu_seconds,throttled_gpu_seconds,startup_gpu_seconds,\
+paused_gpu_seconds,tail_gpu_seconds,unused_gpu_seconds,suspended_gpu_seconds
+ann,2,3,86400,63000,23400,0,0.729167,28800000,1,,,group,63000,16200,0,0,0,0,0,7200,0
+ben,1,1,28800,3600,10800,14400,0.25,,0,,,group,3600,10800,0,0,0,0,0,0,0
+,3,4,115200,66600,34200,14400,0.660714,28800000,0.75,,,total,66600,27000,0,0,0,0,0,7200,0
 ";
     assert_eq!(command(&node, "usage -a --format csv").out(), expected);
     let series = command(&node, "usage -a --by user,node --format prometheus").out();

@@ -102,6 +102,27 @@ fn severity_follows_the_hours_as_well_as_the_share() {
 }
 
 #[test]
+fn a_job_that_worked_little_is_told_of_a_loss_that_a_better_one_is_not() {
+    let log = |percent| {
+        Log::hour(1, move |_, minute| if (20..28).contains(&minute) { IDLE } else { busy(percent) })
+    };
+    assert_healthy(&log(95).job());
+    assert_has(
+        &unwrapped(&log(75).text()),
+        "TIP: a gap of 8m00s cost 8.0 GPU-minutes, 13% of the allocation.",
+    );
+}
+
+#[test]
+fn pauses_that_only_begin_at_a_steady_pace_are_not_regular() {
+    let rests = |minute: u32| [10, 30, 50, 160].iter().any(|start| (*start..start + 15).contains(&minute));
+    assert_eq!(
+        codes(&Log::at(0..=200, 1, |_, minute| if rests(minute) { IDLE } else { WORKING }).job()),
+        ["idle-gap"]
+    );
+}
+
+#[test]
 fn an_ordinary_start_up_is_no_warning_however_many_gpus_wait() {
     let log = Log::at(0..=20, 256, |_, minute| if minute < 8 { IDLE } else { WORKING });
     assert_eq!(finding(&log.job(), "idle-phase")["severity"], "note");
