@@ -70,7 +70,8 @@ fn a_dead_tail_of_under_a_quarter_counts_by_its_hours_and_survives_a_blip_at_exi
 fn a_fall_halfway_is_a_slowdown() {
     let log = Log::day(|_, minute| busy(if minute < 720 { 97 } else { 35 }));
     let slowdown = only_loss(&log, "slowdown", "starved", 0.62 * 96.0);
-    assert_has(words(&slowdown, "message"), "fell from 97% busy to 35%, from about 1");
+    assert_near(evidence(&slowdown, "busy_before_ratio"), 0.97, 0.01);
+    assert_has(words(&slowdown, "message"), "busy to 35%, from about 12h0");
 }
 
 #[test]

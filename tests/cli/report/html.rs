@@ -82,7 +82,7 @@ fn the_budget_is_a_bar_and_a_band_and_charts_have_scales_and_values() {
     let parts = all(all(page, "stacked")[0], "i");
     assert_eq!(
         Vec::from_iter(parts.iter().filter_map(|part| part.attribute("title"))),
-        ["Working 50%, 1.0 h", "Paused 50%, 1.0 h"]
+        ["Working 50%, 1.00 h", "Paused 50%, 1.00 h"]
     );
     let band = all(page, "band")[0];
     let blocks = path(band, "t-paused").split('z').filter(|block| block.contains(" 200V0H"));

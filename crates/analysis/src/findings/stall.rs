@@ -66,7 +66,7 @@ pub fn find(cx: &Context) -> Option<Finding> {
     };
     let finding = Finding { meanwhile: cx.meanwhile(stall), ..evidence.finding().on(&odd) };
     if is_steady {
-        return (spinning.len() > 1).then(|| Finding { severity: Severity::Note, ..finding });
+        return (spinning.len() > 1).then_some(Finding { severity: Severity::Note, ..finding });
     }
     Some(cx.charge(finding, stalled_seconds * gpus.len() as f64))
 }
