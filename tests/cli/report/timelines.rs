@@ -14,12 +14,11 @@ fn a_row_for_each_gpu_and_stretch_gives_back_the_jobs_means_and_leaves_gaps_out(
         ["2026-03-10T09:00:00.000Z", "gpu", "0"]
     );
     let own = || rows.iter().filter(|row| row["gpu"] == "1");
-    let sum = |value: &dyn Fn(&dyn Fn(&str) -> f64) -> f64| {
-        own().map(|row| value(&|name| row[name].parse().unwrap())).sum::<f64>()
-    };
-    let seconds = sum(&|cell| cell("seconds"));
+    let column = |name: &'static str| own().map(move |row| row[name].parse::<f64>().unwrap());
+    let seconds: f64 = column("seconds").sum();
     assert_near(seconds, 2400.0, 64.0);
-    assert_near(sum(&|cell| cell("seconds") * cell("gpu_utilization_ratio")) / seconds, 0.505, 0.01);
+    let busy = column("seconds").zip(column("gpu_utilization_ratio")).map(|(seconds, busy)| seconds * busy);
+    assert_near(busy.sum::<f64>() / seconds, 0.505, 0.01);
     assert!(own().all(|row| row["gpu_power_watts"] == "300" && row["gpu_sm_active_ratio"].is_empty()));
 }
 
