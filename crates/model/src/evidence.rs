@@ -125,7 +125,11 @@ kinds! {
     }
     /// Each phase is a mean over the GPUs that had one.
     IdlePhase (IdlePhase, Warning, Job) {
-        idle_start_seconds: Option<f64>, idle_tail_seconds: Option<f64>, wasted_gpu_seconds: f64
+        idle_start_seconds: Option<f64>, idle_tail_seconds: Option<f64>, wasted_gpu_seconds: f64;
+        /// How many GPUs had the start-up, and how many the tail.
+        gpus: [usize; 2],
+        /// Whether the GPUs' rests differed much in length.
+        is_staggered: bool,
     }
     /// The numbers are of the GPU that paused most. `since` is the start of its longest pause.
     IdleGap (IdleGap, Warning, Job) { pauses: f64, paused_seconds: f64, longest_seconds: f64; since: f64, }
@@ -133,8 +137,9 @@ kinds! {
     PeriodicPause (PeriodicPause, Warning, Job) {
         pauses: f64, pause_seconds: f64, period_seconds: f64; since: f64, other_pauses: u64,
     }
+    /// `busy_ratio` is that of the slow stretch, and `before` what the job did on its hosts until then.
     Slowdown (Slowdown, Warning, Job) {
-        busy_before_ratio: f64, busy_after_ratio: f64; since: f64, before: Option<Meanwhile>,
+        busy_ratio: f64, usual_busy_ratio: f64, slow_seconds: f64; since: f64, before: Option<Meanwhile>,
     }
     /// The finding's GPUs are those with little to do.
     UnevenGpus (UnevenGpus, Warning, Job) { busy_ratio: f64, peers_busy_ratio: f64; peers: usize, }

@@ -39,6 +39,6 @@ fn a_busier_gpu_is_a_straggler_only_among_those_whose_memory_is_like_its_own() {
 fn a_stall_that_blames_one_gpu_says_what_it_assumes() {
     let log = hour(|gpu, _| if gpu == 2 { [0, 0, 60] } else { [100, 40, 70] });
     let job = import(&Node::with_gpus(0), log, &[]);
-    assert_eq!(codes(&job), ["waiting-for-peer", "possible-stall"]);
+    assert_eq!(codes(&job), ["possible-stall"]);
     assert_has(job["findings"][0]["message"].as_str().unwrap(), "assumes that they ran one program");
 }

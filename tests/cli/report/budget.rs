@@ -56,7 +56,7 @@ fn ten_minutes_in_every_thirty_are_regular_pauses() {
 fn a_dead_tail_of_under_a_quarter_counts_by_its_hours_and_survives_a_blip_at_exit() {
     let log = Log::day(|_, minute| match minute {
         ..1110 => WORKING,
-        1440 => busy(3),
+        1438 => busy(5),
         _ => IDLE,
     });
     assert_near(
@@ -70,8 +70,65 @@ fn a_dead_tail_of_under_a_quarter_counts_by_its_hours_and_survives_a_blip_at_exi
 fn a_fall_halfway_is_a_slowdown() {
     let log = Log::day(|_, minute| busy(if minute < 720 { 97 } else { 35 }));
     let slowdown = only_loss(&log, "slowdown", "starved", 0.62 * 96.0);
-    assert_near(evidence(&slowdown, "busy_before_ratio"), 0.97, 0.01);
-    assert_has(words(&slowdown, "message"), "busy to 35%, from about 12h0");
+    assert_near(evidence(&slowdown, "usual_busy_ratio"), 0.97, 0.01);
+    assert_has(words(&slowdown, "message"), "All 8 GPUs ran at 35% busy for 11h5");
+}
+
+#[test]
+fn a_slowdown_may_come_first_or_pass_and_may_befall_only_some_gpus() {
+    for (slow, gpus, when) in [(0..540, 8, "from the start"), (480..960, 4, "from about ")] {
+        let log = Log::day(|gpu, minute| busy(if gpu < gpus && slow.contains(&minute) { 30 } else { 97 }));
+        let hours = slow.len() as f64 / 60.0;
+        let slowdown = only_loss(&log, "slowdown", "starved", 0.67 * hours * f64::from(gpus));
+        assert_near(evidence(&slowdown, "busy_ratio"), 0.3, 0.025);
+        assert_near(evidence(&slowdown, "slow_seconds") / HOUR, hours, 0.3);
+        assert_eq!(items(&slowdown["gpus"]).len() as u32, gpus % 8);
+        assert_has(words(&slowdown, "message"), when);
+    }
+}
+
+#[test]
+fn losses_that_are_notes_alone_are_a_warning_together() {
+    let severities = |tail_from| {
+        let rests = |minute| (300..430).contains(&minute) || minute >= tail_from;
+        let job = Log::day(|_, minute| if rests(minute) { IDLE } else { WORKING }).job();
+        Value::from_iter(items(&job["findings"]).iter().map(|one| json!([one["code"], one["severity"]])))
+    };
+    assert_eq!(severities(2000), json!([["idle-gap", "note"]]));
+    assert_eq!(severities(1300), json!([["idle-phase", "warning"], ["idle-gap", "note"]]));
+}
+
+#[test]
+fn hundreds_of_starved_gpu_hours_get_a_tip() {
+    let job = Log::at((0..=1440).step_by(20), 64, |_, _| busy(73)).job();
+    assert_eq!((codes(&job), &job["findings"][0]["severity"]), (vec!["low-gpu-use"], &json!("note")));
+}
+
+#[test]
+fn starved_time_that_is_as_large_as_the_pauses_gets_its_own_verdict() {
+    let job = Log::day(|_, minute| if minute % 30 >= 20 { IDLE } else { busy(50) }).job();
+    assert_eq!(finding(&job, "low-gpu-use")["caused_by"], Value::Null);
+}
+
+#[test]
+fn a_pause_that_shows_in_one_reading_or_in_two_is_of_one_kind() {
+    let log = Log::at_seconds(
+        (0..=14_400).step_by(60),
+        2,
+        |_, second| if second % 380 >= 290 { IDLE } else { WORKING },
+    );
+    let job = log.job();
+    assert_eq!(codes(&job), ["periodic-pause"]);
+    assert_near(evidence(finding(&job, "periodic-pause"), "period_seconds"), 380.0, 3.0);
+}
+
+#[test]
+fn a_rest_is_told_with_its_own_gpus_and_its_own_time() {
+    let log = Log::day(|gpu, minute| if minute < 300 || (gpu < 2 && minute > 720) { IDLE } else { WORKING });
+    let headline = "no GPU worked for the first 5h00m, and 2 GPUs did no work for the last 12h00m";
+    assert_eq!(words(finding(&log.job(), "idle-phase"), "headline"), headline);
+    let log = Log::day(|_, minute| if (20..500).contains(&minute) { IDLE } else { WORKING });
+    assert_has(words(finding(&log.job(), "idle-gap"), "message"), "from about 20m00s into the run");
 }
 
 #[test]
@@ -127,7 +184,7 @@ fn pauses_that_only_begin_at_a_steady_pace_are_not_regular() {
 fn an_ordinary_start_up_is_no_warning_however_many_gpus_wait() {
     let log = Log::at(0..=20, 256, |_, minute| if minute < 8 { IDLE } else { WORKING });
     assert_eq!(finding(&log.job(), "idle-phase")["severity"], "note");
-    assert_has(&unwrapped(&log.text()), "The largest loss was before the first work.");
+    assert_has(&unwrapped(&log.text()), "The largest loss was start-up time.");
 }
 
 #[test]

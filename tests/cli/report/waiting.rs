@@ -111,15 +111,59 @@ fn steady_low_power_is_work() {
     for gpus in [1, 4] {
         let log = Log::hour(gpus, |_, _| SPINNING);
         assert_eq!(booked(&log.job(), "working"), f64::from(gpus) * 3600.0);
-        assert_has(&log.text(), "\nOK: ");
+        assert_has(&log.text(), if gpus == 1 { "\nOK: " } else { "\nOK, unless it hung" });
+    }
+}
+
+#[test]
+fn light_work_beside_a_gpu_that_was_never_touched_is_not_waiting_for_it() {
+    let job = Log::hour(4, |gpu, _| if gpu == 3 { IDLE } else { Row { watts: 105, ..busy(98) } }).job();
+    assert_eq!((codes(&job), booked(&job, "waiting")), (vec!["idle-gpu"], 0.0));
+}
+
+#[test]
+fn low_power_with_gaps_between_kernels_is_only_a_note() {
+    for (percent, severity) in [(94, "note"), (100, "warning")] {
+        let log =
+            Log::at(
+                0..=240,
+                4,
+                |_, minute| if minute < 225 { WORKING } else { Row { watts: 95, ..busy(percent) } },
+            );
+        assert_eq!(finding(&log.job(), "possible-stall")["severity"], severity);
+    }
+}
+
+#[test]
+fn a_hang_of_hours_is_found_in_a_job_of_a_week() {
+    let log = Log::at((0..=10_080).step_by(5), 2, |_, minute| if minute < 9890 { WORKING } else { SPINNING });
+    assert_near(evidence(finding(&log.job(), "possible-stall"), "stalled_seconds"), 190.0 * 60.0, 600.0);
+}
+
+#[test]
+fn waiting_for_checkpoints_is_told_apart_from_what_then_befalls_all_gpus() {
+    for (end, code) in [(SPINNING, "possible-stall"), (IDLE, "idle-phase")] {
+        let log = Log::at(0..=720, 4, |gpu, minute| match (gpu, minute % 30) {
+            _ if minute > 490 => end,
+            (_, ..18) => WORKING,
+            (0, _) => Row { gib: 60, ..IDLE },
+            _ => SPINNING,
+        });
+        let job = log.job();
+        assert_eq!(codes(&job), [code, "waiting-for-peer"]);
+        let [of_all, waiting] = [code, "waiting-for-peer"].map(|code| finding(&job, code));
+        assert_eq!([&of_all["gpus"], &waiting["gpus"]], [&json!([]), &json!([0])]);
+        assert_near(evidence(of_all, "lost_gpu_seconds") / 240.0, 230.0, 12.0);
+        assert_near(evidence(waiting, "lost_gpu_seconds") / 240.0, 16.0 * 12.0, 2.0);
     }
 }
 
 #[test]
 fn a_disabled_rule_hides_no_other_finding() {
-    let log = Log::hour(4, |gpu, _| if gpu == 2 { IDLE } else { SPINNING });
-    assert_eq!(codes(&log.with("advice.disabled = [\"possible-stall\"]").job()), ["waiting-for-peer"]);
-    let log = Log::hour(4, |gpu, _| if gpu == 2 { IDLE } else { SPINNING });
-    log.with("advice.disabled = [\"possible-stall\", \"waiting-for-peer\"]");
-    assert_eq!(codes(&log.job()), ["idle-gpu"]);
+    let log = |gib| Log::hour(4, move |gpu, _| if gpu == 2 { Row { gib, ..IDLE } } else { SPINNING });
+    let without_stall = "advice.disabled = [\"possible-stall\"]";
+    assert_eq!(codes(&log(0).with(without_stall).job()), ["idle-gpu"]);
+    assert_eq!(codes(&log(60).with(without_stall).job()), ["waiting-for-peer"]);
+    let without_both = "advice.disabled = [\"possible-stall\", \"waiting-for-peer\"]";
+    assert_eq!(codes(&log(60).with(without_both).job()), ["idle-gpu"]);
 }

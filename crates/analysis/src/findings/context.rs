@@ -12,7 +12,7 @@ use crate::interval::Interval;
 #[derive(Clone, Copy)]
 pub struct Gpu<'a> {
     pub position: usize,
-    gpu: &'a JobGpu,
+    pub gpu: &'a JobGpu,
 }
 
 impl<'a> std::ops::Deref for Gpu<'a> {
@@ -90,12 +90,6 @@ impl<'a> Context<'a> {
         let names_them =
             |finding: &&Finding| matches!(finding.code, Code::PossibleStall | Code::WaitingForPeer);
         self.found.iter().filter(names_them).flat_map(|finding| finding.gpus.iter().copied()).collect()
-    }
-
-    /// The working GPUs, without those.
-    pub fn unawaited_gpus(&self) -> Option<Vec<Gpu<'a>>> {
-        let awaited = self.awaited_gpus();
-        Some(self.working_gpus()?.into_iter().filter(|gpu| !awaited.contains(&gpu.position)).collect())
     }
 
     pub fn gpus_of_rank(&self, launch: &str, rank: u32) -> Vec<Gpu<'a>> {

@@ -1,11 +1,10 @@
 //! GPUs that were in use, but did little with that time.
 
-use model::activity::{Mean, WORKING_BUSY};
-use model::evidence::{LowGpuUse, OversizedGpu, ShallowGpuUse, Slowdown, UnevenGpus};
-use model::{Advice, Code, Finding, Series, TimeClass, metrics};
+use model::evidence::{LowGpuUse, OversizedGpu, ShallowGpuUse, UnevenGpus};
+use model::{Advice, Code, Finding, Severity, TimeClass, metrics};
 
 use super::context::{busy_in_use, mean_over, sum_of};
-use super::losses::Loss;
+use super::losses::{LARGE_GPU_SECONDS, Loss, NOTABLE_GPU_SECONDS};
 use super::{Context, Gpu};
 use crate::interval::Interval;
 
@@ -13,30 +12,25 @@ use crate::interval::Interval;
 const LOOKS_BUSY: f64 = 0.7;
 /// GPUs that are less busy than this while in use are short of work.
 const FED_BUSY: f64 = 0.6;
-/// GPUs that are equally busy, and under [`LOOKS_BUSY`], are short of work once that has cost this much.
-const STARVED_GPU_SECONDS: f64 = 8.0 * 3600.0;
 /// A GPU is left behind if it is less than this share as busy as the busiest. Pipeline stages differ by less.
 const UNEVEN_RATIO: f64 = 0.5;
-/// A slowdown leaves the GPUs no more than this share as busy as before.
-const SLOWED_RATIO: f64 = 0.8;
 /// Under this utilisation a GPU's work could be done by a smaller one in about the same time.
 const SPARE_BUSY: f64 = 0.5;
 /// A GPU with this much memory or less is already small.
 const SMALL_GPU_BYTES: u64 = 12 << 30;
 
-/// Leaves the starved time to [`slowdown`] or [`uneven`] where they explain most of it.
+/// Claims only the starved time that no slowdown and no uneven work explains.
 pub fn low_use(cx: &Context) -> Option<Finding> {
     let gpus = cx.working_gpus()?;
     let busy_ratio = cx.mean_busy(&gpus)?;
     let in_use_busy_ratio = busy_in_use(&gpus)?;
-    let starved = sum_of(&gpus, TimeClass::Starved);
-    let explains = |other: &Finding| {
-        matches!(other.code, Code::Slowdown | Code::UnevenGpus)
-            && other.lost_gpu_seconds >= Some(starved / 2.0)
-    };
+    let explaining = cx.found.iter().filter(|other| matches!(other.code, Code::Slowdown | Code::UnevenGpus));
+    let explained: f64 = explaining.filter_map(|other| other.lost_gpu_seconds).sum();
+    let starved = (sum_of(&gpus, TimeClass::Starved) - explained).max(0.0);
     let is_alike = |gpu: &Gpu| busy_in_use(&[*gpu]) < Some(LOOKS_BUSY);
+    // Unequal stages of a pipeline leave some GPUs less busy by design.
     let is_short_of_work =
-        in_use_busy_ratio < FED_BUSY || (starved >= STARVED_GPU_SECONDS && gpus.iter().all(is_alike));
+        in_use_busy_ratio < FED_BUSY || (starved >= NOTABLE_GPU_SECONDS && gpus.iter().all(is_alike));
     let held_gpu_seconds: f64 =
         gpus.iter().map(|gpu| gpu.gpu_seconds() - gpu.gpu_time[TimeClass::Suspended]).sum();
     let evidence = LowGpuUse {
@@ -54,12 +48,15 @@ pub fn low_use(cx: &Context) -> Option<Finding> {
     }
     // A site that has lowered the threshold does not want to hear of such jobs.
     let is_wanted = cx.advice.low_gpu_busy >= Advice::default().low_gpu_busy;
-    let is_reported = is_wanted && is_short_of_work && !cx.found.iter().any(explains);
+    let is_large = starved >= LARGE_GPU_SECONDS && cx.share(starved) >= cx.advice.loss_share;
+    let is_reported = is_wanted && (is_short_of_work || is_large) && starved > explained;
+    let finding = if is_short_of_work { finding } else { Finding { severity: Severity::Note, ..finding } };
     cx.weigh(finding, starved, Loss::Recurrent, cx.advice.loss_share).filter(|_| is_reported)
 }
 
 pub fn uneven(cx: &Context) -> Option<Finding> {
-    let gpus = cx.unawaited_gpus()?;
+    let (mut gpus, awaited) = (cx.working_gpus()?, cx.awaited_gpus());
+    gpus.retain(|gpu| !awaited.contains(&gpu.position));
     let own = |gpu: &Gpu| busy_in_use(&[*gpu]).unwrap_or(0.0);
     let top = gpus.iter().map(own).reduce(f64::max).filter(|top| *top >= FED_BUSY)?;
     let (behind, ahead): (Vec<Gpu>, Vec<Gpu>) = gpus.iter().partition(|gpu| own(gpu) < UNEVEN_RATIO * top);
@@ -70,50 +67,6 @@ pub fn uneven(cx: &Context) -> Option<Finding> {
     };
     let lost = behind.iter().map(|gpu| gpu.gpu_time.in_use() * (evidence.peers_busy_ratio - own(gpu))).sum();
     cx.weigh(evidence.finding().on(&behind), lost, Loss::OneOff, cx.advice.loss_share)
-}
-
-/// Finds the moment after which the GPUs were most clearly less busy than before.
-pub fn slowdown(cx: &Context) -> Option<Finding> {
-    let gpus = cx.working_gpus()?;
-    let timeline = |gpu: &Gpu<'_>| Some((gpu.busy()?.timeline.clone()?, gpu.record.share));
-    let timelines: Vec<_> = gpus.iter().map(timeline).collect::<Option<_>>()?;
-    let joint =
-        Series::combine(&Vec::from_iter(timelines.iter().map(|(series, share)| (series, *share))), false)?;
-    let mut buckets: Vec<_> = joint.buckets().filter(|(.., busy)| *busy >= WORKING_BUSY).collect();
-    // The last may hold the start of the tail, so it adds to the length but not to the level.
-    let (last_from, last_to, _) = buckets.pop()?;
-    let mean = |buckets: &[(f64, f64, f64)]| {
-        let mut mean = Mean::default();
-        buckets.iter().for_each(|(from, to, busy)| mean.add(*busy, to - from));
-        mean
-    };
-    let splits =
-        (1..buckets.len()).map(|split| (buckets[split].0, mean(&buckets[..split]), mean(&buckets[split..])));
-    // This is the split that leaves the least variance within the two parts.
-    let clarity = |(_, before, after): &(f64, Mean, Mean)| {
-        (before.value().unwrap_or(0.0) - after.value().unwrap_or(0.0))
-            * (before.seconds * after.seconds).sqrt()
-    };
-    let (since, before, after) = splits.max_by(|a, b| clarity(a).total_cmp(&clarity(b)))?;
-    let (busy_before_ratio, busy_after_ratio) = (before.value()?, after.value()?);
-    let shares: f64 = gpus.iter().map(|gpu| gpu.record.share).sum();
-    let (start, end) = cx.job.span();
-    let slow_seconds = after.seconds + last_to.min(end) - last_from;
-    let fall = (busy_before_ratio - busy_after_ratio) * slow_seconds * shares;
-    // Pauses lower a timeline too, and have findings of their own. A burst at the start sets no pace.
-    let starved = sum_of(&gpus, TimeClass::Starved);
-    let is_real = busy_after_ratio <= SLOWED_RATIO * busy_before_ratio
-        && starved >= fall / 2.0
-        && before.seconds >= cx.min_seconds().max(2.0 * joint.step as f64);
-    let evidence = Slowdown {
-        busy_before_ratio,
-        busy_after_ratio,
-        since,
-        before: cx.meanwhile(Interval { from: start, to: since }),
-    };
-    let finding =
-        Finding { meanwhile: cx.meanwhile(Interval { from: since, to: end }), ..evidence.finding() };
-    cx.weigh(finding, fall.min(starved), Loss::OneOff, cx.advice.loss_share).filter(|_| is_real)
 }
 
 pub fn shallow_use(cx: &Context) -> Option<Finding> {

@@ -18,6 +18,7 @@ mod rebooking;
 mod regions;
 mod requests;
 mod rests;
+mod slowdown;
 mod stall;
 mod straggler;
 mod throttling;
@@ -60,7 +61,7 @@ const LATER_RULES: &[(Runs, Rule)] = &[
     (IfJudged, rests::idle_phase),
     (IfJudged, rests::idle_gap),
     (IfJudged, rests::periodic_pause),
-    (IfJudged, efficiency::slowdown),
+    (IfJudged, slowdown::find),
     (IfJudged, efficiency::uneven),
     (IfJudged, requests::cpu_bound),
     (IfJudged, efficiency::low_use),
@@ -94,7 +95,9 @@ pub fn judge(job: &mut Job, advice: &Advice, tariff: &Tariff) {
     // Using little of a shared GPU is the point of sharing it.
     job.worked_little = job.gpu_time.working_ratio().is_some_and(|ratio| ratio < advice.min_working)
         && !job.gpus.iter().all(|gpu| gpu.record.gpu.shared);
-    let mut findings = ranking::rank(apply(LATER_RULES, job, found), job, advice);
+    let mut cx = Context { job, advice, found: apply(LATER_RULES, job, found) };
+    cx.weigh_together();
+    let mut findings = ranking::rank(cx.found, job, advice);
     for finding in &mut findings {
         if finding.ranks.is_empty() {
             finding.ranks = finding.gpus.iter().flat_map(|gpu| job.rank_numbers(&job.gpus[*gpu])).collect();

@@ -51,7 +51,8 @@ fn suppresses(other: &Finding, finding: &Finding, job: &Job, advice: &Advice) ->
         (Straggler(_), _) => has_odd_gpu,
         (RoutineCapping(_), _) => other.code == Code::PowerCapped && other.owner == Owner::Node,
         (WaitingForPeer(_), Stall(stall)) => {
-            (stall.is_hang || finding.gpus.is_empty()) && covers(other, finding)
+            (finding.gpus.is_empty() || (stall.is_hang && share_a_gpu(finding, other)))
+                && covers(other, finding)
         }
         (WaitingForPeer(_), MpiWait(_)) => finding.gpus.is_empty(),
         (WaitingForPeer(_), _) => (is_long_throttling || is_slow_gpu) && share_a_gpu(finding, other),
@@ -86,7 +87,8 @@ fn follows_from(effect: &Finding, cause: &Finding, job: &Job) -> bool {
         (Timeout(_), IdleGpus(_)) => cause.gpus.len() == job.gpus.len(),
         (Failed(_), GpuMemoryFull(_)) | (GpuMemoryFull(_), GpuMemoryGrowing(_)) => true,
         (LowGpuUse(_), IdlePhase(_) | IdleGap(_) | PeriodicPause(_) | Slowdown(_) | UnevenGpus(_)) => {
-            covers(cause, effect) && cause.severity <= effect.severity
+            let is_mostly_cause = cause.lost_gpu_seconds >= effect.lost_gpu_seconds.map(|lost| 2.0 * lost);
+            is_mostly_cause && cause.severity <= effect.severity
         }
         (LowGpuUse(_), CpuBound(_)) => true,
         _ => false,

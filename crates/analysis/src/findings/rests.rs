@@ -7,11 +7,11 @@ use model::evidence::{IdleGap, IdleGpus, IdlePhase, Meanwhile, PeriodicPause};
 use model::{Finding, Severity, TimeClass};
 
 use super::foreign::is_contended;
-use super::losses::Loss;
+use super::losses::{AFFECTED_SHARE, Loss};
 use super::{Context, Gpu};
 
-/// A GPU is among those that a loss befell if it lost this share of what the worst did.
-const AFFECTED_SHARE: f64 = 0.25;
+/// Rests differ much in length if the shortest is under this share of the longest.
+const STAGGERED_RATIO: f64 = 0.8;
 
 /// Leaves out the GPUs that others waited for, and those that foreign processes may have kept the job off.
 pub fn idle_gpus(cx: &Context) -> Option<Finding> {
@@ -39,9 +39,17 @@ struct Affected<'a> {
 }
 
 impl<'a> Affected<'a> {
-    /// `rest` gives the sum of a GPU's rests of that kind.
-    fn by(gpus: &[Gpu<'a>], rest: impl Fn(&Gpu) -> Option<Rest>) -> Option<Self> {
-        let mut gpus: Vec<_> = gpus.iter().filter_map(|gpu| Some((*gpu, rest(gpu)?))).collect();
+    /// `rest` gives the sum of a GPU's rests of that kind. A GPU that others waited for counts only for
+    /// as long as one of those rested too, because the finding on their waiting has the remainder.
+    fn by(cx: &Context<'a>, rest: impl Fn(&Gpu) -> Option<Rest>) -> Option<Self> {
+        let awaited = cx.awaited_gpus();
+        let rests = cx.working_gpus()?.into_iter().filter_map(|gpu| Some((gpu, rest(&gpu)?)));
+        let (waited_for, mut gpus): (Vec<_>, Vec<_>) =
+            rests.partition(|(gpu, _)| awaited.contains(&gpu.position));
+        let most = gpus.iter().map(|(_, rest)| rest.seconds).reduce(f64::max)?;
+        gpus.extend(
+            waited_for.into_iter().map(|(gpu, rest)| (gpu, Rest { seconds: rest.seconds.min(most), ..rest })),
+        );
         gpus.sort_by(|(_, a), (_, b)| b.seconds.total_cmp(&a.seconds));
         let worst = gpus.first().map(|(_, rest)| rest.seconds).filter(|seconds| *seconds > 0.0)?;
         gpus.retain(|(_, rest)| rest.seconds >= AFFECTED_SHARE * worst);
@@ -64,10 +72,15 @@ impl<'a> Affected<'a> {
         Meanwhile { seconds, host: by_node.into_values().fold(HostUse::default(), add) }
     }
 
-    /// Puts the finding on these GPUs, and says what else went on where the records know that.
+    fn positions(&self) -> impl Iterator<Item = usize> {
+        self.gpus.iter().map(|(gpu, _)| gpu.position)
+    }
+
+    /// Adds these GPUs to the finding's, and says what else went on where the records know that.
     fn describe(&self, cx: &Context, finding: Finding) -> Finding {
-        let mut gpus: Vec<usize> = self.gpus.iter().map(|(gpu, _)| gpu.position).collect();
+        let mut gpus: Vec<usize> = self.positions().chain(finding.gpus).collect();
         gpus.sort_unstable();
+        gpus.dedup();
         let is_whole_job = gpus.len() == cx.job.gpus.len();
         let meanwhile = cx.knows_host_use().then(|| self.meanwhile());
         Finding { meanwhile, gpus: if is_whole_job { Vec::new() } else { gpus }, ..finding }
@@ -75,11 +88,10 @@ impl<'a> Affected<'a> {
 }
 
 pub fn idle_phase(cx: &Context) -> Option<Finding> {
-    let gpus = cx.unawaited_gpus()?;
     let phase = |class: TimeClass, rest: fn(&Gpu) -> Option<Rest>| {
         // The budget has the length, without any readings from after the job's end.
         let own = |gpu: &Gpu| Some(Rest { seconds: gpu.gpu_time[class] / gpu.record.share, ..rest(gpu)? });
-        Affected::by(&gpus, own).filter(|phase| phase.mean_seconds() >= cx.min_seconds())
+        Affected::by(cx, own).filter(|phase| phase.mean_seconds() >= cx.min_seconds())
     };
     let mut start = phase(TimeClass::Startup, |gpu| Some(gpu.activity.startup));
     let mut tail = phase(TimeClass::Tail, |gpu| gpu.activity.last_rest);
@@ -91,11 +103,16 @@ pub fn idle_phase(cx: &Context) -> Option<Finding> {
     let [idle_start_seconds, idle_tail_seconds] =
         [&start, &tail].map(|phase| phase.as_ref().map(Affected::mean_seconds));
     let wasted_gpu_seconds = lost(&start) + lost(&tail);
+    let gpus = [&start, &tail].map(|phase| phase.as_ref().map_or(0, |phase| phase.gpus.len()));
+    let is_staggered = start.iter().chain(&tail).any(|Affected { gpus }| {
+        gpus.iter().any(|(_, rest)| rest.seconds < STAGGERED_RATIO * gpus[0].1.seconds)
+    });
+    let evidence =
+        IdlePhase { idle_start_seconds, idle_tail_seconds, wasted_gpu_seconds, gpus, is_staggered };
+    let of_either = start.iter().chain(&tail).flat_map(Affected::positions).collect();
     let longer = if idle_start_seconds >= idle_tail_seconds { start } else { tail }?;
-    let finding = IdlePhase { idle_start_seconds, idle_tail_seconds, wasted_gpu_seconds }.finding();
-    let finding = longer.describe(cx, finding);
-    // However many GPUs wait through it, an ordinary start-up is no fault of the job.
-    if idle_tail_seconds.is_none() && idle_start_seconds <= Some(cx.trifling_seconds()) {
+    let finding = longer.describe(cx, Finding { gpus: of_either, ..evidence.finding() });
+    if cx.is_ordinary_start_up(&finding) {
         let is_notable = cx.share(wasted_gpu_seconds) >= cx.advice.idle_phase_share;
         return is_notable
             .then(|| Finding { severity: Severity::Note, ..cx.charge(finding, wasted_gpu_seconds) });
@@ -110,7 +127,7 @@ fn groups<'a>(gpu: &Gpu<'a>, are_regular: bool) -> impl Iterator<Item = &'a Paus
 
 fn paused<'a>(cx: &Context<'a>, are_regular: bool) -> Option<Affected<'a>> {
     let add = |a: Rest, b: Rest| Rest { seconds: a.seconds + b.seconds, host: a.host.plus(b.host, 1.0), ..a };
-    Affected::by(&cx.unawaited_gpus()?, |gpu| groups(gpu, are_regular).map(|group| group.all).reduce(add))
+    Affected::by(cx, |gpu| groups(gpu, are_regular).map(|group| group.all).reduce(add))
 }
 
 /// The regular pauses that took most of a GPU's time.

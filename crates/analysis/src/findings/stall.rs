@@ -8,8 +8,11 @@ use super::throttling::ThrottledGpus;
 use super::{Context, Gpu, peers};
 use crate::interval::Interval;
 
-/// A stretch shorter than this share of the run is a barrier or a checkpoint.
+/// A stretch shorter than this share of the run is a barrier or a checkpoint, unless it lasts so long.
 const LEAST_SHARE: f64 = 0.02;
+const ENOUGH_SECONDS: f64 = 3600.0;
+/// A kernel that hangs leaves no gaps. GPUs that are less busy than this are still being given new ones.
+const HUNG_BUSY: f64 = 0.97;
 /// A stall has no peak of power above this many times the highest mean that it may have.
 const PEAK_MARGIN: f64 = 1.5;
 
@@ -19,7 +22,7 @@ pub fn find(cx: &Context) -> Option<Finding> {
     };
     // A log's GPUs are not grouped by their memory here, because a rank that has died holds none.
     let gpus: Vec<Gpu> = cx.gpus().filter(is_comparable).collect();
-    let least_seconds = cx.min_seconds().max(LEAST_SHARE * cx.job.elapsed_seconds);
+    let least_seconds = cx.min_seconds().max(ENOUGH_SECONDS.min(LEAST_SHARE * cx.job.elapsed_seconds));
     let (stall, step) = longest_spin(cx, &gpus).filter(|(stall, _)| stall.seconds() >= least_seconds)?;
     // A throttled GPU draws little too, and makes its peers spin.
     let throttled = ThrottledGpus::found(cx);
@@ -45,16 +48,18 @@ pub fn find(cx: &Context) -> Option<Finding> {
     let (spinning, odd): (Vec<Gpu>, Vec<Gpu>) = gpus.iter().partition(spins);
     let first = spinning.first()?;
     let power_watts = average(&spinning, metrics::POWER)?;
-    let working_watts = first.activity.bands.top_watts().filter(|top| *top >= MUCH_MORE * power_watts);
+    let working_watts = first.working_watts().filter(|top| *top >= MUCH_MORE * power_watts);
     let timed_out = cx.job.state() == JobState::Timeout;
-    // Power that was low from first to last may be all that the program needs.
-    let is_steady = working_watts.is_none() && odd.is_empty() && !timed_out;
+    let busy_ratio = average(&spinning, metrics::UTILIZATION)?;
+    // Power that was low from first to last, or with gaps between kernels, may be all that the work needs.
+    let may_be_light_work =
+        (working_watts.is_none() || busy_ratio < HUNG_BUSY) && odd.is_empty() && !timed_out;
     let reaches_end = stall.to + 2.0 * step >= cx.job.span().1 - first.gpu_time[TimeClass::Tail];
     // The budget also has the parts that lie in the buckets at either end.
     let stalled_seconds = first.spinning().0.clamp(stall.seconds(), stall.seconds() + 2.0 * step);
     let evidence = Stall {
         stalled_seconds,
-        busy_ratio: average(&spinning, metrics::UTILIZATION)?,
+        busy_ratio,
         power_watts,
         power_limit_watts: first.record.gpu.power_limit(),
         working_watts,
@@ -62,10 +67,11 @@ pub fn find(cx: &Context) -> Option<Finding> {
         spinning_gpus: spinning.iter().map(|gpu| gpu.position).collect(),
         odd_busy_ratio: average(&odd, metrics::UTILIZATION),
         is_hang: reaches_end
+            && !may_be_light_work
             && (timed_out || (working_watts.is_some() && cx.job.state() != JobState::Completed)),
     };
     let finding = Finding { meanwhile: cx.meanwhile(stall), ..evidence.finding().on(&odd) };
-    if is_steady {
+    if may_be_light_work {
         return (spinning.len() > 1).then_some(Finding { severity: Severity::Note, ..finding });
     }
     Some(cx.charge(finding, stalled_seconds * gpus.len() as f64))

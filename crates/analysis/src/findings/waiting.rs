@@ -4,7 +4,7 @@ use model::evidence::{MpiWait, Rhythm, WaitingForPeer};
 use model::instrumentation::Instrumented;
 use model::{Finding, Severity, TimeClass};
 
-use super::context::{mean_over, sum_of};
+use super::context::mean_over;
 use super::losses::Loss;
 use super::{Context, Gpu, foreign, rests};
 use crate::interval::Interval;
@@ -18,9 +18,19 @@ fn idle_seconds(gpu: &Gpu) -> f64 {
 
 /// The GPUs that did not spin are the ones that the others waited for.
 pub fn for_peer(cx: &Context) -> Option<Finding> {
-    let waited = |gpu: &Gpu| gpu.gpu_time[TimeClass::Waiting];
     let gpus: Vec<Gpu> = cx.gpus().filter(|gpu| gpu.is_whole() && cx.busy(gpu).is_some()).collect();
-    let most = gpus.iter().map(waited).reduce(f64::max).filter(|most| *most > 0.0)?;
+    let spun = |gpu: &Gpu| gpu.gpu_time[TimeClass::Waiting];
+    let longest = gpus.iter().max_by(|a, b| spun(a).total_cmp(&spun(b))).filter(|gpu| spun(gpu) > 0.0)?;
+    // The awaited GPU may itself have spun with the others at another time, as in a final hang.
+    let is_awaited = |gpu: &&Gpu| {
+        let less = spun(longest) - spun(gpu);
+        !cx.is_idle(gpu)
+            && less >= WAITED_SHARE * spun(longest)
+            && idle_seconds(gpu) - idle_seconds(longest) >= less / 2.0
+    };
+    let together = gpus.iter().filter(is_awaited).map(spun).reduce(f64::min).unwrap_or(0.0);
+    let waited = |gpu: &Gpu| (spun(gpu) - together).max(0.0);
+    let most = waited(longest);
     let (waiting, mut awaited): (Vec<Gpu>, Vec<Gpu>) =
         gpus.iter().partition(|gpu| waited(gpu) >= WAITED_SHARE * most);
     // Beside a GPU that took part, one that never worked is only spare.
@@ -42,7 +52,7 @@ pub fn for_peer(cx: &Context) -> Option<Finding> {
         power_watts: mean_over(&waiting, |gpu| {
             gpu.spinning().1.or(gpu.figures().mean(model::metrics::POWER))
         }),
-        working_watts: mean_over(&waiting, |gpu| gpu.spinning().1.and(gpu.activity.bands.top_watts())),
+        working_watts: mean_over(&waiting, |gpu| gpu.spinning().1.and(gpu.working_watts())),
         is_resting,
         rhythm: pauses.and_then(|main| {
             let since = cx.time_on(&awaited[0], main.all.start);
@@ -53,7 +63,7 @@ pub fn for_peer(cx: &Context) -> Option<Finding> {
         Some(main) => Some(model::evidence::Meanwhile { seconds: main.all.seconds, host: main.all.host }),
         None => cx.meanwhile(Interval::of(cx.job)),
     };
-    let lost = sum_of(&gpus, TimeClass::Waiting) + awaited.iter().map(rested).sum::<f64>();
+    let lost = gpus.iter().map(waited).chain(awaited.iter().map(rested)).sum();
     cx.weigh(
         Finding { meanwhile, ..evidence.finding().on(&awaited) },
         lost,

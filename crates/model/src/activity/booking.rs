@@ -16,6 +16,8 @@ pub const WORKING_BUSY: f64 = 0.025;
 /// A rest is a pause only with this much kernel time before it, and as much after. Loading a model takes
 /// a little, and so does a program's exit.
 const LEAST_WORK_SECONDS: f64 = 2.0;
+/// After a long rest, it takes this share of the rest's length.
+const LEAST_WORK_SHARE: f64 = 0.001;
 /// With this much memory in use, a program has a context on the GPU.
 const CONTEXT_BYTES: f64 = (64 << 20) as f64;
 /// The reasons for a lower clock that are always the node's doing. A power cap is routine.
@@ -196,8 +198,9 @@ impl Booking {
 
         let (activity, busy_seconds) = (&mut self.activity, seconds * busy);
         activity.busy_seconds += busy_seconds;
-        let is_confirmed =
-            |(_, before): &mut (Rest, f64)| activity.busy_seconds - *before >= LEAST_WORK_SECONDS;
+        let is_confirmed = |(rest, before): &mut (Rest, f64)| {
+            activity.busy_seconds - *before >= LEAST_WORK_SECONDS.max(LEAST_WORK_SHARE * rest.seconds)
+        };
         if let Some((pause, _)) = self.unconfirmed.take_if(is_confirmed) {
             add_pause(&mut activity.pauses, pause);
         }

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 /// A GPU's pauses are kept in at most this many groups, so that its state is bounded.
 const MAX_GROUPS: usize = 6;
-/// Pauses whose lengths differ by less than this factor are of one kind.
-const ALIKE_LENGTH: f64 = 2.0;
+/// Pauses whose lengths differ by less than this factor are of one kind. It is over 2, because
+/// one pause can show in one reading or in two.
+const ALIKE_LENGTH: f64 = 2.5;
 /// A pause is on time if its distance from the last differs from the distance before by less than this share.
 const ON_TIME: f64 = 0.25;
 

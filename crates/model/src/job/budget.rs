@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::Job;
 use super::parts::JobGpu;
 use crate::activity::Mean;
-use crate::{Figure, Figures, GpuTime, TimeClass};
+use crate::{Figure, Figures, GpuTime, TimeClass, metrics};
 
 /// A GPU that spins draws no more than this share of the way from its resting to its working power.
 const SPINNING_SHARE: f64 = 0.2;
@@ -32,6 +32,11 @@ impl JobGpu {
         let resting =
             self.activity.loaded_rest_watts.value().filter(|watts| *watts <= most).unwrap_or(typical);
         (resting + SPINNING_SHARE * (working_watts - resting)).min(working_watts / MUCH_MORE)
+    }
+
+    /// The highest power that it kept up for a while. A band's middle can lie above its peak.
+    pub fn working_watts(&self) -> Option<f64> {
+        Some(self.activity.bands.top_watts()?.min(self.figures().max(metrics::POWER)?))
     }
 
     /// Its seconds of spinning and their mean power, going by what it has itself shown at work.
@@ -81,16 +86,15 @@ impl Job {
         self.sum_gpu_time();
     }
 
-    /// The most that any GPU rested which the others may have waited for. GPUs that the program never
-    /// touched do not count, unless they are so few that their ranks more likely died at the start.
+    /// The most that any GPU rested which the others may have waited for. One that the program never
+    /// touched is only spare.
     fn longest_rest_of_a_peer(&self) -> f64 {
         let is_touched = |gpu: &&JobGpu| {
             gpu.activity.has_worked()
                 || gpu.activity.loaded_rest_watts.seconds > 0.0
                 || self.ranks_on(gpu).next().is_some()
         };
-        let are_few_untouched = 2 * self.gpus.iter().filter(is_touched).count() > self.gpus.len();
-        let peers = self.gpus.iter().filter(|gpu| gpu.is_whole() && (are_few_untouched || is_touched(gpu)));
+        let peers = self.gpus.iter().filter(|gpu| gpu.is_whole() && is_touched(gpu));
         peers.map(|gpu| gpu.gpu_time.resting()).fold(0.0, f64::max)
     }
 

@@ -1,7 +1,7 @@
 //! Words for GPUs that were in use, but did little with that time.
 
 use model::evidence::{LowGpuUse, OversizedGpu, ShallowGpuUse, Slowdown, UnevenGpus};
-use model::metrics::human::{bytes, count, gpu_time, percent};
+use model::metrics::human::{bytes, count, duration, gpu_time, percent};
 
 use super::meanwhile::{self, Doing};
 use super::requests::{GIB, MEMORY_HEADROOM};
@@ -26,16 +26,18 @@ pub fn low_use(about: Subject, low: &LowGpuUse) -> Words {
 }
 
 pub fn slowdown(about: Subject, slowdown: &Slowdown) -> Words {
-    let [before, after] = [slowdown.busy_before_ratio, slowdown.busy_after_ratio].map(percent);
+    let [slow, usual] = [slowdown.busy_ratio, slowdown.usual_busy_ratio].map(percent);
     let mut message = format!(
-        "GPU use fell from {before} busy to {after}, {}.{}",
+        "{} ran at {slow} busy for {}, {}, against {usual} at other times.{}",
+        about.who(),
+        duration(slowdown.slow_seconds),
         about.onset(slowdown.since),
         about.meanwhile(1)
     );
     message.extend(
         slowdown.before.map(|before| format!(" Before, it had used {:.1} cores.", meanwhile::cores(&before))),
     );
-    let action = "See what changed at that time: a new phase or data set, or slower storage";
+    let action = "See what was different at that time: another phase or data set, or slower storage";
     words(format!("a slowdown cost {}", about.cost()), message, action)
 }
 

@@ -185,10 +185,13 @@ fn summary(job: &Job) -> String {
     }
     match job.gpu_time.working_ratio().zip(job.gpu_time.largest_loss()).filter(|_| job.worked_little) {
         Some((working, class)) => format!(
-            "FAIR: no fault, but only {} of the GPU time was work. The largest loss was {}.",
+            "FAIR: no fault, but only {} of the GPU time was work. The largest loss was {} time.",
             percent(working),
-            crate::text::budget::meaning(class)
+            class.metric().label.to_lowercase()
         ),
+        None if job.findings.iter().any(|finding| finding.code == Code::PossibleStall) => {
+            "OK, unless it hung: see the tip on low power below.".to_owned()
+        }
         None => "OK: no sign of a fault in the code or the hardware.".to_owned(),
     }
 }

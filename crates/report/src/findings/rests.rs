@@ -21,8 +21,9 @@ pub fn idle_gpus(about: Subject, evidence: &IdleGpus) -> Words {
         format!("{} averaged {busy} busy over {}.", about.names(0), duration(job.active_seconds()));
     // A bare context takes up to about half of this.
     let held = evidence.held_bytes.filter(|held| *held >= GIB);
-    message
-        .extend(held.map(|held| format!(" A program kept {} of GPU memory, but ran nothing.", bytes(held))));
+    message.extend(
+        held.map(|held| format!(" A program kept {} of GPU memory, but ran almost nothing.", bytes(held))),
+    );
     if idle == all {
         message += &about.meanwhile(1);
     }
@@ -49,23 +50,29 @@ pub fn idle_gpus(about: Subject, evidence: &IdleGpus) -> Words {
 }
 
 pub fn idle_phase(about: Subject, idle: &IdlePhase) -> Words {
-    let start = idle.idle_start_seconds.map(|seconds| format!("the first {}", duration(seconds)));
-    let tail = idle.idle_tail_seconds.map(|seconds| format!("the last {}", duration(seconds)));
-    let phases = Vec::from_iter(start.into_iter().chain(tail)).join(" and ");
-    let is_partial = about.gpus().len() > 0;
-    let who = if is_partial {
-        format!("{} did no work", count(about.gpus().len(), "GPU"))
-    } else {
-        "no GPU worked".into()
+    let phase = |which: &str, seconds: Option<f64>| Some(format!("the {which} {}", duration(seconds?)));
+    let phases = [phase("first", idle.idle_start_seconds), phase("last", idle.idle_tail_seconds)];
+    let all = about.job.gpus.len();
+    let who =
+        |gpus: usize| if gpus == all { "no GPU worked".into() } else { count(gpus, "GPU") + " did no work" };
+    let named = if about.gpus().len() == 0 { all } else { about.gpus().len() };
+    let are_same_gpus = idle.gpus.iter().all(|gpus| [0, named].contains(gpus));
+    let headline = match &phases {
+        [Some(start), Some(tail)] if !are_same_gpus => {
+            format!("{} for {start}, and {} for {tail}", who(idle.gpus[0]), who(idle.gpus[1]))
+        }
+        _ => format!("{} for {}", who(named), Vec::from_iter(phases.into_iter().flatten()).join(" and ")),
     };
-    let message =
-        format!("{} rested for that time, which cost {}.{}", about.who(), about.cost(), about.meanwhile(1));
+    let headline = headline + if idle.is_staggered { ", on average" } else { "" };
+    let rested =
+        if are_same_gpus { format!("{} rested for that time, which", about.who()) } else { "That".into() };
+    let message = format!("{rested} cost {}.{}", about.cost(), about.meanwhile(1));
     let action = if idle.idle_start_seconds >= idle.idle_tail_seconds {
         about.in_slurm_or(
             "Move downloading and preprocessing into a CPU job, and start this one with --dependency",
             "Download and preprocess in a step of their own, before taking the GPUs",
         )
-    } else if is_partial {
+    } else if idle.gpus[1] < all || idle.is_staggered {
         "Share out the work so that all GPUs finish together, or run the parts on their own"
     } else if about.job.status == Status::Running {
         "Check that the job is still getting on; if not, end it"
@@ -77,7 +84,7 @@ pub fn idle_phase(about: Subject, idle: &IdlePhase) -> Words {
             "End the job when its GPU work ends, and run what follows without the GPUs",
         )
     };
-    words(format!("{who} for {phases}"), message, action)
+    words(headline, message, action)
 }
 
 pub fn idle_gap(about: Subject, gap: &IdleGap) -> Words {

@@ -36,8 +36,8 @@ impl<'a> Subject<'a> {
 
     /// Names the first few of the finding's GPUs after skipping some, and counts the rest.
     pub fn names(self, skipped: usize) -> String {
-        let name = |(index, gpu)| if index < 3 { self.name(gpu) } else { String::new() };
-        list(self.gpus().skip(skipped).enumerate().map(name).collect(), 3)
+        let name = |(index, gpu)| if index < 4 { self.name(gpu) } else { String::new() };
+        list(self.gpus().skip(skipped).enumerate().map(name).collect(), 4)
     }
 
     /// The finding's GPUs as the subject of a sentence. It names none where it is about them all.
@@ -77,7 +77,7 @@ impl<'a> Subject<'a> {
     /// `from about 2h00m into the run`. A time of day would depend on the reader's zone.
     pub fn onset(self, unix_seconds: f64) -> String {
         let offset = unix_seconds - self.job.start.as_duration().as_secs_f64();
-        if offset <= 0.02 * self.job.elapsed_seconds {
+        if offset <= (0.02 * self.job.elapsed_seconds).min(60.0) {
             return "from the start".to_owned();
         }
         // A timeline's buckets blur the moment.
@@ -88,7 +88,7 @@ impl<'a> Subject<'a> {
     /// Ends a finding that compares GPUs. A log cannot tell programs apart that look alike.
     pub fn one_program_caveat(self) -> &'static str {
         const CAVEAT: &str = " This assumes that they ran one program; if not, choose with --only-gpus.";
-        if self.job.is_from_log() { CAVEAT } else { "" }
+        if self.job.is_from_log() && self.finding.caused_by.is_none() { CAVEAT } else { "" }
     }
 
     pub fn contact(self) -> &'a str {

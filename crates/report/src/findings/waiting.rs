@@ -99,7 +99,7 @@ pub fn stall(about: Subject, stall: &Stall) -> Words {
     }
     let headline = match about.finding.lost_gpu_seconds {
         Some(lost) => format!("the job may have hung for {length}, which cost {}", gpu_time(lost)),
-        None => "the GPUs drew little power throughout, from light work or from a hang".to_owned(),
+        None => format!("the GPUs drew little power for {length}, from light work or from a hang"),
     };
     let Some(odd_busy) = stall.odd_busy_ratio.map(percent) else {
         let action =

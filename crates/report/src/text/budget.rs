@@ -45,8 +45,7 @@ pub fn rows(job: &Job) -> Vec<Row> {
     classes.into_iter().map(row).collect()
 }
 
-/// What a class means, as the end of "the largest loss was".
-pub fn meaning(class: TimeClass) -> &'static str {
+fn meaning(class: TimeClass) -> &'static str {
     match class {
         TimeClass::Working => "kernels at work",
         TimeClass::Starved => "gaps between kernels",
