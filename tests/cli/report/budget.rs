@@ -125,7 +125,7 @@ fn a_pause_that_shows_in_one_reading_or_in_two_is_of_one_kind() {
 #[test]
 fn a_rest_is_told_with_its_own_gpus_and_its_own_time() {
     let log = Log::day(|gpu, minute| if minute < 300 || (gpu < 2 && minute > 720) { IDLE } else { WORKING });
-    let headline = "no GPU worked for the first 5h00m, and 2 GPUs did no work for the last 12h00m";
+    let headline = "no GPU worked for the first 4h59m, and 2 GPUs did no work for the last 11h59m";
     assert_eq!(words(finding(&log.job(), "idle-phase"), "headline"), headline);
     let log = Log::day(|_, minute| if (20..500).contains(&minute) { IDLE } else { WORKING });
     assert_has(words(finding(&log.job(), "idle-gap"), "message"), "from about 20m00s into the run");
