@@ -9,7 +9,7 @@ const THERMAL: &str = "gpu_sw_thermal_seconds";
 const CAPPED: &str = "gpu_power_cap_seconds";
 const CORRECTED: &str = "gpu_ecc_corrected_errors";
 
-/// A card that works at 60 C and 300 W, with nothing wrong.
+/// A card that works at 60 °C and 300 W, with nothing wrong.
 fn sound(node: &str, index: u32) -> Value {
     let card =
         gpu(node, index).busy(0.9).mean("gpu_temperature_celsius", 60.0).mean("gpu_power_watts", 300.0);
@@ -278,13 +278,13 @@ GPU health from 2026-03-10 00:00 to 2026-03-10 10:00 UTC
 FAULTY: GPU 2 on n1
   Card  NVIDIA A100, serial S-n1-2, GPU-n1-2
   Why   thermally throttled for 2h00m, 20% of its time (its peers: 0%)
-        88 C at work (its peers: 60 C)
+        88 °C at work (its peers: 60 °C)
   Jobs  1
 
-                             Time   Slowed   Power  C at     vs
-Node  GPU  Model  Verdict    held  by heat  capped  work  peers  Errors
-n1      2  A100   faulty   10h00m      20%      0%    88    +28       0
-n2      0  A100   unknown  10h00m        -       -     -      -       -
+                             Time   Slowed   Power  °C at     vs
+Node  GPU  Model  Verdict    held  by heat  capped   work  peers  Errors
+n1      2  A100   faulty   10h00m      20%      0%     88    +28       0
+n2      0  A100   unknown  10h00m        -       -      -      -       -
 ";
     assert_eq!(print("-N n[1-2]"), expected);
     let rows = csv_rows(&print("--format csv"));

@@ -6,7 +6,7 @@
 use model::metrics::{self, Metric};
 use model::{Advice, Job, JobGpu};
 
-/// GPUs slow down from about 83 C, or 95 C in their memory. Readings may miss the very peak.
+/// GPUs slow down from about 83 °C, or 95 °C in their memory. Readings may miss the very peak.
 const HOT_CELSIUS: f64 = 75.0;
 const HOT_MEMORY_CELSIUS: f64 = 85.0;
 /// Below this, only a lowered clock can show that a card has trouble with heat.

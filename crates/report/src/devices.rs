@@ -20,7 +20,7 @@ const UNITS: [Unit; 9] = [
     ("_watts", human::watts),
     ("_joules", human::energy),
     ("_hertz", human::megahertz),
-    ("_celsius", |degrees| format!("{degrees} C")),
+    ("_celsius", |degrees| format!("{degrees} °C")),
     ("_seconds", human::duration),
     ("_mask", |mask| format!("{:#x}", mask as u64)),
 ];

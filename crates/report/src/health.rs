@@ -245,7 +245,7 @@ fn overview(cards: &[Card]) -> Lines {
         Column::right("Slowed", "by heat", slowed(Slowdown::Thermal)),
         Column::right("Power", "capped", slowed(Slowdown::Cap)).expendable(1),
         Column::right(
-            "C at",
+            "°C at",
             "work",
             cells(&|card| card.temperature.own.map(|celsius| format!("{celsius:.0}"))),
         ),

@@ -80,7 +80,7 @@ fn text_is_a_row_for_each_device_and_full_adds_every_value() {
     assert_row(&short, "1 NVIDIA A100 93%");
     assert_row(&short, "0.5 NVIDIA A100 MIG 2g.10gb - 3.00 GiB");
     assert_row(&short, "2 no permission to use this GPU");
-    assert_row(&short, "intake 21 C");
+    assert_row(&short, "intake 21 °C");
     assert!(!short.contains("Clock events"));
     let full = fitting(devices(&node, &["--full"]));
     assert_row(&full, "clock reasons power cap, software thermal");

@@ -413,7 +413,7 @@ impl Card {
     fn heat(&self) -> Option<Reason> {
         let (own, peers) = self.temperature.own.zip(self.temperature.peers)?;
         let draws_more = self.power.peers.is_some() && self.power.stands_out(MORE_POWER);
-        let message = format!("{own:.0} C at work{}", against(Some(format!("{peers:.0} C"))));
+        let message = format!("{own:.0} °C at work{}", against(Some(format!("{peers:.0} °C"))));
         let is_hot = own >= COLD_CELSIUS && own - peers >= HOT_CELSIUS && !draws_more;
         is_hot.then(|| reason("hot", Verdict::Suspect, None, message))
     }
