@@ -139,7 +139,8 @@ class History:
                 return [moved(key, part) for part in value]
             if key in ("start", "end", "time") and isinstance(value, str):
                 return f"@MINUTE@:{unix_ms(value) // 1000 - origin:02}{value[19:]}"
-            if key == "start":
+            # A timeline starts at a whole Unix second. A rest's start counts from the run's.
+            if key == "start" and isinstance(value, int):
                 self.timeline_starts[f"T{value}"] = value - origin
                 return f"@@T{value}@"
             return value
