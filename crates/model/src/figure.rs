@@ -105,6 +105,11 @@ impl Figures {
         }
     }
 
+    /// Makes room for just these metrics. Left to grow, the figures of a large job would take twice the memory.
+    pub(crate) fn reserve_for(&mut self, metrics: &[&'static Metric]) {
+        self.figures.reserve_exact(metrics.iter().filter(|metric| !self.metrics.contains(metric)).count());
+    }
+
     pub fn remove(&mut self, metric: &Metric) -> Option<Figure> {
         let place = self.metrics.iter().position(|own| *own == metric)?;
         self.metrics.remove(place);

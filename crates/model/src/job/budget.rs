@@ -120,6 +120,7 @@ impl Job {
 
 /// Copies a budget to its metrics. Their coverage is whole, because unmeasured time is a class too.
 fn set_figures(figures: &mut Figures, time: &GpuTime) {
+    figures.reserve_for(&metrics::TIME_CLASSES);
     for class in TimeClass::ALL {
         let figure =
             Figure { total: Some(time[class]), source: time.source, coverage: 1.0, ..Figure::default() };
