@@ -127,8 +127,12 @@ fn a_rest_is_told_with_its_own_gpus_and_its_own_time() {
     let log = Log::day(|gpu, minute| if minute < 300 || (gpu < 2 && minute > 720) { IDLE } else { WORKING });
     let headline = "no GPU worked for the first 4h59m, and 2 GPUs did no work for the last 11h59m";
     assert_eq!(words(finding(&log.job(), "idle-phase"), "headline"), headline);
-    let log = Log::day(|_, minute| if (20..500).contains(&minute) { IDLE } else { WORKING });
-    assert_has(words(finding(&log.job(), "idle-gap"), "message"), "from about 20m00s into the run");
+    let log = Log::at(
+        (0..=1440).step_by(2),
+        8,
+        |_, minute| if (20..500).contains(&minute) { IDLE } else { WORKING },
+    );
+    assert_has(words(finding(&log.job(), "idle-gap"), "message"), "from about 19m00s into the run");
 }
 
 #[test]
