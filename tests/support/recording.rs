@@ -34,7 +34,8 @@ impl Recording {
         instrument::compile(compiler, source, &self.0.path().join(Path::new(source).file_stem().unwrap()));
     }
 
-    /// With an environment that has nothing but the way to this directory and to the libraries.
+    /// With an environment that has nothing but the way to this directory and to the libraries. Any
+    /// that a test has put in `lib` take the place of the system's.
     pub fn command(&self, program: impl AsRef<OsStr>, args: &[&str]) -> Command {
         let mut command = Command::new(program);
         command.args(args).current_dir(self.0.path()).stdin(Stdio::null()).env_clear();
@@ -45,6 +46,7 @@ impl Recording {
         command
             .env("GPUACCT_RANK_DIR", self.path("ranks"))
             .env("GPUACCT_LIBRARY_DIR", instrument::library_dir());
+        command.envs(self.path("lib").exists().then(|| ("LD_LIBRARY_PATH", self.path("lib"))));
         command
     }
 

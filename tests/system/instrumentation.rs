@@ -175,7 +175,11 @@ fn unmodified_programs_get_their_nvtx_ranges_and_page_faults() {
     assert!(slowest["rank"] == 1 && slowest["value"].as_f64() >= Some(1.56), "{forward}");
 
     Command::new("cc").arg(program("touch-pages.c")).arg("-o").arg(lab.path("bin/touch-pages")).out();
-    let script = format!("srun gpuacct exec --papi perf::PAGE-FAULTS -- touch-pages {PAGES}");
+    crate::libpfm::install(&lab.path("lib"));
+    let script = format!(
+        "LD_LIBRARY_PATH={} srun gpuacct exec --papi perf::PAGE-FAULTS -- touch-pages {PAGES}",
+        lab.path("lib").display()
+    );
     let job = lab.run_job(&TWO_BY_TWO, &script);
     let report = finished(&lab, job);
     let faults: Vec<u64> = items(&report["profiles"])

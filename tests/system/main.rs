@@ -21,6 +21,7 @@ mod host;
 mod instrumentation;
 mod jobs;
 mod lab;
+mod libpfm;
 mod monitoring;
 mod package;
 mod postgres;

@@ -8,8 +8,14 @@ use crate::support::{GPUACCT, Run, assert_has, csv_rows, eventually, items, text
 
 const FAULTS: &str = "perf::PAGE-FAULTS";
 
-fn with_faults() -> Recording {
+fn with_papi() -> Recording {
     let recording = Recording::new();
+    crate::libpfm::install(&recording.path("lib"));
+    recording
+}
+
+fn with_faults() -> Recording {
+    let recording = with_papi();
     recording.command("cc", &["-pthread", &program("faults.c"), "-o", "faults"]).out();
     recording
 }
@@ -62,7 +68,7 @@ fn descriptors_that_the_program_took_over_are_not_read() {
 
 #[test]
 fn the_last_close_unloads_papi_unless_it_is_counting() {
-    let recording = Recording::new();
+    let recording = with_papi();
     recording.build("cc", &program("opens.c"));
     let error = "PAPI knows no such event\n";
     assert_eq!(
@@ -76,7 +82,7 @@ fn the_last_close_unloads_papi_unless_it_is_counting() {
 
 #[test]
 fn papi_events_agrees_with_papis_own_tools() {
-    let recording = Recording::new();
+    let recording = with_papi();
     let gpuacct = |args: &[&str]| recording.command(GPUACCT, &[&["papi-events"], args].concat());
     let listing = gpuacct(&["--all", "--format", "json"]).json();
     let theirs = recording.command("papi_avail", &[]).out();
