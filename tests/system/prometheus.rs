@@ -148,7 +148,11 @@ fn node_exporter_and_promtool_accept_everything() {
         has_series("gpuacct_gpu_energy_joules", &[r#"job_id="900""#, slice]);
     }
 
-    // Some metrics need a foreign process on a GPU. Bob's job comes last, as it changes that GPU's figures.
+    // One metric needs a suspension.
+    lab.admin(&["scontrol", "suspend", &job.to_string()]);
+    lab.report_when("n1", "alice", job, |report| report["metrics"]["suspended_seconds"].is_object());
+    lab.admin(&["scontrol", "resume", &job.to_string()]);
+    // Some need a foreign process on a GPU. Bob's job comes last, as it changes that GPU's figures.
     let intrude = format!("echo gpu3 process $$ {GIB} 10 >>/var/lib/gpu/nvml.d/jobs; sleep 600");
     lab.submit("bob", &["--nodelist=n1"], &intrude);
     lab.report_when("n1", "alice", job, |report| report["metrics"]["gpu_foreign_seconds"].is_object());
