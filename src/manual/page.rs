@@ -18,6 +18,12 @@ fn marked_up(text: &str) -> Vec<Inline> {
     parts.map(|(at, part)| if at % 2 == 1 { bold(part) } else { roman(part) }).collect()
 }
 
+/// Spells other characters than ASCII as roff's escapes, which is how mandoc counts a line's length.
+fn in_ascii(source: &str) -> String {
+    let spell = |c: char| if c.is_ascii() { c.to_string() } else { format!(r"\[u{:04X}]", u32::from(c)) };
+    source.chars().map(spell).collect()
+}
+
 impl Page {
     pub fn new(name: &str, section: &str, purpose: &str) -> Self {
         let mut page = Self { file_name: format!("{name}.{section}"), source: String::new() };
@@ -98,7 +104,7 @@ impl Page {
             .word_separator(textwrap::WordSeparator::AsciiSpace)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
         let (mut text, mut is_verbatim, mut is_term) = (String::new(), false, false);
-        for line in self.source.lines() {
+        for line in in_ascii(&self.source).lines() {
             if line.starts_with('.') || is_verbatim || is_term {
                 text += line;
             } else {
