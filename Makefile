@@ -71,7 +71,7 @@ install: $(BUILT)
 		slurm/dashboard.json schema/record.schema.json schema/postgres/roles.sql schema/postgres/own-jobs-only.sql
 	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)" README.md LICENSE-MIT LICENSE-APACHE
 	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)/docs" docs/*
-	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)/examples" examples/* instrument/examples/*.*
+	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)/examples" examples/*.* instrument/examples/*.*
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/man/man1" man/*.1
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/man/man5" man/*.5
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/man/man7" man/*.7

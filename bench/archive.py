@@ -2,7 +2,7 @@
 """How queries, reports, collecting and importing grow with their input. Usage: archive.py BINARY [--quick]
 
 Needs PostgreSQL, GNU time, libzstd and a C compiler. Every answer that is timed is also checked.
-The records and the filled archives, 6 GB, stay until a schema changes: in target/bench/archive,
+The records and the filled archives, 7 GB, stay until a schema changes: in target/bench/archive,
 and in the temporary directory to which its link `postgres` leads.
 """
 
@@ -119,6 +119,11 @@ class Bench:
                 for database in both:
                     self.collector(database)
                 fill(*both, history, count)
+                for database in both:
+                    seconds = self.host(database).run("collect")
+                    database.settle()
+                    what = f"Summing {count:,} archived jobs, {database.kind}"
+                    table.measure(what, seconds, "s")
                 done.touch()
 
     def lookups(self, history: History) -> None:
@@ -142,6 +147,12 @@ class Bench:
             ]
             return seconds
 
+        def of_node(host: Host, _: int) -> float:
+            seconds = host.run("list", "-an", "-S", "2000-01-01", "-N", jobs.RARE_NODE)
+            listed = [int(line.split()[0]) for line in host.output().splitlines()]
+            assert listed == list(jobs.RARE_JOBS)
+            return seconds
+
         questions: dict[str, Callable[[Host, int], float]] = {
             "`report` of one job": lambda host, count: report(
                 host, count // 2, str(count // 2)
@@ -155,6 +166,7 @@ class Bench:
             "`list` of one user's first week": lambda host, _: week(
                 host, 1, "-E", time_option(start_of(1 + WEEK_JOBS))
             ),
+            f"`list -N` of one node's {len(jobs.RARE_JOBS)} jobs": of_node,
         }
         few, many = self.sizes.archived
         small_ones, large_ones = (
@@ -219,7 +231,8 @@ class Bench:
                 rounds = [list(map(look, hosts)) for _ in range(self.sizes.long_rounds)]
             finally:
                 pair[1].execute(
-                    "DELETE FROM records WHERE status = 'running'; DELETE FROM collected"
+                    "DELETE FROM records WHERE status = 'running'; DELETE FROM collected;"
+                    "DELETE FROM unsummed"
                 )
             alone, among = map(min, zip(*rounds))
             what = f"`top` of {count:,} running jobs among {archived:,}, {pair[0].kind}"
@@ -292,22 +305,49 @@ class Bench:
     def scans(self, history: History) -> None:
         total = self.sizes.archived[1]
         for database in self.databases(f"jobs{total}"):
-            host, lists, usages = self.host(database), [], []
+            host, lists = self.host(database), []
             for count in self.sizes.listed:
                 since = time_option(start_of(total - count + 1))
                 lists.append(host.cost("list", "-an", "-S", since))
                 listed = [int(line.split()[0]) for line in host.output().splitlines()]
                 assert listed == list(range(total - count + 1, total + 1))
-                usages.append(
-                    host.cost("usage", "-a", "-S", since, "--no-sacct", "--format=json")
-                )
-                totals = json.loads(host.output())["total"]
-                assert totals["jobs"] == count
-                assert math.isclose(
-                    totals["gpu_energy_joules"], count * history.joules, rel_tol=1e-6
-                )
             growth("`list`", "jobs", database.kind, self.sizes.listed, lists)
-            growth("`usage`", "jobs", database.kind, self.sizes.listed, usages)
+
+    def totals(self, history: History) -> None:
+        """The bare query adds up one column of the table that `usage` reads."""
+        few, many = self.sizes.archived
+        bare = "SELECT user_name, count(*), sum(allocated_gpu_seconds) FROM sums GROUP BY user_name"
+
+        def usage(host: Host, count: int, *words: str) -> Cost:
+            cost = host.cost("usage", "-a", "--no-sacct", "--format=json", *words)
+            totals = json.loads(host.output())["total"]
+            assert totals["jobs"] == count
+            assert math.isclose(
+                totals["gpu_energy_joules"], count * history.joules, rel_tol=1e-6
+            )
+            return cost
+
+        for small, large in zip(
+            self.databases(f"jobs{few}"), self.databases(f"jobs{many}")
+        ):
+            host, rounds = self.host(large), []
+            for _ in range(self.sizes.long_rounds):
+                seconds, rows = large.timed(bare)
+                assert rows == USERS
+                by_day = usage(host, many, "--by=day")
+                rounds.append((seconds, usage(host, many), by_day))
+            seconds, by_user, by_day = map(min, zip(*rounds))
+            what = f"`usage` of {many:,} jobs, {large.kind}"
+            table.compare(what, by_user.seconds, seconds, "s", "a bare GROUP BY", 6)
+            table.measure(f"{what}, --by day", by_day.seconds, "s")
+            table.compare(
+                f"{what}: peak RSS",
+                by_user.peak_megabytes,
+                usage(self.host(small), few).peak_megabytes,
+                "MB",
+                f"{few:,} jobs",
+                FLAT,
+            )
 
     def imports(self) -> None:
         host, costs, noise = (
@@ -442,11 +482,12 @@ def main() -> None:
                 bench.template, "long", 8, sizes.recorded_seconds, True
             )
             history = History(bench.template("short", 1, 1, False))
+            table.heading("Archives, reports and logs")
             bench.fill_archives(history)
-        table.heading("Archives, reports and logs")
         bench.lookups(history)
         bench.wide_reports(long_run.result())
         bench.scans(history)
+        bench.totals(history)
         bench.top()
         bench.summary(history.template)
         bench.imports()

@@ -9,6 +9,7 @@ import sqlite3
 import struct
 import subprocess
 import tempfile
+import time
 import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
@@ -105,6 +106,16 @@ class Sqlite:
         with contextlib.closing(sqlite3.connect(self.place)) as database:
             database.executescript(sql)
 
+    def settle(self) -> None:
+        self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def timed(self, sql: str) -> tuple[float, int]:
+        """The seconds that connecting and a query take, and how many rows it gives."""
+        began = time.perf_counter()
+        with contextlib.closing(sqlite3.connect(self.place)) as database:
+            rows = database.execute(sql).fetchall()
+        return time.perf_counter() - began, len(rows)
+
     def rows(self, table: str) -> list[tuple[Any, ...]]:
         with contextlib.closing(
             sqlite3.connect(f"file:{self.place}?mode=ro", uri=True)
@@ -132,6 +143,17 @@ class Postgres:
 
     def execute(self, sql: str) -> None:
         self.server.ask(self.name, sql)
+
+    def settle(self) -> None:
+        """Does what autovacuum would have done over the years."""
+        self.execute("VACUUM ANALYZE")
+        self.execute("CHECKPOINT")
+
+    def timed(self, sql: str) -> tuple[float, int]:
+        """The seconds that connecting and a query take, and how many rows it gives."""
+        began = time.perf_counter()
+        rows = self.server.ask(self.name, sql).splitlines()
+        return time.perf_counter() - began, len(rows)
 
     def size(self) -> int:
         """With the dead rows that collecting leaves, whose room later rows would take."""
@@ -182,6 +204,4 @@ def fill(file: Sqlite, remote: Postgres, history: History, jobs: int) -> None:
                 )
         database.executescript("PRAGMA journal_mode = WAL")
     assert all(copy.returncode == 0 for copy in copies)
-    # What autovacuum would have done over the years.
-    remote.server.ask(remote.name, "VACUUM ANALYZE")
-    remote.server.ask(remote.name, "CHECKPOINT")
+    remote.settle()

@@ -19,6 +19,8 @@ FIRST_START = 1_420_070_400
 SPACING_SECONDS = 300
 USERS = 20
 WEEK_JOBS = 7 * 86_400 // SPACING_SECONDS
+# These few jobs ran on a node of their own.
+RARE_NODE, RARE_JOBS = "node9999", range(50, 2001, 50)
 # What sacct says of every job, in the order of its names.
 FACTS = {
     "Account": "physics",
@@ -148,6 +150,7 @@ class History:
         own = {
             "run_id": "@RUN@",
             "job_id": "@ID@",
+            "node": "@NODE@",
             "user": "user@USER@",
             "uid": "@@UID@",
         }
@@ -159,6 +162,7 @@ class History:
         return {
             "RUN": f"{self.template['run_id']}-{job}",
             "ID": job,
+            "NODE": RARE_NODE if job in RARE_JOBS else NODE,
             "USER": job % USERS,
             "UID": uid_of(job),
             "START": start,
@@ -194,7 +198,7 @@ class History:
         return (
             (
                 *identity,
-                NODE,
+                names["NODE"],
                 names["UID"],
                 user,
                 *times,

@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use cluster::JobRepository;
 use cluster::announce::{Announcer, append};
 use cluster::collect::{CollectCounts, Collector};
+use cluster::{JobRepository, Summing};
 use config::Config;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use model::metrics::human;
@@ -26,7 +26,7 @@ pub struct Args {
     /// The pause between passes with --watch
     #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = humantime::parse_duration)]
     interval: Duration,
-    /// Read the whole spool again, not only its newest folders
+    /// Read the whole spool again, not only its newest folders, and sum every job anew
     #[arg(long)]
     all: bool,
     /// How the collector starts the process that appends a report as a job's owner
@@ -85,6 +85,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
 /// `enforce_at` is when it is next time to act on idle jobs. It is `None` without `--watch`.
 fn pass(announcer: &Announcer, everything: bool, enforce_at: Option<&mut Instant>) -> Result<Outcome> {
     let Announcer { config, log, .. } = *announcer;
+    let is_watching = enforce_at.is_some();
     let (jobs, counts) = collect(config, log, everything)?;
     // This comes before all that can take minutes, so that it has the newest records.
     if let Some(at) = enforce_at.filter(|at| **at <= Instant::now()) {
@@ -93,7 +94,21 @@ fn pass(announcer: &Announcer, everything: bool, enforce_at: Option<&mut Instant
     }
     let accounted =
         cluster::fetch_accounting(&jobs.archives()[0], config.cluster.slurm_bin_dir.as_deref(), log)?;
-    Ok(Outcome { counts, accounted, announced: announcer.announce(&jobs)? })
+    let announced = announcer.announce(&jobs)?;
+    jobs.update_sums(&Summing {
+        everything,
+        may_pause: is_watching,
+        progress: &progress_bar("jobs summed")?,
+        log,
+    })?;
+    Ok(Outcome { counts, accounted, announced })
+}
+
+/// It is drawn only on a terminal.
+pub fn progress_bar(noun: &str) -> Result<ProgressBar> {
+    let style =
+        ProgressStyle::with_template(&format!("{{wide_bar}} {{pos}} of {{len}} {noun}, {{eta}} to go"))?;
+    Ok(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
 /// Opens the cluster's archive, and copies the spool's records into it.
@@ -106,10 +121,8 @@ fn collect<'a>(
     let archive = cluster::manage_archive(&cluster::central_place(config), &config.archive, &config.cluster)?;
     let mut counts = CollectCounts::default();
     if let Some(spool) = Destination::of(config).as_ref().and_then(Destination::spool) {
-        let style = ProgressStyle::with_template("{wide_bar} {pos} of {len} records, {eta} to go")?;
-        let progress = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
         let collector = Collector { spool, archive: &archive, log, rescan: config.cluster.rescan };
-        let (collected, watermark) = collector.pass(everything, &progress)?;
+        let (collected, watermark) = collector.pass(everything, &progress_bar("records")?)?;
         counts = collected;
         if let Err(error) = spool.publish_watermark(&config.cluster.collector_name(), watermark) {
             log.warn(format!(

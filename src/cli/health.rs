@@ -56,7 +56,7 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
     let period = args.period.period();
     let query = Query { since: period.since, until: period.until, ..Query::default() };
     let mut survey = Survey::new(period, &config.advice);
-    JobRepository::open(config)?.each_attempt(&query, |job, _| survey.add(&job))?;
+    JobRepository::open(config)?.each_attempt(&query, |job| survey.add(&job))?;
     let mut health = survey.finish();
     health.cards.retain(|card| args.nodelist.as_ref().is_none_or(|nodes| nodes.contains(&card.node)));
 

@@ -1,5 +1,6 @@
 //! The command line: parsing and wiring, one file for each command.
 
+mod capacity;
 mod collect;
 mod compare;
 mod devices;
@@ -70,6 +71,7 @@ enum Command {
     Summary(summary::Args),
     Compare(compare::Args),
     Usage(usage::Args),
+    Capacity(capacity::Args),
     Health(health::Args),
     Samples(samples::Args),
     Run(run::Args),
@@ -169,6 +171,7 @@ fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Trace(args) => trace::run(&args, &config()?)?,
         Command::Usage(args) => return usage::run(&args, &config()?),
         Command::Health(args) => return health::run(&args, &config()?),
+        Command::Capacity(args) => capacity::run(&args, &config()?)?,
         Command::Report(args) => report::run(&args, &config()?)?,
         Command::List(args) => list::run(&args, &config()?)?,
         Command::Summary(args) => summary::run(&args, &config()?)?,

@@ -2,13 +2,16 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cluster::{personal, prune};
+use cluster::{JobRepository, Summing, personal, prune};
 use config::{Config, Place};
 use jiff::Timestamp;
 use model::metrics::human;
 use storage::archive;
 use storage::store::{self, Store};
 use storage::{Destination, StorageLocation};
+use sys::log::Log;
+
+use super::collect::progress_bar;
 
 /// Remove raw readings, spooled records and archived jobs that are past their retention
 #[derive(clap::Args)]
@@ -66,6 +69,11 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     let archive = cluster::manage_archive(&place, &home.access, &config.cluster)?;
     let records =
         if args.dry_run { archive.count_outdated(ago(period))? } else { archive.prune(ago(period))? };
-    archive.sync()?;
+    let jobs = JobRepository::of_central(archive, config);
+    if !args.dry_run {
+        let (progress, log) = (&progress_bar("jobs summed")?, &Log::default());
+        jobs.update_sums(&Summing { everything: false, may_pause: false, progress, log })?;
+    }
+    jobs.archives()[0].sync()?;
     Ok(writeln!(out, "Archive: {verb} {}.", human::count(records as usize, "record"))?)
 }

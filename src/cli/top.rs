@@ -67,7 +67,7 @@ fn look(args: &Args, config: &Config, supply: &mut SupplyCache) -> Result<String
     let now = ZonedDateTime::now();
     let filter = Filter::new(&args.filter, &jobs, &now)?;
     let mut top = Top::new(now.timestamp(), screen::width());
-    jobs.each_attempt(&Query { running: true, ..filter.query() }, |mut job, _| {
+    jobs.each_attempt(&Query { running: true, ..filter.query() }, |mut job| {
         if filter.admits(&job) && filter.admits_findings(&job) {
             if analysis::waste::ongoing(&job).is_some() {
                 jobs.add_acts_to_show(&mut job);

@@ -2,30 +2,45 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use analysis::Period;
-use analysis::usage::{Key, Recorded, UsageTotals};
+use analysis::calendar::period_before;
+use analysis::usage::{Key, Recorded, Usage};
 use anyhow::Result;
 use clap::error::ErrorKind;
 use cluster::JobRepository;
-use cluster::allocated::{JobChoice, slurm_gpu_seconds};
+use cluster::allocated::slurm_gpu_seconds;
 use config::{Config, Format};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
+use model::JobSelector;
+use report::usage::{History, SortKey, Statement};
 use scheduler::client::{InvalidTime, parse_time};
 use storage::archive::{Owner, Query};
 
+use super::list::filter::JobList;
 use super::style::wants_colour;
 
-/// Total the GPU-hours allocated, used and idle, and the energy, over a period
+/// Total the GPU-hours allocated, used and idle, the energy and the charges, over a period
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   gpuacct usage -a --by account,month -S 2026-01-01
-  gpuacct usage -A physics -a --by user --format html > physics.html")]
+  gpuacct usage -a --by finding --sort -idle -S now-30days
+  gpuacct usage -A physics -a -S 2026-03-01 -E 2026-04-01 --format html > physics.html")]
 pub struct Args {
     /// What a row stands for
     #[arg(long, value_delimiter = ',', value_name = "KEYS", default_value = "user", ignore_case = true)]
     by: Vec<Key>,
+    /// Order the rows by these keys or figures, such as jobs, idle, busy, energy or charge; -FIELD puts
+    /// the largest first [default: by time, then -allocated]
+    #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_name = "FIELDS")]
+    sort: Vec<SortKey>,
     #[command(flatten)]
     period: PeriodArgs,
+    /// These jobs, whoever owns them: 42, 10_2, 13+1; an array's ID means all its tasks
+    #[arg(short, long, value_name = "JOBS", value_parser = JobSelector::list)]
+    jobs: Vec<JobList>,
+    /// Jobs with these names
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    name: Vec<String>,
     /// Jobs of these users, by name or number [default: yours; for root, everyone's]
     #[arg(short, long, alias = "uid", value_delimiter = ',', value_name = "USERS")]
     user: Vec<String>,
@@ -76,49 +91,80 @@ impl PeriodArgs {
     }
 }
 
+/// The clusters of `-M`. None stands for all.
+pub fn clusters(names: &[String]) -> Vec<String> {
+    if names.iter().any(|name| name == "all" || name == "-1") { Vec::new() } else { names.to_vec() }
+}
+
 pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
     let period = args.period.period();
+    if let Some(key) = args.sort.iter().filter_map(|order| order.key()).find(|key| !args.by.contains(key)) {
+        clap::Error::raw(ErrorKind::ArgumentConflict, format!("--sort {0} needs --by {0}\n", key.name()))
+            .exit();
+    }
     let jobs = JobRepository::open(config)?;
-    let is_all = args.clusters.iter().any(|name| name == "all" || name == "-1");
     let query = Query {
-        owners: jobs.owners(&args.user, args.allusers)?,
-        clusters: if is_all { Vec::new() } else { args.clusters.clone() },
+        jobs: args.jobs.iter().flatten().map(|(job, _)| job.clone()).collect(),
+        owners: jobs.owners(&args.user, args.allusers || !args.jobs.is_empty())?,
+        clusters: clusters(&args.clusters),
+        accounts: args.accounts.clone(),
+        partitions: args.partition.clone(),
+        names: args.name.clone(),
         since: period.since,
         until: period.until,
         ..Query::default()
     };
-    let scope = JobChoice { accounts: args.accounts.clone(), partitions: args.partition.clone() };
     let keys = args.by.iter().enumerate().filter(|(at, key)| !args.by[..*at].contains(key));
-    let mut totals =
-        UsageTotals::new(keys.map(|(_, key)| *key).collect(), period, TimeZone::system(), args.worst);
-    jobs.each_attempt(&query, |job, is_last| {
-        if scope.admits(job.info.account.as_deref(), job.info.partition.as_deref()) {
-            totals.add(&job, is_last);
-        }
-    })?;
-    let (mut usage, hooked) = totals.finish();
-    if !args.no_sacct {
-        let allocated = slurm_gpu_seconds(&scope, &query, &hooked, config);
-        usage.slurm = allocated.and_then(|allocated| Recorded::new(hooked.gpu_seconds, allocated));
+    let mut usage = jobs.usage(&query, &Vec::from_iter(keys.map(|(_, key)| *key)), args.worst)?;
+    report::usage::sort(&mut usage, &args.sort, &config.energy);
+    // The rows that sacct is asked for have neither IDs nor names.
+    if !args.no_sacct && query.jobs.is_empty() && query.names.is_empty() {
+        let allocated = slurm_gpu_seconds(&query, &usage.hooked, config);
+        usage.slurm = allocated.and_then(|allocated| Recorded::new(usage.hooked.gpu_seconds, allocated));
     }
-    let text = report::usage::render(
-        &usage,
-        &selection(args, &query),
-        args.format,
-        wants_colour(&std::io::stdout()),
-    );
-    std::io::stdout().write_all(text.as_bytes())?;
+    let statement = Statement {
+        usage: &usage,
+        selection: &selection(&query),
+        tariff: &config.energy,
+        rates: &config.charge,
+        history: if args.format == Format::Html {
+            history(&jobs, &query, &usage)?
+        } else {
+            History::default()
+        },
+    };
+    std::io::stdout()
+        .write_all(statement.render(args.format, wants_colour(&std::io::stdout())).as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }
 
+fn history(jobs: &JobRepository, query: &Query, usage: &Usage) -> Result<History> {
+    let Some(span) = usage.period.span().filter(|_| !usage.rows.is_empty()) else {
+        return Ok(History::default());
+    };
+    // A chart has room for about 90 columns.
+    let key = match span.seconds() / 86_400.0 {
+        ..93.0 => Key::Day,
+        ..630.0 => Key::Week,
+        _ => Key::Month,
+    };
+    let before = query.since.and_then(|_| period_before(span, &TimeZone::system()));
+    let before =
+        before.map(|Period { since, until }| jobs.usage(&Query { since, until, ..query.clone() }, &[], 0));
+    Ok(History { over_time: Some(jobs.usage(query, &[key], 0)?), before: before.transpose()? })
+}
+
 /// Words the choice of jobs for the heading: `user alice, account physics`.
-fn selection(args: &Args, query: &Query) -> String {
+pub fn selection(query: &Query) -> String {
     let name = |owner: &Owner| owner.name.clone().or(owner.uid.map(|uid| uid.to_string()));
     let users: Vec<String> = query.owners.iter().filter_map(name).collect();
+    let ids: Vec<String> = query.jobs.iter().map(ToString::to_string).collect();
     let sides = [
+        ("ID", &ids),
+        ("name", &query.names),
         ("user", &users),
-        ("account", &args.accounts),
-        ("partition", &args.partition),
+        ("account", &query.accounts),
+        ("partition", &query.partitions),
         ("cluster", &query.clusters),
     ];
     let given = sides.into_iter().filter(|(_, names)| !names.is_empty());

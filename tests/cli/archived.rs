@@ -1,16 +1,10 @@
 //! An archive of records with exact times, for the tests of the commands about many jobs.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use crate::cluster::site::records::*;
 use crate::node::Node;
 use crate::support::Run;
-
-/// The board's GPU as one of its MIG slices.
-pub fn slice(board: Value, instance: u32, fraction: f64) -> Value {
-    let mig = json!({"board_uuid": board["uuid"], "gpu_instance": instance, "fraction": fraction});
-    board.with(json!({"uuid": format!("MIG-{instance}"), "mig": mig, "share": fraction}))
-}
 
 /// A node whose Slurm commands are those in its `slurm` directory, which is none at first.
 pub fn node_without_slurm(gpus: u32) -> Node {

@@ -137,6 +137,12 @@ fn assert_opens_whole(fixture: &Path) {
             .out(),
         "7|long\n"
     );
+    let usage = || login.gpuacct(&["usage", "-a", "--no-sacct", "--format=csv"]).out();
+    let unmigrated = usage();
+    login.configure("cluster.slurm_bin_dir = \"none\"");
+    login.gpuacct(&["collect"]).out();
+    assert_eq!((rows_in(&login.path("state/archive.db"), "sums"), usage()), (Some(1), unmigrated));
+    assert_keeps(&collected, &full_report(&login, JOB), &place);
 
     let collector = Node::with_gpus(0);
     collector.configure("cluster.deliver_to = \"spool\"\ncluster.slurm_bin_dir = \"none\"");

@@ -3,8 +3,10 @@
 mod announce;
 mod archived;
 mod attach;
+mod capacity;
 mod cluster;
 mod compare;
+mod example;
 mod faults;
 mod formats;
 mod gpu;

@@ -99,6 +99,134 @@ fn months_turn_at_local_midnight() {
 }
 
 #[test]
+fn days_and_weeks_come_in_order_of_time() {
+    // 2026-03-15 is a Sunday.
+    let node = archive([record(1, "n1", (5.0 * 24.0 + 20.0, 6.0 * 24.0 + 6.0), [gpu("n1", 0).busy(0.5)])]);
+    assert_eq!(rows(&node, "-a --by day")[..2], ["2026-03-15: 1 4 2 2 0", "2026-03-16: 1 6 3 3 0"]);
+    assert_eq!(rows(&node, "-a --by week"), ["2026-W11: 1 4 2 2 0", "2026-W12: 1 6 3 3 0", "-: 1 10 5 5 0"]);
+}
+
+#[test]
+fn each_attempt_counts_under_its_first_finding() {
+    assert_eq!(
+        rows(&cluster(), "-a --by finding"),
+        [
+            "none: 1 18 15.5 2.5 0",
+            "-: 1 8 1 3 4",
+            "low-gpu-use: 1 4 2 2 0",
+            "idle-gpu: 1 2 0 2 0",
+            "-: 3 32 18.5 9.5 4"
+        ]
+    );
+}
+
+#[test]
+fn jobs_are_chosen_by_id_array_or_name() {
+    let task = |id| {
+        record(id, "n1", (0.0, 1.0), [gpu("n1", id)]).with(json!({"array_job_id": "10", "array_task_id": id}))
+    };
+    let node = archive([
+        task(10),
+        task(11),
+        record(12, "n1", (0.0, 4.0), [gpu("n1", 0)]).with(json!({"name": "Train"})),
+    ]);
+    for (options, total) in
+        [("-j 10", "-: 2 2 0 0 2"), ("-j 10_11,12", "-: 2 5 0 0 5"), ("-a --name train,x", "-: 1 4 0 0 4")]
+    {
+        assert_eq!(rows(&node, options).last().unwrap(), total, "{options}");
+    }
+}
+
+#[test]
+fn rows_are_sorted_by_any_figure_or_key() {
+    let node = cluster();
+    let order = |sort: &str| {
+        let rows = rows(&node, &format!("-a --by user,node --sort {sort}"));
+        Vec::from_iter(rows[..3].iter().map(|row| &row[..6])).join(", ")
+    };
+    assert_eq!(order("idle"), "ann n2, ben n1, ann n1");
+    assert_eq!(order("-gpu_utilization_ratio"), "ann n2, ann n1, ben n1");
+    assert_eq!(order("Node,-user"), "ben n1, ann n1, ann n2");
+    // Ben's energy is unknown.
+    assert_eq!([order("energy"), order("-energy")], ["ann n1, ann n2, ben n1"; 2]);
+    assert_has(
+        &text(&command(&node, "usage --sort colour").exits(2).stderr),
+        "one of jobs, attempts, allocated",
+    );
+    assert_has(&text(&command(&node, "usage --sort model").exits(2).stderr), "--sort model needs --by model");
+}
+
+#[test]
+fn time_is_charged_by_model_and_energy_is_priced_with_the_pue() {
+    let node = cluster();
+    node.configure("charge.per_gpu_hour = { H100 = 2.5, A10 = 9 }\ncharge.currency = \"SU\"");
+    let ann_and_ben = |name: &str| {
+        let usage = command(&node, "usage -a --format json").json();
+        [0, 1].map(|row| usage["rows"][row][name].as_f64())
+    };
+    assert_eq!(ann_and_ben("charge"), [Some(20.0), None]);
+    assert_eq!(ann_and_ben("uncharged_gpu_seconds"), [Some(16.0 * HOUR), Some(8.0 * HOUR)]);
+    assert_has(
+        &command(&node, "usage -a").out(),
+        "No charge is made for 24.0 GPU-hours, whose model has no rate",
+    );
+
+    node.configure("charge.per_gpu_hour = { H100 = 2.5, A100 = 1.25 }");
+    node.configure("energy.price_per_kwh = 0.25\nenergy.co2_grams_per_kwh = 100\nenergy.pue = 1.5");
+    assert_eq!(ann_and_ben("charge"), [Some(40.0), Some(10.0)]);
+    assert_eq!(
+        [ann_and_ben("energy_cost"), ann_and_ben("co2_grams")],
+        [[Some(3.0), None], [Some(1200.0), None]]
+    );
+    assert_eq!(node.report(1)["cost"]["price"], 7.0 * 1.5 * 0.25);
+    assert_has(&command(&node, "usage -a").out(), "\nTotal  50.00 SU         3.00  1.20 kg\n");
+    let csv = command(&node, "usage -a -S 2026-03-10T10:00 --format csv").out();
+    assert_has(&csv, "suspended_gpu_seconds,charge,uncharged_gpu_seconds,energy_cost,co2_grams\n");
+    assert_eq!(csv_rows(&csv)[0]["charge"], "2.5");
+
+    for (wrong, why) in [
+        ("energy.pue = 0.3", "`energy.pue` is 0.3, but must be a factor from 1 to 10"),
+        ("charge.per_gpu_hour = { H100 = -1 }", "`charge.per_gpu_hour.\"H100\"` must be a number from 0 up"),
+    ] {
+        node.configure(wrong);
+        assert_has(&command(&node, "usage").complaint(), why);
+    }
+}
+
+#[test]
+fn the_page_has_each_day_the_period_before_and_verdicts_in_words() {
+    let day = |job, day: f64, hours: f64, busy| {
+        record(job, "n1", (24.0 * day, 24.0 * day + hours), [gpu("n1", 0).busy(busy)])
+    };
+    let node = archive([day(1, -2.0, 10.0, 1.0), day(2, 0.0, 10.0, 1.0), day(3, 2.0, 5.0, 0.0)]);
+    let html = command(&node, "usage -a -S 2026-03-10 -E 2026-03-13 --format html").out();
+    for part in [
+        "2 jobs held 15.0 GPU-hours, 50% more than in the period before, from 2026-03-07 00:00 to 2026-03-10 00:00 UTC.",
+        "Of the measured time, 67% was work. The largest loss was unused time, at 5.0 GPU-hours.",
+        r#"100% of them work"><span class="t-working" style="height:100.00%"></span></div>"#,
+        r#"<div title="2026-03-11: 0.00 GPU-hours"></div>"#,
+        r#"<span class="t-unused" style="height:50.00%">"#,
+        "Job 3, ann <small>5.00 of 5.00 GPU-hours idle</small>",
+    ] {
+        assert_has(&html, part);
+    }
+    let headline = node.report(3)["findings"][0]["headline"].take();
+    assert_has(&html, headline.as_str().unwrap());
+    assert!(!command(&node, "usage -a --format html").out().contains("period before"));
+}
+
+#[test]
+fn jobs_that_another_archive_has_records_of_count_once_and_whole() {
+    let part = |node| record(1, node, (0.0, 1.0), [gpu(node, 0)]).with(json!({"nodes_expected": 2}));
+    let (central, own) = (
+        archive([part("n1"), record(2, "n1", (0.0, 4.0), [gpu("n1", 1)])]),
+        archive([part("n1"), part("n2")]),
+    );
+    own.configure(&format!("cluster.archive = {:?}", central.path("state/archive.db")));
+    assert_eq!(rows(&own, "-a"), ["ann: 2 6 0 0 6", "-: 2 6 0 0 6"]);
+}
+
+#[test]
 fn slices_and_shared_gpus_count_by_their_share() {
     let shard = |busy| gpu("shared", 0).busy(busy).with(json!({"shared": true, "share": 0.5}));
     let node = archive([

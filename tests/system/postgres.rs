@@ -1,7 +1,8 @@
 //! PostgreSQL as the destination and the archive: the suite that SQLite passes, and its roles.
 
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -9,7 +10,8 @@ use tempfile::TempDir;
 
 use crate::server::Server;
 use crate::site::Site;
-use crate::site::records::record;
+use crate::site::records::{With, gpu, of_ben, record};
+use crate::site::sums::Inspected;
 use crate::support::{Run, assert_has, eventually, figure, frozen, text};
 
 /// Nodes deliver with the insert-only role.
@@ -29,6 +31,30 @@ fn site() -> ((Server<'static>, TempDir), Site) {
 }
 
 crate::cluster_suite!(site());
+crate::sums_suite!(inspect);
+
+fn inspect(test: fn(&Inspected)) {
+    let ((server, _scratch), site) = &site();
+    let lock = || {
+        let mut psql = server.psql("gpuacct").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        writeln!(psql.stdin.as_ref().unwrap(), "SELECT pg_advisory_lock({SUMMING_LOCK});").unwrap();
+        psql.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        Box::new(Lock(psql)) as _
+    };
+    test(&Inspected { site, sql: &|sql| server.sql(sql), lock: &lock });
+}
+
+const SUMMING_LOCK: i64 = 0x67_7075_6163_6375;
+
+/// A psql that holds the lock.
+struct Lock(Child);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        writeln!(self.0.stdin.take().unwrap(), "SELECT pg_advisory_unlock_all();").unwrap();
+        self.0.wait().unwrap();
+    }
+}
 
 #[test]
 fn nodes_can_only_add_and_readers_see_only_their_own() {
@@ -126,6 +152,31 @@ fn the_tables_of_acts_leave_the_version_alone_and_are_as_private_as_records() {
 }
 
 #[test]
+fn sums_are_as_private_as_records_and_follow_what_nodes_deliver() {
+    let ((server, _scratch), site) = &site();
+    server.sql("CREATE ROLE ann LOGIN IN ROLE gpuacct_reader; CREATE ROLE stranger LOGIN");
+    let job = |id| record(id, "n1", (0.0, 1.0), [gpu("n1", 0)]);
+    site.plant(&[job(1), job(2).with(of_ben())]);
+    site.run_job(3, &[]);
+    let ask = |role, table| {
+        let sql = format!("SELECT DISTINCT job_id FROM {table} ORDER BY 1");
+        let output = server.psql("gpuacct").args(["-U", role, "-c", &sql]).output().unwrap();
+        text(&[output.stdout, output.stderr].concat())
+    };
+    site.login.configure(&format!("cluster.archive = {:?}", server.url("ann")));
+    let jobs =
+        || site.login.gpuacct(&["usage", "-a", "--no-sacct", "--format=json"]).json()["total"]["jobs"].take();
+    assert_eq!([ask("ann", "sums"), ask("ann", "unsummed")], ["1\n2\n", "3\n"]);
+    assert_eq!(jobs(), 3);
+    for (role, table) in [("stranger", "sums"), ("stranger", "unsummed"), ("gpuacct_node", "sums")] {
+        assert_has(&ask(role, table), "permission denied");
+    }
+    server.apply("own-jobs-only.sql");
+    assert_eq!([ask("ann", "sums"), ask("ann", "unsummed")], ["1\n", ""]);
+    assert_eq!(jobs(), 1);
+}
+
+#[test]
 fn a_user_who_has_been_granted_too_much_still_cannot_add_a_record() {
     let ((server, _scratch), _site) = &site();
     server.sql("CREATE ROLE mallory LOGIN; GRANT INSERT ON deliveries TO PUBLIC; CREATE ROLE n1 LOGIN IN ROLE gpuacct_node");
@@ -156,7 +207,10 @@ fn every_released_format_opens_whole() {
     let load = |((server, _), site): &((Server, TempDir), Site), dump: &std::path::Path| {
         server.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public AUTHORIZATION gpuacct");
         server.psql("gpuacct").args(["-U", "gpuacct"]).stdin(std::fs::File::open(dump).unwrap()).out();
+        let usage = || site.login.gpuacct(&["usage", "-a", "--no-sacct", "--format=csv"]).out();
+        let unmigrated = usage();
         site.collect();
+        assert_eq!((server.sql("SELECT job_id FROM sums"), usage()), ("7\n".to_owned(), unmigrated));
     };
     if let Some(fixture) = std::env::var_os("GPUACCT_FREEZE").map(std::path::PathBuf::from) {
         let ((server, _scratch), site) = &site();

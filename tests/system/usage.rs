@@ -1,4 +1,4 @@
-//! `usage` against the real sacct, and `usage` and `health` against promtool.
+//! `usage` and `capacity` against the real sacct and sinfo, and `usage` and `health` against promtool.
 
 use std::fs::{self, File};
 use std::process::Command;
@@ -35,6 +35,11 @@ fn the_recorded_share_is_held_against_sacct() {
     assert_eq!(share(&["-a", "-S", "2020-01-01", "-M", "lab"]), [Some(recorded), Some(recorded + missed)]);
     assert_eq!(share(&["-A", "physics"]), [Some(recorded); 2]);
     assert_eq!(share(&["-u", "bob", "-S", "2020-01-01"]), [Some(0.0), Some(missed)]);
+
+    let capacity = lab.command("ctl", "alice", &["gpuacct", "capacity", "--format=json"]).json();
+    let [model] = items(&capacity["models"]) else { panic!("{capacity}") };
+    assert_eq!([&model["installed_gpus"], &model["queued_attempts"]], [4, 1]);
+    assert_near(model["allocated_ratio"].as_f64().unwrap(), 1.0, 0.3);
 
     for (words, series) in [
         (&["usage", "--by=user,node,model,month"][..], "gpuacct_usage_slurm_recorded_ratio 0."),

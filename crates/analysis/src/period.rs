@@ -1,9 +1,8 @@
-//! Stretches of time, and cutting them at a period's edges and at the turn of the month.
+//! Stretches of time, and cutting them at a period's edges.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use serde::Serialize;
 
 /// What `-S` and `-E` ask for. No time leaves that side open.
@@ -33,6 +32,11 @@ impl Period {
         self.since.is_none_or(|since| since <= time) && self.until.is_none_or(|until| time <= until)
     }
 
+    /// `None` while a side is open.
+    pub fn span(self) -> Option<Span> {
+        Some(Span { from: self.since?, to: self.until? })
+    }
+
     /// With its open sides closed at those of what was found.
     pub(crate) fn or(self, found: Option<Span>) -> Self {
         Self {
@@ -49,19 +53,6 @@ impl Span {
 
     pub(crate) fn hull(self, other: Option<Self>) -> Self {
         other.map_or(self, |other| Self { from: self.from.min(other.from), to: self.to.max(other.to) })
-    }
-
-    /// Its part in each calendar month, with the month as `2026-03`.
-    pub(crate) fn months(self, zone: &TimeZone) -> Vec<(String, Self)> {
-        let (mut parts, mut from) = (Vec::new(), self.from);
-        while from < self.to {
-            let date = zone.to_datetime(from).date();
-            let turn = date.last_of_month().tomorrow().and_then(|day| zone.to_timestamp(day.at(0, 0, 0, 0)));
-            let to = turn.ok().filter(|turn| *turn > from).map_or(self.to, |turn| turn.min(self.to));
-            parts.push((date.strftime("%Y-%m").to_string(), Self { from, to }));
-            from = to;
-        }
-        parts
     }
 }
 

@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 use jiff::Timestamp;
+use model::Mapper;
 use storage::archive::{Archive, Delivery, Mark, SpoolFile};
 use storage::spool::{FOLDER_SECONDS, Spool, Unread};
 use storage::{DatabaseError, StorageError};
 use sys::log::Log;
+
+use crate::threads::Threads;
 
 const FILES_PER_TRANSACTION: usize = 256;
 /// Files are read in order of job ID, so that a batch touches few pages of the indexes. This many are
@@ -83,8 +86,9 @@ impl Collector<'_> {
             let held_back = counts.held_back;
             self.each_batch(folder, everything, |files| {
                 let (count, mut read) = (files.len(), Vec::new());
-                for file in files {
-                    if let Some(mut records) = self.read(&path.join(&file.name), &mut counts) {
+                let read_file = |file: SpoolFile| (spool.read(&path.join(&file.name)), file);
+                for (contents, file) in Threads.map(count, files, read_file) {
+                    if let Some(mut records) = self.accept(&path.join(&file.name), contents, &mut counts) {
                         records.retain(|record| record.end >= pruned_before);
                         *(if time.is_some() { &mut counts.finished } else { &mut counts.running }) +=
                             records.len();
@@ -140,8 +144,14 @@ impl Collector<'_> {
         Ok(())
     }
 
-    fn read(&self, file: &Path, counts: &mut CollectCounts) -> Option<Vec<Delivery>> {
-        let (problem, count) = match self.spool.read(file) {
+    /// Returns a file's records, or deals with why it could not be read.
+    fn accept(
+        &self,
+        file: &Path,
+        contents: Result<Vec<Delivery>, Unread>,
+        counts: &mut CollectCounts,
+    ) -> Option<Vec<Delivery>> {
+        let (problem, count) = match contents {
             Ok(records) => return Some(records),
             // Its node has no more running jobs, or another collector has set it aside.
             Err(Unread::Storage(StorageError::Io(error))) if error.kind() == io::ErrorKind::NotFound => {

@@ -34,7 +34,7 @@ impl Digests<'_> {
         let period = Period { since: Some(since), until: Some(until) };
         let (mut digest, mut survey) = (Digest::new(period), Survey::new(period, &config.advice));
         let query = Query { since: period.since, until: period.until, ..Query::default() };
-        self.jobs.each_attempt(&query, |job, _| {
+        self.jobs.each_attempt(&query, |job| {
             digest.add(&job);
             survey.add(&job);
         })?;

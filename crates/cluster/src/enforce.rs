@@ -97,7 +97,7 @@ impl Enforcer<'_> {
         let limit = self.config.enforce.earliest_warning().filter(|_| !self.is_dry_run);
         let query =
             Query { running: true, until: limit.map(|limit| Timestamp::now() - limit), ..Query::default() };
-        self.jobs.each_attempt(&query, |mut job, _| {
+        self.jobs.each_attempt(&query, |mut job| {
             if failure.is_err() || !is_enforceable(&job) {
                 return;
             }

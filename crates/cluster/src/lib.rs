@@ -12,8 +12,9 @@ pub mod personal;
 mod postgres;
 pub mod prune;
 mod repository;
+mod threads;
 
 pub use accounting::fetch_accounting;
 pub use archives::{central_place, manage_archive, open_archive};
 pub use personal::caller;
-pub use repository::{JobRepository, LookupError, job_from_records};
+pub use repository::{JobRepository, LookupError, Summing, job_from_records};

@@ -1,5 +1,6 @@
 //! The archive's connection to PostgreSQL.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::error::Error;
@@ -19,14 +20,21 @@ use sys::files;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 const MIGRATIONS: &[&str] = &[include_str!("../../../schema/postgres/001-records.sql")];
-/// Adds tables without raising the version, so that older nodes go on delivering.
-const ADDITIONS: &str = include_str!("../../../schema/postgres/002-enforce.sql");
-/// If this table exists, [`ADDITIONS`] has been applied.
-const ADDED_TABLE: &str = "acts";
+/// What has been added without raising the version, so that older nodes go on delivering. Each has been
+/// applied if its table exists.
+const ADDITIONS: [(&str, &str); 2] = [
+    ("acts", include_str!("../../../schema/postgres/002-enforce.sql")),
+    ("sums", include_str!("../../../schema/postgres/003-sums.sql")),
+];
+/// SQLite's words in the shared queries, and PostgreSQL's for the same.
+const DIALECT: [(&str, &str); 3] =
+    [("?", "$"), (LIST, "json_array_elements_text("), ("COLLATE BINARY", "COLLATE \"C\"")];
+const LIST: &str = "json_each(";
 /// For connecting, and for a server that has stopped acknowledging what we send.
 const NETWORK_TIMEOUT: Duration = Duration::from_secs(10);
 /// Any number will do, as long as all collectors use the same.
 const MIGRATION_LOCK: i64 = 0x67_7075_6163_6374;
+const SUMMING_LOCK: i64 = MIGRATION_LOCK + 1;
 
 pub struct Postgres {
     url: String,
@@ -63,7 +71,11 @@ impl Postgres {
 
     pub fn migrate(&self) -> Result<(), DatabaseError> {
         self.with(|client| {
-            if version(client)? == MIGRATIONS.len() && has_table(client, ADDED_TABLE)? {
+            let mut is_current = version(client)? == MIGRATIONS.len();
+            for (table, _) in ADDITIONS {
+                is_current &= has_table(client, table)?;
+            }
+            if is_current {
                 return Ok(());
             }
             let mut transaction = client.transaction()?;
@@ -74,8 +86,10 @@ impl Postgres {
                 transaction.batch_execute(migration)?;
                 transaction.execute("INSERT INTO schema_version VALUES ($1)", &[&number])?;
             }
-            if !has_table(&mut transaction, ADDED_TABLE)? {
-                transaction.batch_execute(ADDITIONS)?;
+            for (table, addition) in ADDITIONS {
+                if !has_table(&mut transaction, table)? {
+                    transaction.batch_execute(addition)?;
+                }
             }
             Ok(transaction.commit()?)
         })
@@ -85,8 +99,13 @@ impl Postgres {
         if let Some(statement) = self.prepared.borrow().get(sql) {
             return Ok(statement.clone());
         }
-        let statement = client.prepare(&sql.replace('?', "$"))?;
-        self.prepared.borrow_mut().insert(sql.to_owned(), statement.clone());
+        let statement =
+            client.prepare(&DIALECT.iter().fold(sql.to_owned(), |sql, (from, to)| sql.replace(from, to)))?;
+        // A kept statement keeps its plan. One for a list that was made while a table was small would
+        // go on scanning it as it grows.
+        if !sql.contains(LIST) {
+            self.prepared.borrow_mut().insert(sql.to_owned(), statement.clone());
+        }
         Ok(statement)
     }
 }
@@ -122,6 +141,22 @@ impl Backend for Postgres {
 
     fn has_table(&self, name: &str) -> Result<bool, DatabaseError> {
         self.with(|client| has_table(client, name))
+    }
+
+    fn execute(&self, sql: &str) -> Result<(), DatabaseError> {
+        self.with(|client| Ok(client.batch_execute(sql)?))
+    }
+
+    fn begin_snapshot(&self) -> &'static str {
+        // Compiling a query of many sums takes longer than running it.
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
+    }
+
+    fn try_lock(&self) -> Result<Option<Box<dyn Any>>, DatabaseError> {
+        self.with(|client| {
+            let row = client.query_one("SELECT pg_try_advisory_lock($1)", &[&SUMMING_LOCK])?;
+            Ok(row.try_get::<_, bool>(0)?.then(|| Box::new(()) as _))
+        })
     }
 }
 
@@ -199,6 +234,7 @@ fn version(client: &mut impl GenericClient) -> Result<usize, Failure> {
 fn convert(row: &postgres::Row) -> Result<Row, Failure> {
     let value = |(at, column): (usize, &postgres::Column)| match *column.type_() {
         Type::INT8 => row.try_get::<_, Option<i64>>(at).map(Value::from),
+        Type::FLOAT8 => row.try_get::<_, Option<f64>>(at).map(Value::from),
         Type::BYTEA => row.try_get::<_, Option<Vec<u8>>>(at).map(Value::from),
         _ => row.try_get::<_, Option<String>>(at).map(Value::from),
     };
@@ -214,6 +250,8 @@ impl ToSql for Bound<'_> {
             Value::Null => Ok(IsNull::Yes),
             Value::Integer(number) => number.to_sql_checked(kind, out),
             Value::Real(number) => number.to_sql_checked(kind, out),
+            // JSON is sent as its text.
+            Value::Text(text) if *kind == Type::JSON => text.to_sql(kind, out),
             Value::Text(text) => text.to_sql_checked(kind, out),
             Value::Blob(bytes) => bytes.to_sql_checked(kind, out),
         }

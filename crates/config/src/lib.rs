@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use format::{Format, Per};
-use model::{Advice, Limits, Policy, Tariff};
+use model::{Advice, Limits, Policy, Rates, Tariff};
 pub use place::Place;
 pub use sections::*;
 use serde::{Deserialize, Serialize};
@@ -20,9 +20,10 @@ const DEFAULT_PATH: &str = "/etc/gpuacct.toml";
 const MAX_BYTES: usize = 256 << 10;
 const MAX_UNKNOWN_KEYS: usize = 20;
 /// The sections and keys without which a node still records and delivers every job.
-const SITE_SETTINGS: [&str; 11] = [
+const SITE_SETTINGS: [&str; 12] = [
     "advice",
     "announce",
+    "charge",
     "digest",
     "energy",
     "enforce",
@@ -59,7 +60,7 @@ pub enum Problem {
     #[error("`archive.mode` must be written in octal, such as 0o644 or 0o640")]
     ArchiveMode,
     #[error("`{0}` must be a number from 0 up")]
-    Negative(&'static str),
+    Negative(String),
     #[error("`{0}.cancel_after` needs a shorter `warn_after` beside it, since no job is cancelled unwarned")]
     CancelsUnwarned(String),
 }
@@ -91,6 +92,7 @@ pub struct Config {
     pub digest: DigestConfig,
     pub advice: Advice,
     pub energy: Tariff,
+    pub charge: Rates,
     /// The file that this came from, as an absolute path.
     #[serde(skip)]
     pub path: Option<PathBuf>,
@@ -122,6 +124,7 @@ impl Default for Config {
             digest: DigestConfig::default(),
             advice: Advice::default(),
             energy: Tariff::default(),
+            charge: Rates::default(),
             path: None,
             unknown_keys: Vec::new(),
         }
@@ -229,14 +232,20 @@ impl Config {
         if self.archive.mode & !0o066 != 0o600 {
             return Err(Problem::ArchiveMode);
         }
-        for (key, value) in [
+        let rates = self.charge.per_gpu_hour.iter();
+        let rates = rates.map(|(model, rate)| (format!("charge.per_gpu_hour.{model:?}"), Some(*rate)));
+        let amounts = [
             ("energy.price_per_kwh", self.energy.price_per_kwh),
             ("energy.co2_grams_per_kwh", self.energy.co2_grams_per_kwh),
             ("digest.min_lost_gpu_hours", Some(self.digest.min_lost_gpu_hours)),
-        ] {
+        ];
+        for (key, value) in amounts.map(|(key, value)| (key.to_owned(), value)).into_iter().chain(rates) {
             if value.is_some_and(|value| !value.is_finite() || value < 0.0) {
                 return Err(Problem::Negative(key));
             }
+        }
+        if let Some(pue) = self.energy.pue.filter(|pue| !(1.0..=10.0).contains(pue)) {
+            return Err(out_of_range("energy.pue", pue, "a factor from 1 to 10"));
         }
         // Every fractional threshold is a ratio, which people tend to give in percent.
         for (key, value) in serde_json::json!(self.advice).as_object().into_iter().flatten() {
@@ -333,6 +342,7 @@ mod tests {
         let keys = |table| std::collections::BTreeSet::from_iter(key_paths(table));
         let mut with_partition = Config::default();
         with_partition.enforce.partitions.insert("interactive".to_owned(), Limits::default());
+        with_partition.charge.per_gpu_hour.extend(["H100", "A100"].map(|model| (model.to_owned(), 1.0)));
         assert_eq!(keys(&serde_json::json!(shown)), keys(&serde_json::json!(with_partition)));
     }
 }

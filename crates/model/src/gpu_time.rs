@@ -32,6 +32,11 @@ impl TimeClass {
     /// The classes in which the GPU rested although the job could have used it.
     pub const RESTING: [Self; 4] = [Self::Startup, Self::Paused, Self::Tail, Self::Unused];
 
+    /// All classes but [`Self::Unmeasured`].
+    pub fn measured() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|class| *class != Self::Unmeasured)
+    }
+
     pub fn metric(self) -> &'static Metric {
         metrics::TIME_CLASSES[self as usize]
     }

@@ -4,6 +4,7 @@
 mod act;
 pub mod activity;
 mod advice;
+mod charge;
 pub mod device_status;
 pub mod evidence;
 mod figure;
@@ -24,6 +25,7 @@ mod policy;
 pub mod prometheus;
 mod record;
 mod run;
+pub mod sums;
 pub mod text;
 
 #[cfg(test)]
@@ -31,6 +33,7 @@ mod tests;
 
 pub use act::{Act, Action, Outcome, Waste, WasteKind};
 pub use advice::Advice;
+pub use charge::{Rates, names_model};
 pub use figure::{Figure, Figures, Source};
 pub use finding::{Code, Finding, NotJudged, Owner, Severity};
 pub use fold::Summary;

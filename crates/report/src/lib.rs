@@ -1,5 +1,6 @@
 //! Jobs and devices as text, CSV, JSON, Prometheus series, HTML and mails. Nothing here queries.
 
+pub mod capacity;
 pub mod compare;
 pub mod csv;
 pub mod devices;

@@ -29,6 +29,22 @@ pub fn number(value: Option<f64>) -> Value {
     }
 }
 
+/// GPU-seconds as hours, with as many decimals as their total needs, so that a column lines up. A little
+/// is not rounded to nothing.
+pub fn hours_beside(total: f64, seconds: f64) -> String {
+    let decimals = match total / 3600.0 {
+        ..0.1 => 4,
+        ..100.0 => 2,
+        ..100_000.0 => 1,
+        _ => 0,
+    };
+    let least = 0.1_f64.powi(decimals as i32);
+    match rounded(seconds) / 3600.0 {
+        hours if hours > 0.0 && hours < least / 2.0 => format!("<{least:.decimals$}"),
+        hours => format!("{hours:.decimals$}"),
+    }
+}
+
 pub fn fields<const N: usize>(named: [(&str, Value); N]) -> Fields {
     named.map(|(name, value)| (name.to_owned(), value)).into()
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use model::{Job, JobFacts, JobState};
+use model::{InstalledGpus, Job, JobFacts, JobState};
 
 pub use crate::slurm::sacct::SlurmError as CommandError;
 pub use crate::slurm::sacct_row::AccountingRow;
@@ -200,6 +200,15 @@ impl<'a> Client<'a> {
             is_wanted,
             INTERACTIVE_TIMEOUT,
         )
+    }
+
+    /// Lists the GPUs of a cluster, or with `None` of the local one, in these partitions or else in all.
+    pub fn installed_gpus(
+        &self,
+        cluster: Option<&str>,
+        partitions: &[String],
+    ) -> Result<Vec<InstalledGpus>, CommandError> {
+        controller::installed_gpus(self.bin_dir, cluster, partitions)
     }
 
     /// Fails unless this version of the scheduler stores an admin comment unchanged.

@@ -185,9 +185,14 @@ fn connect(path: &Path, busy_timeout: Duration) -> rusqlite::Result<Connection> 
 
 /// Keeps others from creating or renaming the database, until the returned file is closed.
 fn lock(path: &Path) -> io::Result<File> {
-    let file = OpenOptions::new().append(true).mode(0o600).create(true).open(path.with_extension("lock"))?;
+    let file = lock_file(&path.with_extension("lock"))?;
     file.lock()?;
     Ok(file)
+}
+
+/// Opens a file to take a lock on. It is private, so that no user can hold the lock.
+pub(crate) fn lock_file(path: &Path) -> io::Result<File> {
+    OpenOptions::new().append(true).mode(0o600).create(true).open(path)
 }
 
 /// How many migrations the file has had. More than this release has are an error.

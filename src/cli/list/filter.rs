@@ -16,7 +16,7 @@ use sys::log::Log;
 const END_SLACK: SignedDuration = SignedDuration::from_mins(10);
 
 /// Jobs, each with the step that was named.
-type JobList = Vec<(JobSelector, Option<String>)>;
+pub type JobList = Vec<(JobSelector, Option<String>)>;
 /// An alias, since clap takes a `Vec` for one value each.
 type NodeList = Vec<String>;
 
@@ -140,6 +140,7 @@ impl<'a> Filter<'a> {
             jobs: args.jobs.iter().flatten().map(|(job, _)| job.clone()).collect(),
             owners: jobs.owners(&args.user, args.allusers || !args.jobs.is_empty())?,
             clusters: clusters.collect(),
+            nodes: args.nodelist.concat(),
             ..Query::default()
         };
         let nodes = args.nodelist.iter().flatten().map(String::as_str).collect();

@@ -52,6 +52,12 @@ pub fn gpu(node: &str, index: u32) -> Value {
            "model": "NVIDIA A100", "share": 1.0, "metrics": {}})
 }
 
+/// The board's GPU as one of its MIG slices.
+pub fn slice(board: Value, instance: u32, fraction: f64) -> Value {
+    let mig = json!({"board_uuid": board["uuid"], "gpu_instance": instance, "fraction": fraction});
+    board.with(json!({"uuid": format!("MIG-{instance}"), "mig": mig, "share": fraction}))
+}
+
 /// A finished run of ann's, between two hours.
 pub fn record(job: u32, node: &str, (from, to): (f64, f64), gpus: impl IntoIterator<Item = Value>) -> Value {
     json!({"version": 1, "run_id": format!("{job}-{node}-{from}"), "revision": 1, "cluster": "lab",

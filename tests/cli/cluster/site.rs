@@ -7,6 +7,8 @@ pub mod acts;
 pub mod queries;
 #[path = "records.rs"]
 pub mod records;
+#[path = "sums.rs"]
+pub mod sums;
 
 use std::os::unix::fs::PermissionsExt;
 

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use super::site::Site;
 use super::site::records::{HOUR, With, record, spool};
+use super::site::sums::Inspected;
 use crate::node::Node;
 use crate::support::{Run, assert_has, eventually, figure, items, on_terminal, text};
 
@@ -23,6 +24,34 @@ fn site() -> (TempDir, Site) {
 }
 
 crate::cluster_suite!(site());
+crate::sums_suite!(inspect);
+
+fn inspect(test: fn(&Inspected)) {
+    let (_shared, site) = &site();
+    let sql = |statements: &str| {
+        let archive = rusqlite::Connection::open(site.login.path("state/archive.db")).unwrap();
+        let (earlier, last) = statements.rsplit_once(';').unwrap_or(("", statements));
+        archive.execute_batch(earlier).unwrap();
+        let line =
+            |row: &rusqlite::Row| Ok(row.get(0).or(row.get::<_, i64>(0).map(|it| it.to_string()))? + "\n");
+        archive.prepare(last).unwrap().query_map([], line).unwrap().map(Result::unwrap).collect()
+    };
+    let lock = || {
+        let file = fs::File::open(site.login.path("state/archive.sums.lock")).unwrap();
+        file.lock().unwrap();
+        Box::new(Lock(file)) as _
+    };
+    test(&Inspected { site, sql: &sql, lock: &lock });
+}
+
+/// Closing the file would not do: a child that another test is starting may have it open too.
+struct Lock(fs::File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        self.0.unlock().unwrap();
+    }
+}
 
 fn files(dir: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());

@@ -2,7 +2,7 @@
 -- PostgreSQL database dump
 --
 
-\restrict TJpdB7AI8cdGJIA6sTLFKyrB901fTnIOPPLnRRi7H4paz3fse66RFYOLLKpGAXH
+\restrict GF4JpFZtsr2jy6upTLVDrH1gxZVhqtUaG1KXW7gSUMVkr3L3o13QkrobZDPKXV9
 
 -- Dumped from database version 15.18 (Debian 15.18-0+deb12u1)
 -- Dumped by pg_dump version 15.18 (Debian 15.18-0+deb12u1)
@@ -49,6 +49,25 @@ BEGIN
         AND excluded.cluster = records.cluster AND excluded.job_id = records.job_id
         AND excluded.uid IS NOT DISTINCT FROM records.uid;
     RETURN NEW;
+END $$;
+
+
+--
+-- Name: note_change(); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.note_change() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    run TEXT := '';
+BEGIN
+    IF TG_TABLE_NAME = 'records' THEN
+        run := coalesce(NEW.run_id, OLD.run_id);
+    END IF;
+    INSERT INTO unsummed VALUES (coalesce(NEW.job_id, OLD.job_id), run, 0)
+    ON CONFLICT (job_id, run_id) DO UPDATE SET changes = unsummed.changes + 1;
+    RETURN NULL;
 END $$;
 
 
@@ -193,6 +212,70 @@ CREATE TABLE public.schema_version (
 
 
 --
+-- Name: sums; Type: TABLE; Schema: public; Owner: -
+--
+
+CREATE TABLE public.sums (
+    job_end bigint NOT NULL,
+    job_number bigint NOT NULL,
+    part bigint NOT NULL,
+    job_start bigint NOT NULL,
+    is_uniform bigint NOT NULL,
+    is_first bigint NOT NULL,
+    job_idle_gpu_seconds double precision NOT NULL,
+    has_gpus bigint NOT NULL,
+    is_hooked bigint NOT NULL,
+    lacks_nodes bigint NOT NULL,
+    attempt bigint NOT NULL,
+    start_time bigint NOT NULL,
+    end_time bigint NOT NULL,
+    allocated_gpu_seconds double precision NOT NULL,
+    used_gpu_seconds double precision NOT NULL,
+    idle_gpu_seconds double precision NOT NULL,
+    unmeasured_gpu_seconds double precision NOT NULL,
+    working_gpu_seconds double precision NOT NULL,
+    starved_gpu_seconds double precision NOT NULL,
+    waiting_gpu_seconds double precision NOT NULL,
+    throttled_gpu_seconds double precision NOT NULL,
+    startup_gpu_seconds double precision NOT NULL,
+    paused_gpu_seconds double precision NOT NULL,
+    tail_gpu_seconds double precision NOT NULL,
+    unused_gpu_seconds double precision NOT NULL,
+    suspended_gpu_seconds double precision NOT NULL,
+    metered_gpu_seconds double precision NOT NULL,
+    gpu_energy_joules double precision,
+    slurm_start bigint,
+    slurm_end bigint,
+    slurm_gpu_seconds double precision,
+    queue_seconds double precision,
+    needed_gigabytes bigint,
+    card_gigabytes bigint,
+    is_busy bigint,
+    uid bigint,
+    job_id text NOT NULL,
+    cluster text NOT NULL,
+    user_name text,
+    account text,
+    partition_name text,
+    model text,
+    node text,
+    finding text,
+    job_name text
+);
+
+
+--
+-- Name: unsummed; Type: TABLE; Schema: public; Owner: -
+--
+
+CREATE TABLE public.unsummed (
+    job_id text NOT NULL,
+    run_id text NOT NULL,
+    changes bigint DEFAULT 0 NOT NULL
+);
+
+
+--
 -- Data for Name: accounting; Type: TABLE DATA; Schema: public; Owner: -
 --
 
@@ -221,7 +304,7 @@ COPY public.announcements (cluster, job_id, start_time, channel) FROM stdin;
 --
 
 COPY public.collected (spool, folder_time, file, stamp) FROM stdin;
-/tmp/gpuacct-E4E7KG/spool	1798789200000	7,lab,n1,1798789240399.json.zst	1798789200000
+/tmp/gpuacct-DxW9zv/spool	1798845000000	7,lab,n1,1798845338624.json.zst	1798845000000
 \.
 
 
@@ -238,8 +321,9 @@ COPY public.digests (recipient, start_time, end_time) FROM stdin;
 --
 
 COPY public.marks (name, value) FROM stdin;
-collected /tmp/gpuacct-E4E7KG/spool	1798782000000
-last pass	1798789255772
+summed by 0.1.0 with Advice { min_runtime: 300s, min_coverage: 0.8, disabled: [], link: None, contact: None, min_working: 0.7, loss_share: 0.2, idle_gpu_busy: 0.005, low_gpu_busy: 0.25, shallow_sm_active: 0.25, idle_phase_share: 0.25, straggler_gap: 0.15, straggler_share: 0.2, slow_region_share: 0.1, slow_clock: 0.88, stall_power: 0.25, cpu_bound_use: 0.9, low_cpu_use: 0.5, oversized_memory: 0.2, low_memory_use: 0.5, spare_memory_gib: 1, low_time_use: 0.5, throttled_share: 0.05, corrected_errors: 100, link_errors: 100 }	1798845887891
+collected /tmp/gpuacct-DxW9zv/spool	1798838400000
+last pass	1798845887916
 \.
 
 
@@ -248,7 +332,7 @@ last pass	1798789255772
 --
 
 COPY public.records (run_id, revision, status, origin, cluster, job_id, array_job_id, array_task_id, het_job_id, node, uid, user_name, start_time, end_time, queued_time, is_accounted, is_announced, version, record) FROM stdin;
-lab/7/n1/1798789240399.9049248	1000000000912	complete	hooks	lab	7	\N	\N	\N	n1	0	alice	1798789240399	1798789241311	1798789240399	0	0	1	\\x28b52ffd0428ad3700ca71ec1227104b8875d823b6f62659fbbc435396fb0db8e2ab2b75c80954fc0f05d11722565342000000702a17012a012b011254a3e23b4d8f257d119cf072c20aea6fb5f455d463d3f955a772d1f9887a3f17b5e4e897519f1d4569cd2fa3344fc2eaad58b21b907d2f9bbe0ad9d59bc90ae79713568f1685f411f5d91e643da11ad923ea9339495bfa2214d46753f8be3da3b5a0de5aaec584bac1f76dd4a7e2b9b65a7edfb4a3284176f559e9a2f3fb058a929028edf5f70b9e2721618362836af880c2001406d02cbc5c9dca45e7f7cabb7a37f8be8a7a6bca3a3e1a9adde0fb7e3237218b7875fa2a646c7d59bdb9fa7d3317adabcb9ef5fbc9807071f5e7144ec22fabd32835a5ebfbe6eacd4109c8e0fbc48aae2e9bce1ab1efa23cec1a2dbf770ccb63e027799e04362c8fd3384fa320280fa14148ace8eacd41afcaafa2fea09bb21b8f04093333b3a23e3baa90010451c87e0dd5a898124ad9506bca5a4ac820c61aaa51f188fa94cd09b3813ac945906c078c8fa853b89871bd092126e5fb071d5dcc4531aeabf7ac8b7d3f67cbd6d6010203030e9a8b56e3b983b70e5a2f5885f420ea279b71b0aeae782e41bd1b64df2f7898845b72f4fbe61e576fcf311e51509ff475a3bf7c7896e6f0189ec5102d0ae9192539380937cc21d90d27dbf7cad5a3e564cfef999500070108082090a0c0d5a36e50fab2ba84cf495f567f747bee7b0680c0c080ab3757ebf7cb35d7785797b0bd6e3ca2a03e27c432ca7268127e2c89799889cec23809cee2187869eaa40382ce705898e6a0ac961074df69629613661e4b621e86a1743920d90e181b4e94d65194d67c2c897998894efa72c211f5d91492805acf0a4124943a8b98a68913e66eb9f09d146666e684990f098db3b0d29a49b8f09da4a2e97391d9126add168cbed3145197bda010f296f49d22eaade99295aef99d22ea539a90a3175662d615bfd3c49c4cac85a69004f49a52271d5f4ef8cb09d309175ffe72c2b1d2f63ace3abfcbf33c098ba3b46ec845e79797a4f3fb30cfd2240c9935f1883a84ba86a36c7da7e9e01e4ec2eb24ec388ee3380f3aba1ab8c8d10ad5a86896136e9aa6699aea66d40c6a59e9921da5a674429880d88328cbc9a23c13b18f25310f33911583d280ca5e4813aa51111783643b60642c99e064511e757e447d3e97f8b23a5d708bf988bab4a402d2e9165f4e183aba24049935d15173d192642f28e4583c076c0e184dc8b16016656130183108b2a2385d9b0c06230641352ae45a4c665196f6fa3b4d1c13627a83d06c49ea6a2b3848002863ab4605429428c2d5a56b50b325e917217594404c883f96f4fd5baeb5f4fd73d215d49f032ee69751ef1aadc6f7f43573743ada0d475d6b0b9aee7b86840eda05aeae78aead5e3ca2a03e638552f1454c1327cc2c8ac2cccccc733044d46b543cfaeb1c16560edd70b346ecb9afa23ea368b1efd5db730cf596d67b44417d3ee8142dbf8dc1e14302c34dc21de117f1f69ce380b6e2fbd8745e41fd7584dfb78e22c7b87ad3b5f0fd8283b3380c0917a0e9be7fab19bc3a7dfd609420ebc82d4019bf88699a9cf4564b3deb344d9c30cf419d9de54978127e2c8979988986c5510c4d42c3ca633828cd5bd3e8249b579fb31994f1cb3007837a73f1cbeae7ff5539af2e7bcf575fb05757f48882fa64bc251f80daa8212172c828233222128848d2241d60029199a1a1eb1260104040619c66398c21640c31860884c80424d1884838416e1b928c742ca7c29d60aec5b2bdfcb903d5f700451e9739edd30f792eedcb6380c64d13b6a58bd2e4194f10fdaa2cdb2faec40ae0a68ac638076500a97b4c84cf41760d9a9f82b8a1885c713bf145d5ab4028453ad0962b7a556289fadfa69c96034531e7148043fe966c984a2800974ecc4546da942c2d2ba0bb02a65e62e535a7d3489721987b2b8c1a328016ca832b3e80b1ef4b85fc16c58de13a7a0043b2870c721009648171b84afcd12b5f529064a8fd544062d01aac4f93ed56862c636830cba7612f3040fd3ceed36f48e230b31ef49c81977a734a37c899fdf17cf2e2476ea7f259257cc58fa6de38fded8192f431a6e0c6497133496c32d0b6758d0c0d9780d1d483016bc48904c921e569772e62b63ff076c4a2bc55105c60980501537cc6e0b4774d7c60ed864d422b58f30abfc83f8961573222f40a5356871e86e05d1ce49dfa57f50cab0fc07a1a0bf38812098b58bb8e03b0c36a66f4603f91771788cc6fd4f00f655954481f84cc70ab7c9314e8135478c57392b354adcbecdb8b2ad9a63895d668e2b7b9f1c2c01a6f626899a8dc1c45248b318db41b0f859b0f0f9529ce0a791daabdb276d757794f2a696b757e38827b2e7d449509dd07e5998cb8f8667e842305a4bfa84bc1d4100fac9076fcba1e47a7f4020b21a67e281ce15a1d0de49a42b89c82ff9a425585e35bcd2732cd4c8fab5ec44c1971ac3fef0ffe14671b
+lab/7/n1/1798845338624.10924397	1000000000788	complete	hooks	lab	7	\N	\N	\N	n1	0	alice	1798845338624	1798845339412	1798845338624	0	0	1	\\x28b52ffd04285d37003a71e41227104b8875d82336ab15db7ffa0e4459ee37e0eaaeef3a969c40c5ff608a2040a9a684000000405517012a012a0132fa5655834d5f0423bc8c70c23a643d7d9375d9957ed7eb6495feb1def0493dbdfa65d6694b7262f4ab28ce83f07a476cf622b6ef675748c5f6f56e938af4cb08af4bacc6fac73a7530b6a61025db1febb4bd597bfa2212d669d708bf4d25a6b0ee7a320585da45f86dd669049f633dbfefda929c62fb3aa52aabf4fb064ab2208f83fd7d834539208e6131c932280a12069030804661e5eb75b24abf4fe0d7db45f84dd65dd7d6b2d1106d17e1f7b43dea50c8af5748c5d6d897d7dda3beeff624f6f5d994fa9e2ec4a8f83a7cd19bf1cbeb554e5d2bfbbef9ba7b50223af83ec1a4afcfae9492dad7711a7e8b9edf378f61511e4e904539380603b338ced324011218a0099060d2d7dd832035bfc93a8c8fce5efc119cacd396a8e8007244b36143948ce88c7336e4bab69e3336a8b5862819fdb14e6733c2bcd4373d099acd88f28ff51a155432482144957c0fe3abac3d494af6f5a6146bdf53dad33986b020010104f724b6800f013204d78a46c58a20359cbd80c0be1ec167586f17dbf70d9ea5419c9e5efddebdc6d71d7c0b7f24acd30a7bd15f3e3c4a73789647592456633d93200707e18639347bf1a6fb3ef9bac4de6cfa3d7322004140810105181cf8bad42e4e5f5e9f11bee9cbeb8d76f07dcf00162420f075f728ea7bf6dc5bc0afcfe8602ffe4858a7156299834171106eb089799891cec24ee228cec24ad73719507c8e7360e690b09e507cdfaa629611661a6c621e86a99531a0d98c281b4612d7929c186db0897998916ffa32c28f75dad591805c530a72cc38f504510188aaaa1861ee9e0adf8a11665e0e8ee338aedb8c0adf6a465de17bd09e906bc7a2f4adaac7fa6c458d0ec8a66ff558775dd9a42aa3dfeab14e270a315a812528c5e4b7aada9b09a6d0d5918060d7fa26e3cb087f19e14aa3e2cb5f465852d5c19694a2df43c324ae179355fa65362bfd2acccc0b1b0e083b2895f863dd51dfe2d5c6be5575780d07e17510761cc7711c185f650f9ef42a0551326a96116e9aa6691aea51a91bd493aa6cb69cba561a63026ad0912c238ed350c436d8c43ccc484e96e4419dad982844c948b206cd6644b9c0668211c769d6f98f750a5fe2cbeb55e129e81feb139b51acf429be8c707c954dc841a9444bee496c9aada810430119d131a244218682511265a145a9410e2649fa1c5d68516a1044c968320565944471b0bf55c50833330715a27a13a01b9b356a2002030e00b53546c928809c6a80afcfe7a06e6cd62f626a2981a8106fb0e97bc89eebe97bf8a627ac434654d02fb3de94c416df57d8ed55fa6a2f5e7dce3188beef176664d43ef0f5083ec75af147c23a95549cd11751558c30a324cf72581eeb948c1afd7594841fa7178f525283ef9bac534962edfb7507dfc27a4f0cfe91b04e617c51cf6fc330cd61393007845bc62fe20e3e0642ede87bd9953e611db68cdfbb96a4b7f0f5ae4ce1fb06cf63509685191520fabe87ac5bfc7a850da39c626be929c429bf88aaaade04594f4da9aaaa187996c33a3b4c7278106eb0897998918be2244b636838313c4d63b8eb2adf6cf4eb94768b537e990dacacbb27bfbc7efe2135e9d767eff9eb8a062926fd91b04e17209bdf80d8a8312172c8a011191109442469920e500221648686ae031260104060611c47394c29640c2188042232c14c342231936e1b925c09305f528c4a60e0c50a8597cd8cb79e86f54bf845dda70963afa8f93cc65fdd45ede4d52628a6222cf30f3520304fc5849c67b080041e73cfd5206e26cc2b21cf2c24bf707daf1f45e8c03ac21ad5924b7021436c47bb0514733620c5db097e1fe71c3f94924e6a09f43a8da495502ef22d9f11bbbdcc6b5694919701c1effb068332d0f66cd0e371fffabd51085c518fe5addb03d8923a2424fb1013436b528bcb07ddd1c584a43c109c0748a68f80a3998ca81b010e8cf16908d905a8ad8f33facd441cae9823bf0ccea63738dd6ec27fdbef8e3fe5915b9a3c0ae22ef74d940101011c51c9ce18a371637c80270d074bb3a96023a771892a9ad21970631049f4048c4e229711f1fe78c423481e4eb11934d31ec440f1018233dd6b608dc59b6d0938b0fe32bffa7d1243a5a444a895a6cc0d3d6ce31d47c857f5d9ea51ac9fdc7a5c0bf38712098b58bb8e03b0c3ea4ff5e09e48de852e53456a108a32342a2e0cc26bb8f5c2c96df5c91ebd623bc99faa06d36c19ba0344a6389fde68eeb7baf9c2411b4731b68c54ddec399285f9234d8c87dacd8741a58abb425e9b0e52a9dd55ea3c8f5e0a3e75c53c82e4420a150ca3d8071e9b8c5ef866ae852351a4bf28958273217e96fe723c961e17e91e600f4414773875614cfd2a90e20570b9523e6a4057278e7f9c0f729a9d02aa5ee471e1b9def2f707d3eca4be
 \.
 
 
@@ -258,6 +342,23 @@ lab/7/n1/1798789240399.9049248	1000000000912	complete	hooks	lab	7	\N	\N	\N	n1	0	
 
 COPY public.schema_version (version) FROM stdin;
 1
+\.
+
+
+--
+-- Data for Name: sums; Type: TABLE DATA; Schema: public; Owner: -
+--
+
+COPY public.sums (job_end, job_number, part, job_start, is_uniform, is_first, job_idle_gpu_seconds, has_gpus, is_hooked, lacks_nodes, attempt, start_time, end_time, allocated_gpu_seconds, used_gpu_seconds, idle_gpu_seconds, unmeasured_gpu_seconds, working_gpu_seconds, starved_gpu_seconds, waiting_gpu_seconds, throttled_gpu_seconds, startup_gpu_seconds, paused_gpu_seconds, tail_gpu_seconds, unused_gpu_seconds, suspended_gpu_seconds, metered_gpu_seconds, gpu_energy_joules, slurm_start, slurm_end, slurm_gpu_seconds, queue_seconds, needed_gigabytes, card_gigabytes, is_busy, uid, job_id, cluster, user_name, account, partition_name, model, node, finding, job_name) FROM stdin;
+1798845339412	0	0	1798845338624	1	1	0.15759999999999996	1	1	0	0	1798845338624	1798845339412	0.788	0.6304000000000001	0.15759999999999996	0	0.6304000000000001	0.15759999999999996	0	0	0	0	0	0	0	0.788	1250	1798845338624	1798845339412	0.788	\N	0	43	1	0	7	lab	alice	physics	\N	NVIDIA A100	n1	application-error	\N
+\.
+
+
+--
+-- Data for Name: unsummed; Type: TABLE DATA; Schema: public; Owner: -
+--
+
+COPY public.unsummed (job_id, run_id, changes) FROM stdin;
 \.
 
 
@@ -326,6 +427,22 @@ ALTER TABLE ONLY public.schema_version
 
 
 --
+-- Name: sums sums_pkey; Type: CONSTRAINT; Schema: public; Owner: -
+--
+
+ALTER TABLE ONLY public.sums
+    ADD CONSTRAINT sums_pkey PRIMARY KEY (job_end, job_id, job_number, part);
+
+
+--
+-- Name: unsummed unsummed_pkey; Type: CONSTRAINT; Schema: public; Owner: -
+--
+
+ALTER TABLE ONLY public.unsummed
+    ADD CONSTRAINT unsummed_pkey PRIMARY KEY (job_id, run_id);
+
+
+--
 -- Name: records_by_array; Type: INDEX; Schema: public; Owner: -
 --
 
@@ -361,6 +478,13 @@ CREATE INDEX records_by_length ON public.records USING btree (((end_time - queue
 
 
 --
+-- Name: records_by_node; Type: INDEX; Schema: public; Owner: -
+--
+
+CREATE INDEX records_by_node ON public.records USING btree (node, end_time);
+
+
+--
 -- Name: records_by_uid; Type: INDEX; Schema: public; Owner: -
 --
 
@@ -382,6 +506,20 @@ CREATE INDEX running_records ON public.records USING btree (queued_time, uid, us
 
 
 --
+-- Name: sums_by_job; Type: INDEX; Schema: public; Owner: -
+--
+
+CREATE INDEX sums_by_job ON public.sums USING btree (job_id);
+
+
+--
+-- Name: sums_lacking_nodes; Type: INDEX; Schema: public; Owner: -
+--
+
+CREATE INDEX sums_lacking_nodes ON public.sums USING btree (job_id) WHERE (lacks_nodes = 1);
+
+
+--
 -- Name: unaccounted_records; Type: INDEX; Schema: public; Owner: -
 --
 
@@ -396,10 +534,38 @@ CREATE INDEX unannounced_records ON public.records USING btree (cluster, job_id)
 
 
 --
+-- Name: accounting accounting_added_or_removed; Type: TRIGGER; Schema: public; Owner: -
+--
+
+CREATE TRIGGER accounting_added_or_removed AFTER INSERT OR DELETE ON public.accounting FOR EACH ROW EXECUTE FUNCTION public.note_change();
+
+
+--
+-- Name: accounting accounting_replaced; Type: TRIGGER; Schema: public; Owner: -
+--
+
+CREATE TRIGGER accounting_replaced AFTER UPDATE ON public.accounting FOR EACH ROW WHEN ((new.facts <> old.facts)) EXECUTE FUNCTION public.note_change();
+
+
+--
 -- Name: deliveries deliver; Type: TRIGGER; Schema: public; Owner: -
 --
 
 CREATE TRIGGER deliver INSTEAD OF INSERT ON public.deliveries FOR EACH ROW EXECUTE FUNCTION public.deliver();
+
+
+--
+-- Name: records record_added_or_removed; Type: TRIGGER; Schema: public; Owner: -
+--
+
+CREATE TRIGGER record_added_or_removed AFTER INSERT OR DELETE ON public.records FOR EACH ROW EXECUTE FUNCTION public.note_change();
+
+
+--
+-- Name: records record_replaced; Type: TRIGGER; Schema: public; Owner: -
+--
+
+CREATE TRIGGER record_replaced AFTER UPDATE OF version, record ON public.records FOR EACH ROW WHEN ((new.status <> 'running'::text)) EXECUTE FUNCTION public.note_change();
 
 
 --
@@ -418,8 +584,38 @@ CREATE POLICY as_records ON public.acts FOR SELECT USING ((EXISTS ( SELECT
 
 
 --
+-- Name: sums as_records; Type: POLICY; Schema: public; Owner: -
+--
+
+CREATE POLICY as_records ON public.sums FOR SELECT USING ((( SELECT (NOT row_security_active(('public.records'::regclass)::oid))) OR (EXISTS ( SELECT
+   FROM public.records
+  WHERE ((records.job_id = sums.job_id) AND (records.cluster = sums.cluster) AND (records.start_time = sums.start_time))))));
+
+
+--
+-- Name: unsummed as_records; Type: POLICY; Schema: public; Owner: -
+--
+
+CREATE POLICY as_records ON public.unsummed FOR SELECT USING ((( SELECT (NOT row_security_active(('public.records'::regclass)::oid))) OR (EXISTS ( SELECT
+   FROM public.records
+  WHERE (records.job_id = unsummed.job_id)))));
+
+
+--
+-- Name: sums; Type: ROW SECURITY; Schema: public; Owner: -
+--
+
+ALTER TABLE public.sums ENABLE ROW LEVEL SECURITY;
+
+--
+-- Name: unsummed; Type: ROW SECURITY; Schema: public; Owner: -
+--
+
+ALTER TABLE public.unsummed ENABLE ROW LEVEL SECURITY;
+
+--
 -- PostgreSQL database dump complete
 --
 
-\unrestrict TJpdB7AI8cdGJIA6sTLFKyrB901fTnIOPPLnRRi7H4paz3fse66RFYOLLKpGAXH
+\unrestrict GF4JpFZtsr2jy6upTLVDrH1gxZVhqtUaG1KXW7gSUMVkr3L3o13QkrobZDPKXV9
 

@@ -1,10 +1,9 @@
 //! GPU time as Slurm counts it: a MIG slice is a whole GPU, and a shard is none.
 
 use jiff::Timestamp;
-use model::{Job, JobFacts, Status};
+use model::JobFacts;
 use serde::Serialize;
 
-use crate::aggregate::holds;
 use crate::{Period, Span};
 
 /// How much of what Slurm allocated has a record, both in Slurm's way of counting.
@@ -32,22 +31,4 @@ impl Recorded {
 pub fn allocated_gpu_seconds(row: &JobFacts, period: Period, now: Timestamp) -> f64 {
     let span = row.start.and_then(|from| period.clip(Span { from, to: row.end.unwrap_or(now) }));
     span.map_or(0.0, |span| f64::from(row.gpus) * span.seconds())
-}
-
-/// The part of Slurm's allocation that this attempt's records stand for, and when that began.
-/// Slurm's own row is used where a collector has fetched it, so that a whole record counts as whole.
-pub(super) fn recorded_gpu_seconds(job: &Job, period: Period) -> (f64, Timestamp) {
-    let Some(start) = job.accounting.as_ref().and_then(|row| row.start) else {
-        let own = holds(job).filter(|(gpu, _)| !gpu.record.gpu.shared);
-        return (own.filter_map(|(_, span)| period.clip(span)).map(Span::seconds).sum(), job.start);
-    };
-    let recorded = |row: &JobFacts| {
-        let to = match row.end {
-            Some(end) if job.status == Status::Complete => end,
-            end => end.map_or(job.end, |end| end.min(job.end)),
-        };
-        let span = period.clip(Span { from: row.start?, to })?;
-        Some(f64::from(row.gpus).min(job.gpus.len() as f64) * span.seconds())
-    };
-    (job.accounted_sizes.iter().filter_map(recorded).sum(), start)
 }

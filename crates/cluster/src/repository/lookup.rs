@@ -4,7 +4,7 @@ use config::Place;
 use model::{Job, JobSelector};
 use nix::unistd::{Uid, User};
 use storage::DatabaseError;
-use storage::archive::{Owner, Query};
+use storage::archive::{JobCursor, Owner, Query};
 
 use super::JobRepository;
 use crate::caller;
@@ -121,7 +121,7 @@ impl JobRepository<'_> {
     /// Lists the raw IDs of the matching jobs in order, for a query that has few.
     pub(crate) fn ids(&self, query: &Query) -> Result<Vec<String>, DatabaseError> {
         let mut ids = Vec::new();
-        self.each_id(query, |id| {
+        JobCursor::by_id(&self.archives, query)?.each_id(|id| {
             ids.push(id.to_owned());
             Ok(())
         })?;

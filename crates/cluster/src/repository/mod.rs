@@ -4,7 +4,8 @@
 mod absence;
 mod lookup;
 mod previous;
-mod threads;
+mod summing;
+mod totals;
 
 use std::time::Duration;
 
@@ -12,14 +13,15 @@ use analysis::findings;
 use config::{Config, Place};
 use jiff::Timestamp;
 pub use lookup::LookupError;
-use model::{Job, Lineage, Origin, Record};
+use model::{Job, JobFacts, Lineage, Origin, Record};
 use nix::unistd::Uid;
 use storage::DatabaseError;
 use storage::archive::{self, Archive, JobCursor, Query};
+pub use summing::Summing;
 use sys::log::Log;
-use threads::Threads;
 
 use crate::collect::CollectError;
+use crate::threads::Threads;
 use crate::{central_place, open_archive, personal};
 
 /// Allows for the time between two saves of a `run`, and for clocks that differ.
@@ -40,6 +42,25 @@ pub fn job_from_records(records: Vec<Record>, config: &Config) -> Job {
 fn judged(mut job: Job, config: &Config) -> Job {
     findings::judge(&mut job, &config.advice, &config.energy);
     job
+}
+
+/// Merges the records of one raw ID into jobs, oldest first, and adds the facts of their clusters' schedulers.
+fn merged(records: Vec<Record>, accounting: &[(String, JobFacts)], config: &Config) -> Vec<Lineage> {
+    let now = Timestamp::now();
+    let silence = 2 * (config.cluster.provisional_every + config.interval) + SILENCE_MARGIN;
+    let mut lineages = model::merge(records, &Threads);
+    for job in lineages.iter_mut().flatten() {
+        if job.info.origin == Origin::Hooks {
+            let cluster = job.info.cluster.clone();
+            job.account(accounting.iter().filter(|(name, _)| *name == cluster).map(|(_, row)| row), now);
+        } else if job.end + silence < now {
+            // No hook closes the record of a `run` that was killed.
+            job.give_up_waiting();
+        }
+        job.set_present(now, config.stale_after());
+    }
+    lineages.sort_by_key(|lineage| lineage[0].start);
+    lineages
 }
 
 impl<'a> JobRepository<'a> {
@@ -89,16 +110,9 @@ impl<'a> JobRepository<'a> {
     }
 
     /// Visits the matching attempts in order of raw ID, with only one ID's in memory at a time.
-    /// The second argument is false for an attempt that a requeue has replaced.
-    pub fn each_attempt(&self, query: &Query, mut visit: impl FnMut(Job, bool)) -> Result<(), DatabaseError> {
-        self.each_id(query, |id| {
-            for attempts in self.load(id)? {
-                let last = attempts.len() - 1;
-                for (position, job) in attempts.into_iter().enumerate().filter(|(_, job)| query.admits(job)) {
-                    let is_last = position == last || job.info.step.is_some();
-                    visit(judged(job, self.config), is_last);
-                }
-            }
+    pub fn each_attempt(&self, query: &Query, mut visit: impl FnMut(Job)) -> Result<(), DatabaseError> {
+        JobCursor::by_id(&self.archives, query)?.each_id(|id| {
+            self.attempts(id, |job| query.admits(job))?.into_iter().for_each(&mut visit);
             Ok(())
         })
     }
@@ -126,21 +140,6 @@ impl<'a> JobRepository<'a> {
         attempts.into_iter().map(|job| judged(job, self.config)).collect()
     }
 
-    /// Visits the matching raw IDs: numbers in ascending order, then the others.
-    fn each_id(
-        &self,
-        query: &Query,
-        mut visit: impl FnMut(&str) -> Result<(), DatabaseError>,
-    ) -> Result<(), DatabaseError> {
-        let cursor = JobCursor::by_id(&self.archives, query)?;
-        let mut last = None;
-        while let Some(position) = cursor.after(last.as_ref())? {
-            visit(&position.job_id)?;
-            last = Some(position);
-        }
-        Ok(())
-    }
-
     /// Loads the jobs that have had this raw ID, oldest first, without judging them.
     fn load(&self, id: &str) -> Result<Vec<Lineage>, DatabaseError> {
         let mut records = Vec::new();
@@ -151,21 +150,8 @@ impl<'a> JobRepository<'a> {
             }
             accounting.extend(archive.accounting_of(id)?);
         }
-        let now = Timestamp::now();
-        let silence = 2 * (self.config.cluster.provisional_every + self.config.interval) + SILENCE_MARGIN;
-        let mut lineages = model::merge(records, &Threads);
-        for job in lineages.iter_mut().flatten() {
-            if job.info.origin == Origin::Hooks {
-                let cluster = job.info.cluster.clone();
-                job.account(accounting.iter().filter(|(name, _)| *name == cluster).map(|(_, row)| row), now);
-                self.verify_array(job)?;
-            } else if job.end + silence < now {
-                // No hook closes the record of a `run` that was killed.
-                job.give_up_waiting();
-            }
-            job.set_present(now, self.config.stale_after());
-        }
-        lineages.sort_by_key(|lineage| lineage[0].start);
+        let mut lineages = merged(records, &accounting, self.config);
+        lineages.iter_mut().flatten().try_for_each(|job| self.verify_array(job))?;
         Ok(lineages)
     }
 
@@ -175,7 +161,7 @@ impl<'a> JobRepository<'a> {
     /// whose raw ID is the array's has the same owner. That task starts last, so until it has, the
     /// ID is kept only when the owner is the one who asks.
     fn verify_array(&self, job: &mut Job) -> Result<(), DatabaseError> {
-        if !job.info.array_claimed {
+        if !job.info.array_claimed || job.info.origin != Origin::Hooks {
             return Ok(());
         }
         let owners =

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use model::Job;
 use storage::DatabaseError;
-use storage::archive::{Owner, Query};
+use storage::archive::{JobCursor, Owner, Query};
 
 use super::JobRepository;
 
@@ -33,7 +33,7 @@ impl JobRepository<'_> {
                     && other.state().is_over()
             };
             let mut newest: Option<Job> = None;
-            self.each_id(&query, |id| {
+            JobCursor::by_id(&self.archives, &query)?.each_id(|id| {
                 let found = self.attempts(id, is_earlier_run)?;
                 newest = newest.take().into_iter().chain(found).max_by_key(|other| other.start);
                 Ok(())

@@ -58,6 +58,17 @@ pub struct Slice {
     pub fraction: f64,
 }
 
+/// The GPUs of one kind that the scheduler has on a node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InstalledGpus {
+    pub node: String,
+    /// The site's own name for them, such as `a100` or `1g.10gb`.
+    pub kind: Option<String>,
+    pub count: u32,
+    /// For MIG slices, how many of a board's compute slices each has.
+    pub compute_slices: Option<u32>,
+}
+
 impl GpuIdentity {
     /// The UUID of the board, or of a slice's board.
     pub fn board_uuid(&self) -> Option<&String> {

@@ -13,6 +13,22 @@ pub struct Tariff {
     pub price_per_kwh: Option<f64>,
     pub currency: Option<String>,
     pub co2_grams_per_kwh: Option<f64>,
+    /// Power usage effectiveness: the building draws this many times what its computers do.
+    pub pue: Option<f64>,
+}
+
+impl Tariff {
+    pub fn price(&self, joules: f64) -> Option<f64> {
+        Some(self.price_per_kwh? * self.site_kwh(joules))
+    }
+
+    pub fn co2_grams(&self, joules: f64) -> Option<f64> {
+        Some(self.co2_grams_per_kwh? * self.site_kwh(joules))
+    }
+
+    fn site_kwh(&self, joules: f64) -> f64 {
+        self.pue.unwrap_or(1.0) * joules / 3.6e6
+    }
 }
 
 #[skip_serializing_none]
@@ -24,6 +40,8 @@ pub struct Cost {
     pub price: Option<f64>,
     pub currency: Option<String>,
     pub co2_grams: Option<f64>,
+    /// The factor by which the price and the CO2 are of more energy than `energy_joules`.
+    pub pue: Option<f64>,
 }
 
 impl Job {
@@ -36,14 +54,14 @@ impl Job {
         let (covers, joules): (Vec<_>, Vec<_>) =
             meters.into_iter().filter_map(|(part, metric)| Some((part, self.metrics.total(metric)?))).unzip();
         let energy_joules: f64 = joules.iter().sum();
-        let at = |per_kwh: Option<f64>| Some(per_kwh? * energy_joules / 3.6e6);
-        let (price, co2_grams) = (at(tariff.price_per_kwh), at(tariff.co2_grams_per_kwh));
+        let (price, co2_grams) = (tariff.price(energy_joules), tariff.co2_grams(energy_joules));
         self.cost = (!covers.is_empty() && price.or(co2_grams).is_some()).then(|| Cost {
             energy_joules,
             covers,
             price,
             currency: price.and(tariff.currency.clone()),
             co2_grams,
+            pue: tariff.pue,
         });
     }
 }

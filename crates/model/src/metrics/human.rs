@@ -55,6 +55,16 @@ pub fn energy(joules: f64) -> String {
     }
 }
 
+/// An amount of money, with its currency if the site names one.
+pub fn money(amount: f64, currency: Option<&str>) -> String {
+    let amount = if amount > 0.0 && amount < 0.005 { "<0.01".to_owned() } else { format!("{amount:.2}") };
+    format!("{amount} {}", currency.unwrap_or_default()).trim_end().to_owned()
+}
+
+pub fn mass(grams: f64) -> String {
+    scaled(grams, 1000.0, &["g", "kg", "t"])
+}
+
 pub fn watts(watts: f64) -> String {
     scaled(watts.round(), 1000.0, &["W", "kW", "MW"])
 }

@@ -1,10 +1,11 @@
 //! Words for GPUs that were in use, but did little with that time.
 
+use analysis::sums::MEMORY_HEADROOM;
 use model::evidence::{LowGpuUse, OversizedGpu, ShallowGpuUse, Slowdown, UnevenGpus};
 use model::metrics::human::{bytes, count, duration, gpu_time, percent};
 
 use super::meanwhile::{self, Doing};
-use super::requests::{GIB, MEMORY_HEADROOM};
+use super::requests::GIB;
 use super::subject::was;
 use super::{Subject, Words, words};
 

@@ -1,12 +1,10 @@
 //! Words for what the next run of many jobs should ask for. The margins are those of one job's findings.
 
 use analysis::summary::{GpuNeed, Need, Requests};
+use analysis::sums::{MEMORY_HEADROOM, SLOWED_BUSY};
 use model::metrics::human::{bytes, percent};
 
-use super::requests::{GIB, MEMORY_HEADROOM, TIME_HEADROOM, mem_option, time_option};
-
-/// A job that keeps its GPU this busy would be slowed by a smaller one.
-const BUSY: f64 = 0.5;
+use super::requests::{GIB, TIME_HEADROOM, mem_option, time_option};
 
 /// The options for sbatch. A limit at which a job was killed is doubled. One that sufficed is never raised,
 /// because it may be the most that the site allows.
@@ -28,7 +26,7 @@ pub fn options(requests: &Requests) -> Vec<String> {
 pub fn smaller_gpu(need: GpuNeed, busy_ratio: Option<f64>) -> Option<String> {
     let gibibytes = (MEMORY_HEADROOM * need.peak_bytes / GIB).ceil().max(1.0);
     let caveat = busy_ratio
-        .filter(|busy| *busy >= BUSY)
+        .filter(|busy| *busy >= SLOWED_BUSY)
         .map(|busy| format!(" At {} busy, each would probably run slower there.", percent(busy)));
     (2.0 * gibibytes * GIB <= need.total_bytes).then(|| {
         format!(

@@ -1,12 +1,12 @@
 //! Words for cores, host memory and time, with the options to ask for next time.
 
+use analysis::sums::MEMORY_HEADROOM;
 use model::evidence::{CpuBound, LowCpuUse, MemoryOverrequest, TimeOverrequest};
 use model::metrics::human::{bytes, count, duration, percent};
 
 use super::{Subject, Words, words};
 
-/// A suggested request is this many times what the job used.
-pub const MEMORY_HEADROOM: f64 = 1.2;
+/// A suggested time limit is this many times what the job took.
 pub const TIME_HEADROOM: f64 = 1.25;
 pub const GIB: f64 = (1u64 << 30) as f64;
 

@@ -76,7 +76,7 @@ impl<'a> Attempt<'a> {
     }
 }
 
-fn severity_class(finding: &WordedFinding) -> &'static str {
+pub fn severity_class(finding: &WordedFinding) -> &'static str {
     match finding.severity {
         Severity::Fault => "fault",
         Severity::Warning => "warning",
@@ -85,7 +85,7 @@ fn severity_class(finding: &WordedFinding) -> &'static str {
 }
 
 /// The style sheet's class for the colour of a class of time.
-fn time_class(class: &TimeClass) -> &'static str {
+pub fn time_class(class: &TimeClass) -> &'static str {
     class.key().trim_end_matches("_seconds")
 }
 

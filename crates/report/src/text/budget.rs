@@ -29,7 +29,7 @@ pub fn rows(job: &Job) -> Vec<Row> {
 }
 
 /// Working, and then the other classes from the largest.
-fn rows_of(time: &GpuTime, remark: impl Fn(TimeClass) -> String) -> Vec<Row> {
+pub fn rows_of(time: &GpuTime, remark: impl Fn(TimeClass) -> String) -> Vec<Row> {
     let total = time.total();
     let mut classes = TimeClass::ALL.to_vec();
     classes.retain(|class| *class == TimeClass::Working || time[*class] >= LEAST_SHARE * total);

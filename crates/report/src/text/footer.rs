@@ -133,20 +133,12 @@ fn cost(job: &Job) -> String {
     let Some(cost) = &job.cost else {
         return String::new();
     };
-    let price = cost.price.map(|price| {
-        let price = if price > 0.0 && price < 0.005 { "<0.01".to_owned() } else { format!("{price:.2}") };
-        format!("{price} {}", cost.currency.as_deref().unwrap_or_default()).trim_end().to_owned()
-    });
-    let co2 = cost.co2_grams.map(|grams| {
-        if grams < 1000.0 {
-            format!("{} g CO2", human::number(grams))
-        } else {
-            format!("{} kg CO2", human::number(grams / 1000.0))
-        }
-    });
+    let price = cost.price.map(|price| human::money(price, cost.currency.as_deref()));
+    let co2 = cost.co2_grams.map(|grams| format!("{} CO2", human::mass(grams)));
+    let pue = cost.pue.map(|pue| format!(", at a PUE of {pue}")).unwrap_or_default();
     let parts = human::list(cost.covers.iter().map(|part| (*part).to_owned()).collect(), 3);
     format!(
-        "{} for the {} of {parts}",
+        "{} for the {} of {parts}{pue}",
         human::list(price.into_iter().chain(co2).collect(), 2),
         human::energy(cost.energy_joules)
     )

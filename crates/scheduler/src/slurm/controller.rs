@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use model::JobState;
+use model::{InstalledGpus, JobState};
 
 use super::sacct::{self, SlurmError};
 use crate::client::{GpuSupply, LiveJob};
@@ -109,14 +109,8 @@ pub fn gpu_supply(
     let mut supply = GpuSupply::default();
     let clusters = clusters.iter().map(|name| Some(name.as_str())).chain(clusters.is_empty().then_some(None));
     for cluster in clusters {
-        let mut sinfo = command(dir, "sinfo", cluster);
-        sinfo
-            .arg("--Node")
-            .args((!partitions.is_empty()).then(|| format!("--partition={}", partitions.join(","))));
-        // A node has a row for each of its partitions.
-        let mut seen = HashSet::new();
-        for [node, state, installed, used] in rows(&mut sinfo, NODE_FIELDS, timeout)? {
-            if is_wanted(&node) && seen.insert(node) {
+        for [node, state, installed, used] in nodes(command(dir, "sinfo", cluster), partitions, timeout)? {
+            if is_wanted(&node) {
                 supply.installed += count(&installed, "gpu");
                 supply.free += free_gpus(&state, &installed, &used);
             }
@@ -125,11 +119,64 @@ pub fn gpu_supply(
     Ok(supply)
 }
 
-/// Adds up one kind of resource in a list such as `gpu:a100:2(S:0,1),gpu:t4:1(IDX:N/A),shard:8`.
-fn count(list: &str, kind: &str) -> u32 {
+/// Lists the GPUs of every node, in these partitions or else in all, the hidden ones too.
+pub fn installed_gpus(
+    dir: Option<&Path>,
+    cluster: Option<&str>,
+    partitions: &[String],
+) -> Result<Vec<InstalledGpus>, SlurmError> {
+    let mut sinfo = command(dir, "sinfo", cluster);
+    sinfo.args(partitions.is_empty().then_some("--all"));
+    let of_node = |[node, _, installed, _]: [String; 4]| {
+        let of_kind = move |(kind, count): (Option<String>, u32)| InstalledGpus {
+            node: node.clone(),
+            compute_slices: kind.as_deref().and_then(compute_slices),
+            kind,
+            count,
+        };
+        entries(&installed, "gpu").into_iter().map(of_kind)
+    };
+    Ok(nodes(sinfo, partitions, TIMEOUT)?.into_iter().flat_map(of_node).collect())
+}
+
+/// Asks sinfo for each node's [`NODE_FIELDS`].
+fn nodes(
+    mut sinfo: Command,
+    partitions: &[String],
+    timeout: Duration,
+) -> Result<Vec<[String; 4]>, SlurmError> {
+    sinfo
+        .arg("--Node")
+        .args((!partitions.is_empty()).then(|| format!("--partition={}", partitions.join(","))));
+    // A node has a row for each of its partitions.
+    let (mut nodes, mut seen) = (rows(&mut sinfo, NODE_FIELDS, timeout)?, HashSet::new());
+    nodes.retain(|[node, ..]| seen.insert(node.clone()));
+    Ok(nodes)
+}
+
+/// The type and the count of each entry for one resource, in a list such as
+/// `gpu:a100:2(S:0,1),gpu:t4:1(IDX:N/A),shard:8`.
+fn entries(list: &str, resource: &str) -> Vec<(Option<String>, u32)> {
     let without_remarks: String = list.split(['(', ')']).step_by(2).collect();
-    let entries = without_remarks.split(',').filter(|entry| entry.split(':').next() == Some(kind));
-    entries.filter_map(|entry| entry.rsplit(':').next()?.parse::<u32>().ok()).sum()
+    let entry = |entry: &str| match Vec::from_iter(entry.split(':'))[..] {
+        [name, ref between @ .., count] if name == resource => {
+            let kind = between.iter().find(|word| !["", "no_consume"].contains(word));
+            Some((kind.map(|kind| (*kind).to_owned()), count.parse().ok()?))
+        }
+        _ => None,
+    };
+    without_remarks.split(',').filter_map(entry).collect()
+}
+
+fn count(list: &str, resource: &str) -> u32 {
+    entries(list, resource).into_iter().map(|(_, count)| count).sum()
+}
+
+/// The compute slices of a type that names a MIG profile, as `3g.40gb` and `nvidia_a100_1c.3g.40gb` do.
+fn compute_slices(kind: &str) -> Option<u32> {
+    let (first, rest) = kind.split_once('.')?;
+    let digit = first.strip_suffix(['g', 'c'])?.chars().next_back()?;
+    digit.to_digit(10).filter(|_| rest.contains("gb"))
 }
 
 /// The GPUs of a node that a new job could get whole.
@@ -145,6 +192,19 @@ fn free_gpus(state: &str, installed: &str, used: &str) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_type_tells_a_slice_from_a_card() {
+        let list =
+            "gpu:2,gpu:a100_80gb:3(S:0,1),gpu:3g.40gb:2,gpu:nvidia_a100_1c.3g.40gb:3,gpumem:80,shard:a100:8";
+        let kinds = entries(list, "gpu")
+            .into_iter()
+            .map(|(kind, count)| (kind.as_deref().map(compute_slices), count));
+        assert_eq!(
+            Vec::from_iter(kinds),
+            [(None, 2), (Some(None), 3), (Some(Some(3)), 2), (Some(Some(1)), 3)]
+        );
+    }
 
     #[test]
     fn only_gpus_that_a_job_could_get_are_free() {

@@ -1,12 +1,14 @@
 //! What sacct has said of the archive's jobs.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use model::JobFacts;
 use scheduler::client::AccountingRow;
 
 use super::Archive;
-use super::sql::{Statement, key};
-use crate::DatabaseError;
+use super::sql::{Row, Statement, key, list};
+use crate::{DatabaseError, StorageError};
 
 const UNACCOUNTED: &str = "is_accounted = 0 AND origin = 'hooks'";
 
@@ -85,10 +87,26 @@ impl Archive {
 
     /// Each attempt of each job with this raw ID, with its cluster.
     pub fn accounting_of(&self, job_id: &str) -> Result<Vec<(String, JobFacts)>, DatabaseError> {
-        self.0.rows(
-            "SELECT cluster, facts FROM accounting WHERE job_id = ?1",
-            vec![job_id.to_owned().into()],
-            |row| Ok((row.get(0)?, serde_json::from_str::<AccountingRow>(&row.get::<String>(1)?)?.facts())),
-        )
+        let sql = "SELECT cluster, facts FROM accounting WHERE job_id = ?1";
+        self.0.rows(sql, vec![job_id.to_owned().into()], |row| facts_in(&row))
     }
+
+    /// The same for several IDs in one query, by ID.
+    pub fn accounting_by_id(
+        &self,
+        job_ids: &[String],
+    ) -> Result<HashMap<String, Vec<(String, JobFacts)>>, DatabaseError> {
+        let sql =
+            "SELECT cluster, facts, job_id FROM accounting WHERE job_id IN (SELECT value FROM json_each(?1))";
+        let mut by_id = HashMap::<_, Vec<_>>::new();
+        self.0.visit_rows(sql, vec![list(job_ids)], &mut |row| {
+            by_id.entry(row.get(2)?).or_default().push(facts_in(&row)?);
+            Ok(())
+        })?;
+        Ok(by_id)
+    }
+}
+
+fn facts_in(row: &Row) -> Result<(String, JobFacts), StorageError> {
+    Ok((row.get(0)?, serde_json::from_str::<AccountingRow>(&row.get::<String>(1)?)?.facts()))
 }

@@ -19,6 +19,8 @@ pub enum Mark<'a> {
     PrunedBefore,
     /// When the corrupt archive with this file name was salvaged into this one.
     Salvaged(&'a str),
+    /// Since when the table `sums` has followed these rules.
+    SummedBy(&'a str),
     /// When a collector's channel of announcing was switched on.
     Announcing { channel: &'a str, collector: &'a str },
 }
@@ -30,6 +32,7 @@ impl Mark<'_> {
             Self::LastPass => "last pass".to_owned(),
             Self::PrunedBefore => "pruned before".to_owned(),
             Self::Salvaged(file) => format!("salvaged {file}"),
+            Self::SummedBy(rules) => format!("summed by {rules}"),
             Self::Announcing { channel, collector } => format!("announcing {channel} by {collector}"),
         }
     }

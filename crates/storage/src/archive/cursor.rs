@@ -43,12 +43,29 @@ fn failure(fault: impl Into<StorageError>) -> DatabaseError {
     DatabaseError { path: "the list of jobs in $TMPDIR or /var/tmp".into(), fault: fault.into() }
 }
 
+fn select_id(condition: &str) -> String {
+    format!("SELECT job_id FROM records WHERE {condition}")
+}
+
 pub struct JobCursor(Connection);
 
 impl JobCursor {
     /// Orders the jobs by raw ID.
-    pub fn by_id(archives: &[Archive], query: &Query) -> Result<Self, DatabaseError> {
-        Self::of(archives, query, |condition| format!("SELECT job_id FROM records WHERE {condition}"))
+    pub fn by_id<'a>(
+        archives: impl IntoIterator<Item = &'a Archive>,
+        query: &Query,
+    ) -> Result<Self, DatabaseError> {
+        Self::of(archives, query, select_id)
+    }
+
+    /// Adds the matching IDs that have no current sums, to a cursor that is ordered by ID.
+    pub(super) fn add_unsummed(&self, archive: &Archive, query: &Query) -> Result<(), DatabaseError> {
+        self.add_matching(archive, Condition::of_unsummed(query), select_id)
+    }
+
+    pub(super) fn ids(&self) -> Result<Vec<String>, DatabaseError> {
+        let mut select = self.0.prepare("SELECT job_id FROM positions").map_err(failure)?;
+        select.query_map([], |row| row.get(0)).and_then(Iterator::collect).map_err(failure)
     }
 
     /// Orders the jobs as sacct does: by submit time, which a requeue renews, then by array, task and ID.
@@ -63,39 +80,61 @@ impl JobCursor {
         })
     }
 
-    fn of(
-        archives: &[Archive],
+    fn of<'a>(
+        archives: impl IntoIterator<Item = &'a Archive>,
         query: &Query,
-        select: impl Fn(&str) -> String,
+        select: fn(&str) -> String,
     ) -> Result<Self, DatabaseError> {
         let cursor = Self(Connection::open("").map_err(failure)?);
         cursor.0.execute_batch(SCHEMA).map_err(failure)?;
         for archive in archives {
-            for Condition { sql, values } in archive.conditions(query)? {
-                let mut added = Ok(());
-                archive.0.visit_rows(&select(&sql), values, &mut |row| {
-                    let array = row.get::<Option<String>>(2)?.as_deref().map(number);
-                    let position = Position {
-                        job_id: row.get(0)?,
-                        submit_ms: row.get::<Option<_>>(1)?.unwrap_or(UNKNOWN_SUBMIT),
-                        task: array.zip(row.get(3)?).map(|(array, task)| ArrayTask { array, task }),
-                    };
-                    // A failure here is not the archive's, and must not be given its name.
-                    if added.is_ok() {
-                        added = cursor.add(&position);
-                    }
-                    Ok(())
-                })?;
-                added?;
+            for condition in archive.conditions(query)? {
+                cursor.add_matching(archive, condition, select)?;
             }
         }
         Ok(cursor)
+    }
+
+    fn add_matching(
+        &self,
+        archive: &Archive,
+        Condition { sql, values }: Condition,
+        select: fn(&str) -> String,
+    ) -> Result<(), DatabaseError> {
+        let mut added = Ok(());
+        archive.0.visit_rows(&select(&sql), values, &mut |row| {
+            let array = row.get::<Option<String>>(2)?.as_deref().map(number);
+            let position = Position {
+                job_id: row.get(0)?,
+                submit_ms: row.get::<Option<_>>(1)?.unwrap_or(UNKNOWN_SUBMIT),
+                task: array.zip(row.get(3)?).map(|(array, task)| ArrayTask { array, task }),
+            };
+            // A failure here is not the archive's, and must not be given its name.
+            if added.is_ok() {
+                added = self.add(&position);
+            }
+            Ok(())
+        })?;
+        added
     }
 
     fn add(&self, position: &Position) -> Result<(), DatabaseError> {
         let sql = "INSERT INTO positions VALUES (?1, ?2, ?3, ?4, ?5)
                    ON CONFLICT DO UPDATE SET array = ?2, task = ?3 WHERE ?3 > task";
         self.0.prepare_cached(sql).map_err(failure)?.execute(position.key()).map(drop).map_err(failure)
+    }
+
+    /// Visits the ID of each position, in order.
+    pub fn each_id(
+        &self,
+        mut visit: impl FnMut(&str) -> Result<(), DatabaseError>,
+    ) -> Result<(), DatabaseError> {
+        let mut last = None;
+        while let Some(position) = self.after(last.as_ref())? {
+            visit(&position.job_id)?;
+            last = Some(position);
+        }
+        Ok(())
     }
 
     /// The position after this one, or with `None` the first.

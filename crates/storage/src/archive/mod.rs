@@ -10,6 +10,9 @@ mod records;
 mod repair;
 mod retention;
 pub mod sql;
+mod sum_columns;
+mod summing;
+mod totals;
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -23,10 +26,13 @@ use config::ArchiveConfig;
 pub use cursor::{JobCursor, Position};
 use nix::unistd::Group;
 pub use query::{Owner, Query};
-pub use records::Delivery;
+pub use records::{Delivery, Stored};
 pub use repair::{check_integrity, is_check_due, repair};
 use sql::Backend;
+pub use sum_columns::Detail;
+pub use summing::Unsummed;
 use sys::log::Log;
+pub use totals::{Grouping, Remainder};
 
 use crate::DatabaseError;
 use crate::sqlite::{self, Database};
@@ -34,6 +40,8 @@ use crate::sqlite::{self, Database};
 const MIGRATIONS: &[&str] = &[include_str!("../../../../schema/sqlite/001-records.sql")];
 /// Adds tables without raising the version, since older releases can ignore them. It may be run again.
 const ADDITIONS: &str = include_str!("../../../../schema/sqlite/002-enforce.sql");
+/// Format 2. Only a collector adds it, since nothing else keeps the sums up to date.
+const SUMS: &str = include_str!("../../../../schema/sqlite/003-sums.sql");
 
 pub fn path(state_dir: &Path) -> PathBuf {
     state_dir.join("archive.db")
@@ -67,9 +75,13 @@ impl Archive {
         Ok(Self::new(database))
     }
 
-    /// Opens a SQLite archive for a collector, which writes large batches.
+    /// Opens a SQLite archive for a collector, which writes large batches, and migrates it.
     pub fn create_for_batches(path: &Path, access: &ArchiveConfig) -> Result<Self, DatabaseError> {
         let database = create_file(path, access, Duration::from_secs(30))?;
+        let has_sums = |db: &rusqlite::Connection| Ok(db.table_exists(None, "sums")?);
+        if !database.query(has_sums)? {
+            database.write(|db| Ok(db.execute_batch(if has_sums(db)? { "" } else { SUMS })?))?;
+        }
         // A batch's pages must fit the cache, and each insert's undo log must not be a file.
         database
             .query(|db| Ok(db.execute_batch("PRAGMA cache_size = -2048; PRAGMA temp_store = MEMORY")?))?;

@@ -22,6 +22,12 @@ pub struct Query {
     pub jobs: Vec<JobSelector>,
     pub owners: Vec<Owner>,
     pub clusters: Vec<String>,
+    /// Records have no columns for these three, so a [`super::JobCursor`] does not narrow by them.
+    pub accounts: Vec<String>,
+    pub partitions: Vec<String>,
+    pub names: Vec<String>,
+    /// Narrows a cursor to the jobs that may have run on these. [`Self::admits`] does not look at them.
+    pub nodes: Vec<String>,
     /// Jobs that were running at some moment from `since` to `until`. An archive also finds those
     /// that were waiting.
     pub since: Option<Timestamp>,
@@ -34,46 +40,99 @@ impl Query {
     /// Whether a job matches. An archive finds raw IDs, which other jobs may have had too.
     pub fn admits(&self, job: &Job) -> bool {
         let info = &job.info;
-        let owns = |owner: &Owner| {
-            (owner.uid.is_some() && owner.uid == info.uid)
-                || (owner.name.is_some() && owner.name == info.user)
-        };
-        (self.owners.is_empty() || self.owners.iter().any(owns))
+        self.admits_owner(info.uid, info.user.as_deref())
+            && self.admits_place(info.account.as_deref(), info.partition.as_deref())
+            && allows_in_any_case(&self.names, info.name.as_deref())
             && (self.jobs.is_empty() || self.jobs.iter().any(|selector| selector.names(info)))
             && (self.clusters.is_empty() || self.clusters.contains(&info.cluster))
             && self.since.is_none_or(|since| job.end >= since || job.status == Status::Running)
             && self.until.is_none_or(|until| job.start <= until)
             && (!self.running || job.is_running())
     }
+
+    pub fn admits_owner(&self, uid: Option<u32>, name: Option<&str>) -> bool {
+        let owns = |owner: &Owner| {
+            (uid.is_some() && owner.uid == uid) || (name.is_some() && owner.name.as_deref() == name)
+        };
+        self.owners.is_empty() || self.owners.iter().any(owns)
+    }
+
+    pub fn admits_place(&self, account: Option<&str>, partition: Option<&str>) -> bool {
+        allows_in_any_case(&self.accounts, account)
+            && (self.partitions.is_empty()
+                || self.partitions.iter().any(|name| Some(name.as_str()) == partition))
+    }
 }
 
-/// A condition on the `records` table, with its parameters.
+/// Slurm's database tells no capitals from small letters.
+fn allows_in_any_case(names: &[String], name: Option<&str>) -> bool {
+    names.is_empty() || name.is_some_and(|name| names.iter().any(|other| other.eq_ignore_ascii_case(name)))
+}
+
+/// A condition on a table, with its parameters.
 #[derive(Clone)]
 pub(super) struct Condition {
     pub sql: String,
     pub values: Vec<Value>,
 }
 
+impl Default for Condition {
+    fn default() -> Self {
+        Self { sql: "TRUE".to_owned(), values: Vec::new() }
+    }
+}
+
 impl Condition {
+    /// Selects the records of a query's clusters whose jobs were waiting by the end of its period.
+    fn of_clusters_until(query: &Query) -> Self {
+        let mut condition = Self::default();
+        let clusters = query.clusters.iter().map(|name| format!("cluster = {}", condition.bind(key(name))));
+        let clusters = clusters.collect();
+        condition.require_any(clusters);
+        query
+            .until
+            .iter()
+            .fold(condition, |condition, until| condition.and("queued_time <=", until.as_millisecond()))
+    }
+
+    /// Selects the records that match a query's owners, clusters and times, and have no current sums.
+    pub fn of_unsummed(query: &Query) -> Self {
+        let mut condition = Self::of_clusters_until(query).with("job_id IN (SELECT job_id FROM unsummed)");
+        condition.require_owners(&query.owners);
+        condition.reaching(query.since.map(Timestamp::as_millisecond))
+    }
+
     /// Adds a parameter, and returns its placeholder.
-    fn bind(&mut self, value: impl Into<Value>) -> String {
+    pub fn bind(&mut self, value: impl Into<Value>) -> String {
         self.values.push(value.into());
         format!("?{}", self.values.len())
     }
 
     /// Requires one of the terms, if there are any.
-    fn require_any(&mut self, terms: Vec<String>) {
+    pub fn require_any(&mut self, terms: Vec<String>) {
         if !terms.is_empty() {
             self.sql += &format!(" AND ({})", terms.join(" OR "));
         }
     }
 
+    /// Returns this condition `AND term`.
+    pub fn with(&self, term: &str) -> Self {
+        Self { sql: format!("{} AND {term}", self.sql), values: self.values.clone() }
+    }
+
     /// Returns this condition `AND term value`.
-    fn and(&self, term: &str, value: impl Into<Value>) -> Self {
+    pub fn and(&self, term: &str, value: impl Into<Value>) -> Self {
         let mut both = self.clone();
         let parameter = both.bind(value);
         both.sql += &format!(" AND {term} {parameter}");
         both
+    }
+
+    /// Requires a record that reaches a time, without leading the planner to the index on `end_time`.
+    fn reaching(mut self, since: Option<i64>) -> Self {
+        let recent = since.map(|since| format!("end_time + 0 >= {} OR status = 'running'", self.bind(since)));
+        self.require_any(Vec::from_iter(recent));
+        self
     }
 
     /// Requires one of the jobs. It makes lists rather than chains of OR, which SQLite limits to a thousand.
@@ -111,7 +170,7 @@ impl Condition {
 
     /// Requires one of the owners. `uid + 0` and `user_name || ''` stop the planner from choosing the
     /// indexes on those columns, which would lead through all of an owner's history.
-    fn require_owners(&mut self, owners: &[Owner]) {
+    pub fn require_owners(&mut self, owners: &[Owner]) {
         let term = |owner: &Owner| {
             let (uid, name) = (self.bind(owner.uid), self.bind(owner.name.as_deref().map(key)));
             format!("uid + 0 = {uid} OR user_name || '' = {name}")
@@ -126,13 +185,7 @@ impl Archive {
     /// so that the planner has no choice, and the time does not grow with the archive.
     pub(super) fn conditions(&self, query: &Query) -> Result<Vec<Condition>, DatabaseError> {
         let [since, until] = [query.since, query.until].map(|time| time.map(Timestamp::as_millisecond));
-        let mut common = Condition { sql: "TRUE".to_owned(), values: Vec::new() };
-        let clusters = query.clusters.iter().map(|name| format!("cluster = {}", common.bind(key(name))));
-        let clusters = clusters.collect();
-        common.require_any(clusters);
-        if let Some(until) = until {
-            common = common.and("queued_time <=", until);
-        }
+        let mut common = Condition::of_clusters_until(query);
         let mut owned = common.clone();
         owned.require_owners(&query.owners);
         if query.running {
@@ -142,10 +195,7 @@ impl Archive {
         }
         if !query.jobs.is_empty() {
             owned.require_jobs(&query.jobs);
-            let recent =
-                since.map(|since| format!("end_time + 0 >= {} OR status = 'running'", owned.bind(since)));
-            owned.require_any(Vec::from_iter(recent));
-            return Ok(vec![owned]);
+            return Ok(vec![owned.reaching(since)]);
         }
 
         let mut conditions = Vec::new();
@@ -155,6 +205,14 @@ impl Archive {
         }
         if let Some(until) = until {
             common = common.and("end_time <=", until.saturating_add(self.longest_ms()?));
+        }
+        // One owner's jobs are few, while the running jobs that this adds may be many.
+        if query.owners.is_empty() && !query.nodes.is_empty() && self.has_sums()? {
+            conditions.extend(query.nodes.iter().map(|node| common.and("node =", key(node))));
+            // A job also ran on a node that sent no record, and an unsummed one may be such a job.
+            let lacking = "SELECT job_id FROM sums WHERE lacks_nodes = 1 UNION SELECT job_id FROM unsummed";
+            conditions.push(owned.with(&format!("job_id IN ({lacking})")).reaching(since));
+            return Ok(conditions);
         }
         for owner in &query.owners {
             conditions.extend(owner.uid.map(|uid| common.and("uid =", uid)));

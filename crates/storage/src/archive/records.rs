@@ -1,12 +1,13 @@
 //! Records into the archive and out of it.
 
+use std::collections::HashMap;
 use std::io::Write;
 
 use jiff::Timestamp;
 use model::{Mapper, RECORD_VERSION, Record};
 
 use super::Archive;
-use super::sql::{Statement, Value, key};
+use super::sql::{Statement, Value, key, list};
 use crate::codec::{compress, decompress, from_versioned};
 use crate::{DatabaseError, StorageError};
 
@@ -65,7 +66,7 @@ impl Delivery {
 }
 
 /// A row of `records`, still packed.
-struct Stored {
+pub struct Stored {
     job_id: String,
     node: String,
     version: u32,
@@ -73,7 +74,7 @@ struct Stored {
 }
 
 impl Stored {
-    fn unpack(self) -> Result<Record, UnreadableRecord> {
+    pub fn unpack(self) -> Result<Record, UnreadableRecord> {
         let read = || {
             if self.version > RECORD_VERSION {
                 return Err(StorageError::Newer { found: self.version, known: RECORD_VERSION });
@@ -109,6 +110,15 @@ impl Archive {
     ) -> Result<Vec<Result<Record, UnreadableRecord>>, DatabaseError> {
         let stored = self.stored("job_id = ?1", job_id.to_owned().into())?;
         Ok(mapper.map(stored.len(), stored, Stored::unpack))
+    }
+
+    /// The same for several IDs in one query, still packed, and by ID.
+    pub fn packed_records(&self, job_ids: &[String]) -> Result<HashMap<String, Vec<Stored>>, DatabaseError> {
+        let mut by_id = HashMap::<_, Vec<_>>::new();
+        for stored in self.stored("job_id IN (SELECT value FROM json_each(?1))", list(job_ids))? {
+            by_id.entry(stored.job_id.clone()).or_default().push(stored);
+        }
+        Ok(by_id)
     }
 
     /// The readable records that ended at or after a time, oldest first.

@@ -1,12 +1,16 @@
 //! The little SQL that SQLite and PostgreSQL share, so that each query is written once.
 //!
-//! Statements number their parameters `?1`, `?2`, ... and hold no other question mark.
+//! Statements number their parameters `?1`, `?2`, ... and hold no other question mark. They may use
+//! SQLite's `json_each` on a [`list`], and `COLLATE BINARY`, which other backends must translate.
+
+use std::any::Any;
+use std::fs::TryLockError;
 
 use rusqlite::params_from_iter;
 pub use rusqlite::types::Value;
 use rusqlite::types::{FromSql, ValueRef};
 
-use crate::sqlite::Database;
+use crate::sqlite::{Database, lock_file};
 use crate::{DatabaseError, StorageError};
 
 const MAX_KEY_BYTES: usize = 256;
@@ -47,13 +51,42 @@ pub trait Backend {
     /// Whether a table exists. One that was added later is missing until a writer has opened the archive.
     fn has_table(&self, name: &str) -> Result<bool, DatabaseError>;
 
+    /// Runs statements that have no parameters and return no rows.
+    fn execute(&self, sql: &str) -> Result<(), DatabaseError>;
+
+    /// The statement that starts a transaction whose queries all see the same data.
+    fn begin_snapshot(&self) -> &'static str;
+
+    /// About how many rows one GROUP BY should be given, if several small ones are faster than a large one.
+    fn most_rows_grouped(&self) -> Option<u32> {
+        None
+    }
+
+    /// Takes the archive's one lock, unless another process has it. It is held for as long as both the
+    /// returned value and the connection exist, and ends with a process that is killed.
+    fn try_lock(&self) -> Result<Option<Box<dyn Any>>, DatabaseError>;
+
     /// Waits until what has been committed is on the disk, where a commit does not.
     fn sync(&self) -> Result<(), DatabaseError> {
         Ok(())
     }
 }
 
+/// While it exists, queries see nothing that others have written since its first one.
+pub(super) struct Snapshot<'a>(&'a dyn Backend);
+
+impl Drop for Snapshot<'_> {
+    fn drop(&mut self) {
+        // If the connection has failed, the next query says so.
+        let _ = self.0.execute("ROLLBACK");
+    }
+}
+
 impl dyn Backend + '_ {
+    pub(super) fn snapshot(&self) -> Result<Snapshot<'_>, DatabaseError> {
+        self.execute(self.begin_snapshot()).map(|()| Snapshot(self))
+    }
+
     /// Runs a query, and returns what `read` makes of each row.
     pub fn rows<T>(
         &self,
@@ -106,6 +139,30 @@ impl Backend for Database {
         self.query(|db| Ok(db.table_exists(None, name)?))
     }
 
+    fn execute(&self, sql: &str) -> Result<(), DatabaseError> {
+        self.query(|db| Ok(db.execute_batch(sql)?))
+    }
+
+    fn begin_snapshot(&self) -> &'static str {
+        "BEGIN"
+    }
+
+    /// SQLite groups rows by sorting them, and writes them to a file once they outgrow its cache.
+    fn most_rows_grouped(&self) -> Option<u32> {
+        Some(4096)
+    }
+
+    fn try_lock(&self) -> Result<Option<Box<dyn Any>>, DatabaseError> {
+        self.query(|_| {
+            let file = lock_file(&self.path().with_extension("sums.lock"))?;
+            match file.try_lock() {
+                Ok(()) => Ok(Some(Box::new(file) as _)),
+                Err(TryLockError::WouldBlock) => Ok(None),
+                Err(TryLockError::Error(error)) => Err(error.into()),
+            }
+        })
+    }
+
     fn sync(&self) -> Result<(), DatabaseError> {
         self.sync()
     }
@@ -116,8 +173,18 @@ fn owned_value(value: ValueRef) -> Value {
     value.try_into().unwrap_or_else(|_| Value::Blob(value.as_bytes().unwrap_or_default().to_vec()))
 }
 
-/// Makes any text fit for an indexed column. PostgreSQL refuses a NUL, and a long entry in an index,
-/// and one record must not block the rest. The record itself keeps the text whole.
-pub(super) fn key(text: &str) -> String {
-    text[..text.floor_char_boundary(MAX_KEY_BYTES)].replace('\0', "\u{fffd}")
+/// Makes any text fit for a column. PostgreSQL refuses a NUL, and one record must not block the rest.
+/// The record itself keeps the text whole.
+pub(super) fn text(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
+}
+
+/// The same for an indexed column, since PostgreSQL also refuses a long entry in an index.
+pub(super) fn key(whole: &str) -> String {
+    text(&whole[..whole.floor_char_boundary(MAX_KEY_BYTES)])
+}
+
+/// Any number of texts as one parameter, for `IN (SELECT value FROM json_each(?1))`.
+pub(super) fn list<'a>(texts: impl IntoIterator<Item = &'a String>) -> Value {
+    serde_json::json!(Vec::from_iter(texts)).to_string().into()
 }
