@@ -327,9 +327,9 @@ class Bench:
             )
             return cost
 
-        for small, large in zip(
-            self.databases(f"jobs{few}"), self.databases(f"jobs{many}")
-        ):
+        for kind in (0, 1):
+            small = self.databases(f"jobs{few}")[kind]
+            large = self.databases(f"jobs{many}")[kind]
             host, rounds = self.host(large), []
             for _ in range(self.sizes.long_rounds):
                 seconds, rows = large.timed(bare)

@@ -60,6 +60,9 @@ CREATE INDEX sums_by_job ON sums (job_id);
 CREATE INDEX sums_lacking_nodes ON sums (job_id) WHERE lacks_nodes = 1;
 CREATE INDEX records_by_node ON records (node, end_time);
 
+-- This mark says that every job has sums or a note. One may be left from tables that are gone.
+DELETE FROM marks WHERE name LIKE 'summed by %';
+
 -- The job IDs whose sums are missing or out of date. Readers take those jobs from `records`.
 CREATE TABLE unsummed (
     job_id                  TEXT NOT NULL,

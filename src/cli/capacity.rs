@@ -17,10 +17,12 @@ use sys::log::Log;
 use super::style::wants_colour;
 use super::usage::{self, PeriodArgs};
 
-/// Hold each model's installed GPUs against those allocated and working, with the wait in the queue and
+/// Compare each model's installed GPUs with those allocated and working, with the wait in the queue and
 /// what would have fitted a smaller GPU
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(after_help = "With -S and no -E, the period ends now.
+
+Examples:
   gpuacct capacity -S 2026-01-01
   gpuacct capacity -r gpu --by week -S now-8weeks")]
 pub struct Args {
@@ -45,8 +47,9 @@ pub struct Args {
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
     let Period { since, until } = args.period.period();
-    // GPUs cannot have stood idle in time that is yet to come.
-    let until = until.map(|until| until.min(Timestamp::now()));
+    // GPUs that have stood idle since the last job count too, but not in time that is yet to come.
+    let now = Timestamp::now().max(since.unwrap_or(Timestamp::MIN));
+    let until = until.or(since.and(Some(now))).map(|until| until.min(now));
     let (clusters, partitions) = (usage::clusters(&args.clusters), args.partition.clone());
     let query = Query { clusters, partitions, since, until, ..Query::default() };
     let mut totals = CapacityTotals::new(args.by, Period { since, until }, TimeZone::system());

@@ -66,14 +66,19 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     let Some(period) = retention.archive else {
         return Ok(writeln!(out, "Archive: kept whole, as `retention.archive` is not set.")?);
     };
-    let archive = cluster::manage_archive(&place, &home.access, &config.cluster)?;
-    let records =
-        if args.dry_run { archive.count_outdated(ago(period))? } else { archive.prune(ago(period))? };
-    let jobs = JobRepository::of_central(archive, config);
-    if !args.dry_run {
+    let records = if args.dry_run {
+        let archive = cluster::open_archive(&place, &config.cluster)?;
+        archive.map_or(Ok(0), |archive| archive.count_outdated(ago(period)))?
+    } else {
+        let jobs = JobRepository::of_central(
+            cluster::manage_archive(&place, &home.access, &config.cluster)?,
+            config,
+        );
+        let removed = jobs.archives()[0].prune(ago(period))?;
         let (progress, log) = (&progress_bar("jobs summed")?, &Log::default());
         jobs.update_sums(&Summing { everything: false, may_pause: false, progress, log })?;
-    }
-    jobs.archives()[0].sync()?;
+        jobs.archives()[0].sync()?;
+        removed
+    };
     Ok(writeln!(out, "Archive: {verb} {}.", human::count(records as usize, "record"))?)
 }

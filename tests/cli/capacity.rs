@@ -81,7 +81,7 @@ A100   MIG 1g.10gb      20%           20%
 
 \"Of all\" is of the GPUs that Slurm has now, as if they had been there and up
 throughout.
-Of the allocated time, 16% was not measured, and is not counted as working.
+Not measured, and so not counted as working: 20% of the time on A100.
 A job fits where 1.2 times its peak of GPU memory does. A busy one would run
 slower there.
 Not counted as fitting: 35% of the time, in jobs that had a slice or a shared
@@ -111,6 +111,17 @@ fn programs_get_seconds_and_ratios() {
     let total = rows.last().unwrap();
     assert_eq!([&total["scope"], &total["installed_gpus"]], ["total", "11"]);
     assert_has(&site.login.read("slurm/sinfo.asked"), "--clusters=lab --Node --partition=gpu");
+}
+
+#[test]
+fn time_since_the_last_job_counts_and_unmeasured_work_is_unknown() {
+    let site = site();
+    let total =
+        |options| command(&site.login, &format!("capacity {options} --format json")).json()["total"].take();
+    assert_near(total("-S now-1hours")["installed_gpu_seconds"].as_f64().unwrap(), 11.0 * HOUR, 110.0);
+    // Only the slice is held then.
+    let late = total("-S 2026-03-11T07:00 -E 2026-03-11T10:30");
+    assert_eq!((&late["allocated_gpu_seconds"], late.get("working_ratio")), (&json!(3600), None));
 }
 
 #[test]

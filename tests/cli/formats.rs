@@ -137,11 +137,16 @@ fn assert_opens_whole(fixture: &Path) {
             .out(),
         "7|long\n"
     );
+    let rows_in_frozen = rows_in(&login.path("state/archive.db"), "sums");
     let usage = || login.gpuacct(&["usage", "-a", "--no-sacct", "--format=csv"]).out();
     let unmigrated = usage();
     login.configure("cluster.slurm_bin_dir = \"none\"");
+    login.configure("retention.archive = \"50y\"");
+    login.gpuacct(&["prune", "--dry-run"]).out();
+    let path = login.path("state/archive.db");
+    assert_eq!(rows_in(&path, "sums"), rows_in_frozen);
     login.gpuacct(&["collect"]).out();
-    assert_eq!((rows_in(&login.path("state/archive.db"), "sums"), usage()), (Some(1), unmigrated));
+    assert_eq!((rows_in(&path, "sums"), usage()), (Some(1), unmigrated));
     assert_keeps(&collected, &full_report(&login, JOB), &place);
 
     let collector = Node::with_gpus(0);

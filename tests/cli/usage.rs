@@ -216,6 +216,28 @@ fn the_page_has_each_day_the_period_before_and_verdicts_in_words() {
 }
 
 #[test]
+fn the_page_does_not_show_unmeasured_time_as_no_work() {
+    let html =
+        command(&archive([record(1, "n1", (0.0, 1.0), [gpu("n1", 0)])]), "usage -a --format html").out();
+    assert_has(&html, "<h3>Working</h3><b>-</b><p>not measured</p>");
+}
+
+/// A repair copies the marks to a new archive, which has no sums.
+#[test]
+fn no_job_is_lost_when_the_tables_of_sums_are_made_again() {
+    let node = cluster();
+    let damage = "DROP TABLE sums; DROP TABLE unsummed; DROP INDEX records_by_node;".to_owned()
+        + &["record", "accounting"]
+            .map(|table| {
+                ["added", "replaced", "removed"].map(|act| format!("DROP TRIGGER {table}_{act};")).concat()
+            })
+            .concat();
+    rusqlite::Connection::open(node.path("state/archive.db")).unwrap().execute_batch(&damage).unwrap();
+    node.gpuacct(&["collect"]).out();
+    assert_eq!(rows(&node, "-a").last().unwrap(), "-: 3 32 18.5 9.5 4");
+}
+
+#[test]
 fn jobs_that_another_archive_has_records_of_count_once_and_whole() {
     let part = |node| record(1, node, (0.0, 1.0), [gpu(node, 0)]).with(json!({"nodes_expected": 2}));
     let (central, own) = (

@@ -38,8 +38,8 @@ fn the_recorded_share_is_held_against_sacct() {
 
     let capacity = lab.command("ctl", "alice", &["gpuacct", "capacity", "--format=json"]).json();
     let [model] = items(&capacity["models"]) else { panic!("{capacity}") };
-    assert_eq!([&model["installed_gpus"], &model["queued_attempts"]], [4, 1]);
-    assert_near(model["allocated_ratio"].as_f64().unwrap(), 1.0, 0.3);
+    assert_eq!([&model["installed_gpus"], &model["queued_attempts"]], [8, 1]);
+    assert_near(model["allocated_ratio"].as_f64().unwrap(), 0.5, 0.2);
 
     for (words, series) in [
         (&["usage", "--by=user,node,model,month"][..], "gpuacct_usage_slurm_recorded_ratio 0."),

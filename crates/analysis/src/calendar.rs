@@ -48,11 +48,12 @@ impl Calendar {
     pub fn stretch_at(&self, time: Timestamp) -> Span {
         let date = self.zone.to_datetime(time).date();
         let mut stretch = Span { from: Timestamp::MIN, to: Timestamp::MAX };
+        let soon = time.checked_add(1.hour()).unwrap_or(Timestamp::MAX);
         for unit in &self.units {
             let [from, to] = unit.around(date).map(|day| self.zone.to_timestamp(day.at(0, 0, 0, 0)).ok());
             stretch.from = stretch.from.max(from.unwrap_or(Timestamp::MIN));
             // Where clocks go back across midnight, the next day may have begun once already.
-            stretch.to = stretch.to.min(to.filter(|to| *to > time).unwrap_or(time + 1.hour()));
+            stretch.to = stretch.to.min(to.filter(|to| *to > time).unwrap_or(soon));
         }
         stretch
     }

@@ -82,7 +82,7 @@ fn of_attempt(job: &Job, advice: &Advice) -> Vec<Sums> {
     }
 
     let mut rows = Vec::from_iter(rows.into_values().map(|(row, _)| row));
-    rows.resize(rows.len().max(scheduled.len()), empty);
+    rows.resize(rows.len().max(scheduled.len()).max(1), empty);
     rows.iter_mut().zip(scheduled).for_each(|(row, scheduled)| row.scheduled = Some(scheduled));
     let waited = job.accounting.as_ref().and_then(|facts| Some(facts.start?.duration_since(facts.eligible?)));
     if let Some((first, waited)) = rows.first_mut().zip(waited) {

@@ -7,7 +7,8 @@ use crate::GpuTime;
 /// What one attempt did on one node with the GPUs of one model. A database also adds up many such rows
 /// that have the same labels, and returns them as one.
 ///
-/// A row without GPUs only carries the scheduler's count, for an attempt that has no other row for it.
+/// A row without GPUs stands for an attempt that held none, or carries the scheduler's count for one more
+/// size that a resized job had.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sums {
     pub labels: Labels,
@@ -74,6 +75,19 @@ pub struct Amounts {
 }
 
 impl Amounts {
+    /// Whether a database can store these and add up any number of their like. A damaged record's may not be.
+    pub fn is_sane(&self) -> bool {
+        let Self { allocated, used, idle, unmeasured, time, joules, metered } = *self;
+        [allocated, used, idle, unmeasured, time.total(), joules.unwrap_or(0.0), metered]
+            .iter()
+            .all(|it| it.abs() < 1e100)
+    }
+
+    /// Whether GPUs were held, and none of that time has a reading. Their use is then unknown, and not zero.
+    pub fn is_unmeasured(&self) -> bool {
+        self.allocated > 0.0 && self.used + self.idle == 0.0
+    }
+
     /// Adds a share of other amounts.
     pub fn add(&mut self, other: &Self, share: f64) {
         self.allocated += share * other.allocated;

@@ -36,8 +36,8 @@ impl Line<'_> {
         Some(seconds / Some(self.load.amounts.allocated).filter(|allocated| *allocated > 0.0)?)
     }
 
-    fn working(&self) -> f64 {
-        self.load.amounts.time[TimeClass::Working]
+    fn working(&self) -> Option<f64> {
+        (!self.load.amounts.is_unmeasured()).then_some(self.load.amounts.time[TimeClass::Working])
     }
 
     fn longest_wait(&self) -> Option<f64> {
@@ -52,10 +52,10 @@ impl Line<'_> {
             ("installed_gpus", number(self.load.installed_gpus)),
             ("installed_gpu_seconds", number(self.load.installed_gpu_seconds)),
             ("allocated_gpu_seconds", number(Some(amounts.allocated))),
-            ("working_gpu_seconds", number(Some(self.working()))),
+            ("working_gpu_seconds", number(self.working())),
             ("unmeasured_gpu_seconds", number(Some(amounts.unmeasured))),
             ("allocated_ratio", number(self.of_installed(amounts.allocated))),
-            ("working_ratio", number(self.of_installed(self.working()))),
+            ("working_ratio", number(self.working().and_then(|seconds| self.of_installed(seconds)))),
             ("queued_attempts", json!(waits.attempts)),
             ("mean_queue_seconds", number(waits.mean_seconds())),
             ("max_queue_seconds", number(self.longest_wait())),
@@ -148,8 +148,8 @@ fn load_columns(capacity: &Capacity, lines: &[Line]) -> Vec<Column> {
             .expendable(1),
         column("Allocated", "GPU-hours", &|line| hours(line.load.amounts.allocated)),
         column("", "of all", &|line| share(line, line.load.amounts.allocated)).expendable(1),
-        column("Working", "GPU-hours", &|line| hours(line.working())),
-        column("", "of all", &|line| share(line, line.working())).expendable(1),
+        column("Working", "GPU-hours", &|line| hours(line.working()?)),
+        column("", "of all", &|line| share(line, line.working()?)).expendable(1),
         column("Queue", "mean", &|line| line.load.waits.mean_seconds().map(human::duration)).expendable(1),
         column("", "longest", &|line| line.longest_wait().map(human::duration)).expendable(2),
     ]
@@ -186,15 +186,20 @@ fn fit_table(capacity: &Capacity) -> Lines {
 
 fn notes(capacity: &Capacity) -> Vec<String> {
     let (load, whole) = (&capacity.total, total(capacity));
-    let notable = |seconds| whole.of_allocated(seconds).filter(|share| *share >= 0.005).map(human::percent);
+    let notable =
+        |line: Line, seconds| line.of_allocated(seconds).filter(|share| *share >= 0.005).map(human::percent);
+    let unmeasured = Vec::from_iter(models(capacity).filter_map(|line| {
+        let share = notable(line, line.load.amounts.unmeasured)?;
+        Some(format!("{share} of the time on {}", model_name(&line).unwrap_or("unknown models".to_owned())))
+    }));
     let has_jobs = load.amounts.allocated > 0.0;
     let notes = [
         (!has_jobs).then(|| "No job that held a GPU is recorded.".to_owned()),
         load.installed_gpus.map(|_| "\"Of all\" is of the GPUs that Slurm has now, as if they had been there and up throughout.".to_owned()),
-        notable(load.amounts.unmeasured).map(|share| format!("Of the allocated time, {share} was not measured, and is not counted as working.")),
+        (!unmeasured.is_empty()).then(|| format!("Not measured, and so not counted as working: {}.", human::list(unmeasured, 9))),
         (has_jobs && load.waits.attempts == 0).then(|| "Waits in the queue are known once `gpuacct collect` has asked sacct.".to_owned()),
         (load.sized_gpu_seconds() > 0.0).then(|| format!("A job fits where {MEMORY_HEADROOM} times its peak of GPU memory does. A busy one would run slower there.")),
-        notable(load.amounts.allocated - load.sized_gpu_seconds()).map(|share| {
+        notable(whole, load.amounts.allocated - load.sized_gpu_seconds()).map(|share| {
             format!("Not counted as fitting: {share} of the time, in jobs that had a slice or a shared GPU, never worked, still run, or whose memory is unknown.")
         }),
     ];

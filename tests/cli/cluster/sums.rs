@@ -24,6 +24,7 @@ pub struct Inspected<'a> {
 macro_rules! sums_suite {
     ($with:expr) => {
         $crate::sums_suite!($with; totals_from_sums_equal_those_from_records, totals_come_from_the_columns,
+            a_job_with_absurd_figures_holds_up_no_other,
             a_killed_migration_goes_on_and_readers_answer_meanwhile, a_nodes_jobs_include_those_it_sent_no_record_of);
     };
     ($with:expr; $($test:ident),*) => {
@@ -216,13 +217,24 @@ fn an_hour(job: u32) -> Value {
     record(job, "n1", (0.0, 1.0), [gpu("n1", 0).busy(0.5)])
 }
 
-pub fn totals_come_from_the_columns(Inspected { site, sql, .. }: &Inspected) {
+pub fn totals_come_from_the_columns(Inspected { site, sql, lock }: &Inspected) {
     site.deliver("1", &[an_hour(1), an_hour(2).with(json!({"status": "running"}))]);
     assert_eq!(sql("SELECT job_id FROM sums"), "1\n");
     let tamper = || sql("UPDATE sums SET allocated_gpu_seconds = 36000");
     tamper();
     assert_eq!(hours_allocated(site), 11.0);
-    site.login.gpuacct(&["collect", "--all"]).out();
+    let held = lock();
+    let mut collector = site
+        .login
+        .gpuacct(&["collect", "--all"])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    assert_eq!((collector.try_wait().unwrap(), hours_allocated(site)), (None, 11.0));
+    drop(held);
+    assert!(collector.wait().unwrap().success());
     assert_eq!(hours_allocated(site), 2.0);
 
     // Sums that were made under other thresholds are not used, and the collector replaces them.
@@ -237,6 +249,12 @@ pub fn totals_come_from_the_columns(Inspected { site, sql, .. }: &Inspected) {
     assert_eq!(hours_allocated(site), 1.0);
     site.collect();
     assert_eq!(sql("SELECT count(*) FROM sums"), "0\n");
+}
+
+pub fn a_job_with_absurd_figures_holds_up_no_other(Inspected { site, sql, .. }: &Inspected) {
+    let absurd = record(1, "n1", (0.0, 1.0), [gpu("n1", 0).busy(0.5).with(json!({"share": 1e308}))]);
+    site.deliver("all", &[absurd, an_hour(2)]);
+    assert_eq!(sql("SELECT job_id FROM sums"), "2\n");
 }
 
 pub fn a_killed_migration_goes_on_and_readers_answer_meanwhile(Inspected { site, sql, lock }: &Inspected) {
@@ -284,4 +302,9 @@ pub fn a_nodes_jobs_include_those_it_sent_no_record_of(Inspected { site, sql, ..
     assert_eq!([text(&list("n2").stdout), text(&list("n2").stderr)], ["2\n3\n4\n", ""]);
     assert_eq!(text(&list("n[2-3]").stdout), "2\n3\n4\n5\n");
     assert_has(&text(&list("n1").stderr), "job 1 on n1");
+
+    // n4 left this job hours before the period.
+    let part = |node, end| record(6, node, (0.0, end), [gpu(node, 0)]).with(json!({"nodes_expected": 2}));
+    site.deliver("shrunk", &[part("n4", 1.0), part("n5", 9.0)]);
+    assert_eq!(site.json("list -a -N n4 -S 2026-03-10T08:00 -E 2026-03-11")[0]["job_id"], "6");
 }

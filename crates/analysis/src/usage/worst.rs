@@ -10,10 +10,13 @@ use crate::Period;
 use crate::aggregate::user_of;
 use crate::sums::{self, attempts_in, held_in, span_of};
 
+/// The bits of a job's idle seconds, and the length and text of its ID.
+type Rank = (Reverse<u64>, usize, String);
+
 /// Keeps what belongs to the jobs with the most idle time. Of two with as much, the lower ID comes first.
 pub struct Idlest<T> {
     most: usize,
-    kept: Vec<((Reverse<u64>, usize, String), T)>,
+    kept: Vec<(Rank, T)>,
 }
 
 impl<T> Idlest<T> {

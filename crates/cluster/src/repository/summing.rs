@@ -18,9 +18,12 @@ use crate::threads::Threads;
 const JOBS_PER_TRANSACTION: u32 = 256;
 /// How often a backlog is reported where there is no terminal for a progress bar.
 const REPORT_EVERY: Duration = Duration::from_secs(10);
+const LOCK_RETRY: Duration = Duration::from_millis(200);
+
+type JobRows = Vec<Sums>;
 
 pub struct Summing<'a> {
-    /// Whether to make all sums anew.
+    /// Whether to make all sums anew. That waits for any other process that is summing.
     pub everything: bool,
     /// Whether to return at the first report of a backlog, and leave the rest to the next call.
     pub may_pause: bool,
@@ -32,7 +35,14 @@ impl JobRepository<'_> {
     /// Brings the sums of a collector's archive up to date, unless another process is doing so.
     pub fn update_sums(&self, summing: &Summing) -> Result<(), DatabaseError> {
         let (archive, rules) = (&self.archives[0], sums::rules(&self.config.advice));
-        let Some(_lock) = archive.lock_sums()? else { return Ok(()) };
+        let mut lock = archive.lock_sums()?;
+        if lock.is_none() && !summing.everything {
+            return Ok(());
+        }
+        while lock.is_none() {
+            std::thread::sleep(LOCK_RETRY);
+            lock = archive.lock_sums()?;
+        }
         if summing.everything || !archive.is_summed_by(&rules)? {
             archive.outdate_sums(&rules)?;
         }
@@ -61,12 +71,8 @@ impl JobRepository<'_> {
     }
 
     /// For each raw ID, the rows of every job that has had it. An ID with a record that cannot be read has
-    /// `None`, and so is left to readers, who name that record.
-    fn sums_of(
-        &self,
-        archive: &Archive,
-        ids: &[String],
-    ) -> Result<Vec<Option<Vec<Vec<Sums>>>>, DatabaseError> {
+    /// `None`, and so is left to readers, who name that record. So has one with absurd figures.
+    fn sums_of(&self, archive: &Archive, ids: &[String]) -> Result<Vec<Option<Vec<JobRows>>>, DatabaseError> {
         let (mut packed, mut accounting) = (archive.packed_records(ids)?, archive.accounting_by_id(ids)?);
         let of_id = |id| (packed.remove(id).unwrap_or_default(), accounting.remove(id).unwrap_or_default());
         let config = self.config;
@@ -80,7 +86,8 @@ impl JobRepository<'_> {
                     let attempts = Vec::from_iter(job.into_iter().map(|attempt| judged(attempt, config)));
                     sums::of_job(&attempts, &config.advice)
                 };
-                Some(separate_steps(merged(records, &accounting, config)).map(rows).collect())
+                let jobs = Vec::from_iter(separate_steps(merged(records, &accounting, config)).map(rows));
+                jobs.iter().flatten().all(|row: &Sums| row.amounts.is_sane()).then_some(jobs)
             },
         ))
     }

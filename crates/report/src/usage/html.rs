@@ -148,8 +148,13 @@ impl Statement<'_> {
 
     fn tiles(&self) -> Vec<Tile> {
         let total = &self.usage.total;
-        let share = |seconds: f64| {
-            format!("GPU-hours, {} of allocated", human::percent(seconds / total.amounts.allocated))
+        let share = |seconds: f64| match total.amounts.is_unmeasured() {
+            true => "not measured".to_owned(),
+            false => format!("GPU-hours, {} of allocated", human::percent(seconds / total.amounts.allocated)),
+        };
+        let show = |quantity, totals: &Totals| {
+            let needs_readings = matches!(quantity, Quantity::Class(_) | Quantity::Idle);
+            self.show(quantity, totals).filter(|_| !(needs_readings && totals.amounts.is_unmeasured()))
         };
         let tiles = [
             ("Allocated", Quantity::Allocated, "GPU-hours".to_owned()),
@@ -165,9 +170,9 @@ impl Statement<'_> {
             tiles.into_iter().filter(|(_, quantity, _)| self.quantities().any(|it| it == *quantity));
         let tile = |(label, quantity, remark)| Tile {
             label,
-            figure: self.show(quantity, total).unwrap_or(DASH.to_owned()),
+            figure: show(quantity, total).unwrap_or(DASH.to_owned()),
             remark,
-            before: before.and_then(|before| self.show(quantity, before)),
+            before: before.and_then(|before| show(quantity, before)),
         };
         available.map(tile).collect()
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use model::{Job, JobSelector, Status};
 
 use super::Archive;
-use super::sql::{Value, key};
+use super::sql::{Value, key, list};
 use crate::DatabaseError;
 
 /// A job's owner, as far as it is known. A job matches by either.
@@ -198,6 +198,22 @@ impl Archive {
             return Ok(vec![owned.reaching(since)]);
         }
 
+        // One owner's jobs are few, while the running jobs that this finds too may be many.
+        if query.owners.is_empty() && !query.nodes.is_empty() && self.has_sums()? {
+            // A node may have left a job long before the others did.
+            let longest = self.longest_ms()?;
+            let nodes = owned.bind(list(&Vec::from_iter(query.nodes.iter().map(|node| key(node)))));
+            let from = owned.bind(since.map_or(i64::MIN, |since| since.saturating_sub(longest)));
+            let to = owned.bind(until.map_or(i64::MAX, |until| until.saturating_add(longest)));
+            // A job also ran on a node that sent no record, and an unsummed one may be such a job.
+            let on_nodes = format!(
+                "job_id IN (SELECT job_id FROM records
+                            WHERE node IN (SELECT value FROM json_each({nodes})) AND end_time BETWEEN {from} AND {to}
+                 UNION SELECT job_id FROM sums WHERE lacks_nodes = 1 UNION SELECT job_id FROM unsummed)"
+            );
+            return Ok(vec![owned.with(&on_nodes).reaching(since)]);
+        }
+
         let mut conditions = Vec::new();
         if let Some(since) = since {
             common = common.and("end_time >=", since);
@@ -205,14 +221,6 @@ impl Archive {
         }
         if let Some(until) = until {
             common = common.and("end_time <=", until.saturating_add(self.longest_ms()?));
-        }
-        // One owner's jobs are few, while the running jobs that this adds may be many.
-        if query.owners.is_empty() && !query.nodes.is_empty() && self.has_sums()? {
-            conditions.extend(query.nodes.iter().map(|node| common.and("node =", key(node))));
-            // A job also ran on a node that sent no record, and an unsummed one may be such a job.
-            let lacking = "SELECT job_id FROM sums WHERE lacks_nodes = 1 UNION SELECT job_id FROM unsummed";
-            conditions.push(owned.with(&format!("job_id IN ({lacking})")).reaching(since));
-            return Ok(conditions);
         }
         for owner in &query.owners {
             conditions.extend(owner.uid.map(|uid| common.and("uid =", uid)));

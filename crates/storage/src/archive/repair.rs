@@ -22,9 +22,9 @@ const LAST_CHECK: &str = "archive.checked";
 
 /// The tables that a salvage copies as they are, each with the rest of its INSERT. `?1` is the rowid.
 /// What has been collected is left out, so that a collector reads the spool again and brings back the
-/// records that were lost. It also makes the sums anew.
+/// records that were lost.
 const COPIED: [(&str, &str); 5] = [
-    ("marks", "SELECT ?2, ?3 WHERE ?2 NOT LIKE 'collected %' AND ?2 NOT LIKE 'summed by %'"),
+    ("marks", "SELECT ?2, ?3 WHERE ?2 NOT LIKE 'collected %'"),
     ("announcements", "VALUES (?2, ?3, ?4, ?5)"),
     ("accounting", "VALUES (?2, ?3, ?4, ?5, ?6, ?7)"),
     ("acts", "VALUES (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)"),
