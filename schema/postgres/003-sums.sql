@@ -97,10 +97,11 @@ FOR EACH ROW WHEN (NEW.facts <> OLD.facts) EXECUTE FUNCTION note_change();
 
 -- These rows can be read by exactly those who can read their job's records, as those of `acts` can.
 -- The first term is worked out once, and spares a lookup for each row where readers see every job.
+-- Without a range among its terms, PostgreSQL would read all of a user's records for each query.
 ALTER TABLE sums ENABLE ROW LEVEL SECURITY;
 CREATE POLICY as_records ON sums FOR SELECT USING ((SELECT NOT row_security_active('records'::regclass)) OR EXISTS (
     SELECT FROM records WHERE records.job_id = sums.job_id AND records.cluster = sums.cluster
-    AND records.start_time = sums.start_time));
+    AND records.start_time BETWEEN sums.start_time AND sums.end_time));
 ALTER TABLE unsummed ENABLE ROW LEVEL SECURITY;
 CREATE POLICY as_records ON unsummed FOR SELECT USING ((SELECT NOT row_security_active('records'::regclass)) OR EXISTS (
     SELECT FROM records WHERE records.job_id = unsummed.job_id));

@@ -2,7 +2,7 @@
 -- PostgreSQL database dump
 --
 
-\restrict GF4JpFZtsr2jy6upTLVDrH1gxZVhqtUaG1KXW7gSUMVkr3L3o13QkrobZDPKXV9
+\restrict YiXxxjMDXghFfCqecrIDVg2vUu1PBn5l7aTexCYJWpB5RbuZv5GpNwuxrlkmHnA
 
 -- Dumped from database version 15.18 (Debian 15.18-0+deb12u1)
 -- Dumped by pg_dump version 15.18 (Debian 15.18-0+deb12u1)
@@ -304,7 +304,7 @@ COPY public.announcements (cluster, job_id, start_time, channel) FROM stdin;
 --
 
 COPY public.collected (spool, folder_time, file, stamp) FROM stdin;
-/tmp/gpuacct-DxW9zv/spool	1798845000000	7,lab,n1,1798845338624.json.zst	1798845000000
+/tmp/gpuacct-VO16DU/spool	1798845000000	7,lab,n1,1798845338624.json.zst	1798845000000
 \.
 
 
@@ -321,9 +321,9 @@ COPY public.digests (recipient, start_time, end_time) FROM stdin;
 --
 
 COPY public.marks (name, value) FROM stdin;
-summed by 0.1.0 with Advice { min_runtime: 300s, min_coverage: 0.8, disabled: [], link: None, contact: None, min_working: 0.7, loss_share: 0.2, idle_gpu_busy: 0.005, low_gpu_busy: 0.25, shallow_sm_active: 0.25, idle_phase_share: 0.25, straggler_gap: 0.15, straggler_share: 0.2, slow_region_share: 0.1, slow_clock: 0.88, stall_power: 0.25, cpu_bound_use: 0.9, low_cpu_use: 0.5, oversized_memory: 0.2, low_memory_use: 0.5, spare_memory_gib: 1, low_time_use: 0.5, throttled_share: 0.05, corrected_errors: 100, link_errors: 100 }	1798845887891
-collected /tmp/gpuacct-DxW9zv/spool	1798838400000
-last pass	1798845887916
+summed by 0.1.0 with Advice { min_runtime: 300s, min_coverage: 0.8, disabled: [], link: None, contact: None, min_working: 0.7, loss_share: 0.2, idle_gpu_busy: 0.005, low_gpu_busy: 0.25, shallow_sm_active: 0.25, idle_phase_share: 0.25, straggler_gap: 0.15, straggler_share: 0.2, slow_region_share: 0.1, slow_clock: 0.88, stall_power: 0.25, cpu_bound_use: 0.9, low_cpu_use: 0.5, oversized_memory: 0.2, low_memory_use: 0.5, spare_memory_gib: 1, low_time_use: 0.5, throttled_share: 0.05, corrected_errors: 100, link_errors: 100 }	1798848354988
+collected /tmp/gpuacct-VO16DU/spool	1798840800000
+last pass	1798848355012
 \.
 
 
@@ -589,7 +589,7 @@ CREATE POLICY as_records ON public.acts FOR SELECT USING ((EXISTS ( SELECT
 
 CREATE POLICY as_records ON public.sums FOR SELECT USING ((( SELECT (NOT row_security_active(('public.records'::regclass)::oid))) OR (EXISTS ( SELECT
    FROM public.records
-  WHERE ((records.job_id = sums.job_id) AND (records.cluster = sums.cluster) AND (records.start_time = sums.start_time))))));
+  WHERE ((records.job_id = sums.job_id) AND (records.cluster = sums.cluster) AND ((records.start_time >= sums.start_time) AND (records.start_time <= sums.end_time)))))));
 
 
 --
@@ -617,5 +617,5 @@ ALTER TABLE public.unsummed ENABLE ROW LEVEL SECURITY;
 -- PostgreSQL database dump complete
 --
 
-\unrestrict GF4JpFZtsr2jy6upTLVDrH1gxZVhqtUaG1KXW7gSUMVkr3L3o13QkrobZDPKXV9
+\unrestrict YiXxxjMDXghFfCqecrIDVg2vUu1PBn5l7aTexCYJWpB5RbuZv5GpNwuxrlkmHnA
 

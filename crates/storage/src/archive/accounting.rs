@@ -53,7 +53,7 @@ impl Archive {
         answers: &[(&Unaccounted, Vec<&AccountingRow>, bool)],
     ) -> Result<(), DatabaseError> {
         let mut statements: Vec<Statement> = Vec::new();
-        for (job, attempts, is_final) in answers {
+        for (job, attempts, _) in answers {
             let of_job = || vec![job.cluster.clone().into(), job.job_id.clone().into()];
             for attempt in attempts {
                 let facts = attempt.facts();
@@ -77,10 +77,12 @@ impl Archive {
                                OR array_job_id IS DISTINCT FROM ?3 OR array_task_id IS DISTINCT FROM ?4)";
                 statements.push((sql, [&of_job()[..], &array, &times].concat()));
             }
-            if *is_final {
-                let sql = "UPDATE records SET is_accounted = 1 WHERE cluster = ?1 AND job_id = ?2";
-                statements.push((sql, of_job()));
-            }
+        }
+        for answers in answers.chunk_by(|a, b| a.0.cluster == b.0.cluster) {
+            let ids = list(answers.iter().filter(|(.., is_final)| *is_final).map(|(job, ..)| &job.job_id));
+            let sql = "UPDATE records SET is_accounted = 1
+                       WHERE cluster = ?1 AND job_id IN (SELECT value FROM json_each(?2))";
+            statements.push((sql, vec![answers[0].0.cluster.clone().into(), ids]));
         }
         self.0.write(&statements).map(drop)
     }

@@ -6,8 +6,12 @@ use jiff::Timestamp;
 use model::{Job, JobSelector, Status};
 
 use super::Archive;
-use super::sql::{Value, key, list};
+use super::sql::{Value, key};
 use crate::DatabaseError;
+
+/// Far below either database's limit on parameters. Given as one list, the names would be hidden from
+/// PostgreSQL's planner.
+const NODES_PER_CONDITION: usize = 1000;
 
 /// A job's owner, as far as it is known. A job matches by either.
 #[derive(Clone, Debug)]
@@ -170,10 +174,15 @@ impl Condition {
 
     /// Requires one of the owners. `uid + 0` and `user_name || ''` stop the planner from choosing the
     /// indexes on those columns, which would lead through all of an owner's history.
-    pub fn require_owners(&mut self, owners: &[Owner]) {
+    fn require_owners(&mut self, owners: &[Owner]) {
+        self.require_owners_in(["uid + 0", "user_name || ''"], owners);
+    }
+
+    /// The same, given the expressions for a row's uid and user name.
+    pub fn require_owners_in(&mut self, [own_uid, own_name]: [&str; 2], owners: &[Owner]) {
         let term = |owner: &Owner| {
             let (uid, name) = (self.bind(owner.uid), self.bind(owner.name.as_deref().map(key)));
-            format!("uid + 0 = {uid} OR user_name || '' = {name}")
+            format!("{own_uid} = {uid} OR {own_name} = {name}")
         };
         let terms = owners.iter().map(term).collect();
         self.require_any(terms);
@@ -200,18 +209,23 @@ impl Archive {
 
         // One owner's jobs are few, while the running jobs that this finds too may be many.
         if query.owners.is_empty() && !query.nodes.is_empty() && self.has_sums()? {
-            // A node may have left a job long before the others did.
             let longest = self.longest_ms()?;
-            let nodes = owned.bind(list(&Vec::from_iter(query.nodes.iter().map(|node| key(node)))));
-            let from = owned.bind(since.map_or(i64::MIN, |since| since.saturating_sub(longest)));
-            let to = owned.bind(until.map_or(i64::MAX, |until| until.saturating_add(longest)));
+            let on_nodes = |nodes: &[String]| {
+                let mut owned = owned.clone();
+                let nodes = Vec::from_iter(nodes.iter().map(|node| owned.bind(key(node)))).join(", ");
+                // A node may have left a job long before the others did.
+                let from = owned.bind(since.map_or(i64::MIN, |since| since.saturating_sub(longest)));
+                let to = owned.bind(until.map_or(i64::MAX, |until| until.saturating_add(longest)));
+                let ids = format!(
+                    "SELECT job_id FROM records WHERE node IN ({nodes}) AND end_time BETWEEN {from} AND {to}"
+                );
+                owned.with(&format!("job_id IN ({ids})"))
+            };
             // A job also ran on a node that sent no record, and an unsummed one may be such a job.
-            let on_nodes = format!(
-                "job_id IN (SELECT job_id FROM records
-                            WHERE node IN (SELECT value FROM json_each({nodes})) AND end_time BETWEEN {from} AND {to}
-                 UNION SELECT job_id FROM sums WHERE lacks_nodes = 1 UNION SELECT job_id FROM unsummed)"
-            );
-            return Ok(vec![owned.with(&on_nodes).reaching(since)]);
+            let lacking = ["sums WHERE lacks_nodes = 1", "unsummed"];
+            let lacking = lacking.map(|rows| owned.with(&format!("job_id IN (SELECT job_id FROM {rows})")));
+            let conditions = query.nodes.chunks(NODES_PER_CONDITION).map(on_nodes).chain(lacking);
+            return Ok(conditions.map(|condition| condition.reaching(since)).collect());
         }
 
         let mut conditions = Vec::new();

@@ -128,7 +128,8 @@ impl Archive {
 /// Selects the rows of `sums` that are up to date and match a query but for its times.
 fn matching(query: &Query, except: &[String]) -> Condition {
     let mut condition = Condition::default();
-    condition.require_owners(&query.owners);
+    // PostgreSQL tests plain comparisons before a row's security policy, which costs far more.
+    condition.require_owners_in(["uid", "user_name"], &query.owners);
     for (column, names, ignores_case) in [
         ("cluster", &query.clusters, false),
         ("partition_name", &query.partitions, false),
