@@ -34,11 +34,13 @@ fn each_of_the_readme_s_questions_is_answered() {
 }
 
 #[test]
-fn the_manual_describes_every_column_of_the_sums_and_its_query_works() {
+fn its_migration_shows_progress_and_gives_the_table_that_the_manual_describes() {
     let node = Node::with_gpus(0);
     node.configure("cluster.slurm_bin_dir = \"none\"");
     node.write("state/archive.db", std::fs::read(format!("{CLUSTER}/archive.db")).unwrap());
-    node.gpuacct(&["collect"]).out();
+    let mut collect = node.gpuacct(&["collect"]);
+    collect.env("TERM", "xterm");
+    assert_has(&on_terminal(collect), " of 75 jobs summed");
     let (archive, page) = (
         rusqlite::Connection::open(node.path("state/archive.db")).unwrap(),
         include_str!("../../docs/sql.md"),

@@ -1,6 +1,5 @@
 //! The archive's connection to PostgreSQL.
 
-use std::any::Any;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::error::Error;
@@ -14,7 +13,7 @@ use postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use postgres::{Client, GenericClient, NoTls};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use storage::archive::sql::{Backend, Row, Statement, Value};
+use storage::archive::sql::{Backend, Guard, Row, Statement, Value};
 use storage::{DatabaseError, StorageError};
 use sys::files;
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -152,10 +151,12 @@ impl Backend for Postgres {
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
     }
 
-    fn try_lock(&self) -> Result<Option<Box<dyn Any>>, DatabaseError> {
+    fn try_lock(&self) -> Result<Option<Guard<'_>>, DatabaseError> {
         self.with(|client| {
             let row = client.query_one("SELECT pg_try_advisory_lock($1)", &[&SUMMING_LOCK])?;
-            Ok(row.try_get::<_, bool>(0)?.then(|| Box::new(()) as _))
+            Ok(row
+                .try_get::<_, bool>(0)?
+                .then(|| Guard::new(|| self.execute("SELECT pg_advisory_unlock_all()"))))
         })
     }
 }

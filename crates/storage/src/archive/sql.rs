@@ -3,7 +3,6 @@
 //! Statements number their parameters `?1`, `?2`, ... and hold no other question mark. They may use
 //! SQLite's `json_each` on a [`list`], and `COLLATE BINARY`, which other backends must translate.
 
-use std::any::Any;
 use std::fs::TryLockError;
 
 use rusqlite::params_from_iter;
@@ -32,6 +31,22 @@ impl Row {
 
 /// A statement with its parameters.
 pub type Statement<'a> = (&'a str, Vec<Value>);
+
+/// Ends a transaction or frees a lock when it is dropped.
+pub struct Guard<'a>(Option<Box<dyn FnOnce() + 'a>>);
+
+impl<'a> Guard<'a> {
+    /// `end` cannot report an error. If the connection has failed, the next query says so.
+    pub fn new<T>(end: impl FnOnce() -> T + 'a) -> Self {
+        Self(Some(Box::new(|| drop(end()))))
+    }
+}
+
+impl Drop for Guard<'_> {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|end| end());
+    }
+}
 
 /// A database that can hold an archive.
 pub trait Backend {
@@ -62,9 +77,8 @@ pub trait Backend {
         None
     }
 
-    /// Takes the archive's one lock, unless another process has it. It is held for as long as both the
-    /// returned value and the connection exist, and ends with a process that is killed.
-    fn try_lock(&self) -> Result<Option<Box<dyn Any>>, DatabaseError>;
+    /// Takes the archive's one lock, unless another process has it. A process that is killed frees it.
+    fn try_lock(&self) -> Result<Option<Guard<'_>>, DatabaseError>;
 
     /// Waits until what has been committed is on the disk, where a commit does not.
     fn sync(&self) -> Result<(), DatabaseError> {
@@ -72,19 +86,10 @@ pub trait Backend {
     }
 }
 
-/// While it exists, queries see nothing that others have written since its first one.
-pub(super) struct Snapshot<'a>(&'a dyn Backend);
-
-impl Drop for Snapshot<'_> {
-    fn drop(&mut self) {
-        // If the connection has failed, the next query says so.
-        let _ = self.0.execute("ROLLBACK");
-    }
-}
-
 impl dyn Backend + '_ {
-    pub(super) fn snapshot(&self) -> Result<Snapshot<'_>, DatabaseError> {
-        self.execute(self.begin_snapshot()).map(|()| Snapshot(self))
+    /// While the guard exists, queries see nothing that others have written since the first of them.
+    pub(super) fn snapshot(&self) -> Result<Guard<'_>, DatabaseError> {
+        self.execute(self.begin_snapshot()).map(|()| Guard::new(|| self.execute("ROLLBACK")))
     }
 
     /// Runs a query, and returns what `read` makes of each row.
@@ -152,11 +157,11 @@ impl Backend for Database {
         Some(4096)
     }
 
-    fn try_lock(&self) -> Result<Option<Box<dyn Any>>, DatabaseError> {
+    fn try_lock(&self) -> Result<Option<Guard<'_>>, DatabaseError> {
         self.query(|_| {
             let file = lock_file(&self.path().with_extension("sums.lock"))?;
             match file.try_lock() {
-                Ok(()) => Ok(Some(Box::new(file) as _)),
+                Ok(()) => Ok(Some(Guard::new(move || file.unlock()))),
                 Err(TryLockError::WouldBlock) => Ok(None),
                 Err(TryLockError::Error(error)) => Err(error.into()),
             }

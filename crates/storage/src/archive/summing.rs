@@ -1,12 +1,10 @@
 //! Keeping the table `sums` up to date. Triggers note each changed job ID in `unsummed`, and a collector
 //! replaces its sums and removes the note in one transaction. So the work can be cut short anywhere.
 
-use std::any::Any;
-
 use jiff::Timestamp;
 use model::sums::{Labels, Sums};
 
-use super::sql::{Statement, Value, list};
+use super::sql::{Guard, Statement, Value, list};
 use super::{Archive, Mark, sum_columns};
 use crate::DatabaseError;
 
@@ -36,9 +34,8 @@ impl Archive {
         Ok(self.0.has_table("sums")? && self.mark(Mark::SummedBy(rules))?.is_some())
     }
 
-    /// Keeps other processes from summing, while the returned value and this archive exist. `None` if one
-    /// is at it.
-    pub fn lock_sums(&self) -> Result<Option<Box<dyn Any>>, DatabaseError> {
+    /// Keeps other processes from summing while the guard exists. `None` if one is at it.
+    pub fn lock_sums(&self) -> Result<Option<Guard<'_>>, DatabaseError> {
         self.0.try_lock()
     }
 
