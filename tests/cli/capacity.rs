@@ -4,11 +4,9 @@ use crate::archived::*;
 use crate::site::Site;
 use crate::support::*;
 
-const GIB: f64 = (1u64 << 30) as f64;
-
 fn a100(node: &str, index: u32, busy: f64, gib: f64) -> Value {
     let card = gpu(node, index).with(json!({"memory_total_bytes": 80u64 << 30}));
-    card.busy(busy).mean("gpu_memory_used_bytes", gib * GIB)
+    card.busy(busy).mean("gpu_memory_used_bytes", gib * GIB as f64)
 }
 
 /// No job uses n2, which has the same type as n1, or `old`. n3 has two kinds of card, and n4 only slices.

@@ -154,5 +154,5 @@ fn cause(job: &Job) -> Option<Cause> {
         .max_by(|a, b| job.gpu_time[*a].total_cmp(&job.gpu_time[*b]))
         .filter(|_| job.worked_little)
         .map(Cause::Class);
-    finding.map(|finding| Cause::Finding(finding.caused_by.unwrap_or(finding.code))).or(by_class)
+    finding.map(|finding| Cause::Finding(finding.verdict_code())).or(by_class)
 }

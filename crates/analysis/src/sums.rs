@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use model::sums::{Amounts, Demand, Labels, Scheduled, Sums, Waits};
-use model::{Advice, Code, GpuTime, Job, JobFacts, JobGpu, Origin, Severity, Status, TimeClass, metrics};
+use model::{Advice, GpuTime, Job, JobFacts, JobGpu, Origin, Severity, Status, TimeClass, metrics};
 
 use crate::aggregate::holds;
 use crate::{Period, Span, measure};
@@ -26,15 +26,10 @@ pub fn of_job(attempts: &[Job], advice: &Advice) -> Vec<Sums> {
     attempts.iter().flat_map(|job| of_attempt(job, advice)).collect()
 }
 
-/// An attempt's first fault or warning, or what caused that.
-pub fn leading_finding(job: &Job) -> Option<Code> {
-    let first = job.findings.iter().find(|finding| finding.severity != Severity::Note)?;
-    Some(first.caused_by.unwrap_or(first.code))
-}
-
 fn of_attempt(job: &Job, advice: &Advice) -> Vec<Sums> {
     let info = &job.info;
-    let finding = leading_finding(job).map(Code::name);
+    let leading = job.findings.iter().find(|finding| finding.severity != Severity::Note);
+    let finding = leading.map(|finding| finding.verdict_code().name());
     let labels = Labels {
         cluster: info.cluster.clone(),
         uid: info.uid,
@@ -140,8 +135,13 @@ fn demand(job: &Job, advice: &Advice) -> Option<Demand> {
     })
 }
 
-pub(crate) fn span_of(row: &Sums) -> Span {
+fn span_of(row: &Sums) -> Span {
     Span { from: row.start, to: row.end }
+}
+
+/// The share of a row's amounts that falls into a part of its span, over which they are spread evenly.
+pub(crate) fn share_of(row: &Sums, part: Span) -> f64 {
+    part.seconds() / span_of(row).seconds()
 }
 
 /// The rows of each attempt that ran at some time in a period.

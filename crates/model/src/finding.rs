@@ -96,6 +96,11 @@ impl Finding {
         Self { gpus: gpus.iter().map(|gpu| (*gpu).into()).collect(), ..self }
     }
 
+    /// The code of its first cause, or its own if it has none. The findings of one verdict share it.
+    pub fn verdict_code(&self) -> Code {
+        self.caused_by.unwrap_or(self.code)
+    }
+
     /// The instrumented region that it is about.
     pub fn region(&self) -> Option<&str> {
         if let Evidence::SlowRegion(slow) = &self.evidence { Some(&slow.region) } else { None }

@@ -8,12 +8,12 @@ use model::metrics::human;
 use model::text::json_text;
 use serde_json::{Value, json};
 
+use crate::TableFormat;
 use crate::overview::{
-    BOLD, DIM, Fields, Lines, csv_table, fields, hours_beside, number, object, page, period_in_words,
-    short_model, wrapped,
+    BOLD, Fields, Lines, csv_table, fields, hours_beside, number, object, page, period_in_words, short_model,
+    titled, wrapped,
 };
-use crate::table::{self, Column, WIDTH};
-use crate::{TableFormat, paint};
+use crate::table::Column;
 
 /// One line of a table. It has no label if it is of the whole period.
 #[derive(Clone, Copy)]
@@ -127,12 +127,6 @@ fn csv(capacity: &Capacity) -> String {
     csv_table(&total, rows.into_iter().chain([total.clone()]))
 }
 
-fn titled(title: Option<String>, columns: Vec<Column>) -> Lines {
-    let (headings, rows) = table::render(columns, WIDTH);
-    let headings = headings.iter().map(|line| paint(DIM, line));
-    title.map(|title| paint(BOLD, &title)).into_iter().chain(headings).chain(rows).collect()
-}
-
 fn model_name(line: &Line) -> Option<String> {
     line.model.map(|model| short_model(model).to_owned())
 }
@@ -181,7 +175,7 @@ fn fit_table(capacity: &Capacity) -> Lines {
             shares(|fit| fit.light_gpu_seconds),
         ),
     ];
-    titled(Some("Share of the allocated GPU-hours that would have fitted a smaller GPU".to_owned()), columns)
+    titled(Some("Share of the allocated GPU-hours that would have fitted a smaller GPU"), columns)
 }
 
 fn notes(capacity: &Capacity) -> Vec<String> {
@@ -228,7 +222,7 @@ fn text(capacity: &Capacity, selection: &str, colour: bool) -> String {
         ];
         // The number of GPUs is the same at all times.
         let columns = keys.into_iter().chain(load_columns(capacity, &lines).into_iter().skip(1));
-        sections.push(titled(Some(format!("By {}", unit.to_lowercase())), columns.collect()));
+        sections.push(titled(Some(&format!("By {}", unit.to_lowercase())), columns.collect()));
     }
     sections.push(fit_table(capacity));
     sections.push(notes(capacity).iter().flat_map(|note| wrapped(Style::new(), "", note)).collect());

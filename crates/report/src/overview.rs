@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use model::text::plain;
 use serde_json::{Map, Value};
 
-use crate::table::WIDTH;
+use crate::table::{self, Column, WIDTH};
 use crate::{csv, paint};
 
 pub const BOLD: Style = Style::new().bold();
@@ -89,6 +89,13 @@ pub fn wrapped(style: Style, label: &str, text: &str) -> Lines {
         .word_separator(textwrap::WordSeparator::AsciiSpace)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
     textwrap::wrap(&plain(text), options).iter().map(|line| paint(style, line.trim_end())).collect()
+}
+
+/// A table with dim headings, below its title if it has one.
+pub fn titled(title: Option<&str>, columns: Vec<Column>) -> Lines {
+    let (headings, rows) = table::render(columns, WIDTH);
+    let headings = headings.iter().map(|line| paint(DIM, line));
+    title.map(|title| paint(BOLD, title)).into_iter().chain(headings).chain(rows).collect()
 }
 
 pub fn page(mut sections: Vec<Lines>, colour: bool) -> String {

@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 use model::{Code, Job, JobSelector, JobState, hostlist};
 use report::list::Row;
 use scheduler::client::{Client, CommandError, GpuSupply, InvalidTime, JobFilter, parse_state, parse_time};
-use storage::archive::Query;
+use storage::archive::{Query, allows, is_among};
 use sys::log::Log;
 
 /// How long before Slurm's end of a job our last reading of it may lie.
@@ -97,11 +97,6 @@ fn moment(text: &str) -> Result<String, InvalidTime> {
 
 fn finding(text: &str) -> Result<Code, serde_json::Error> {
     serde_json::from_value(text.to_lowercase().into())
-}
-
-/// Slurm's database tells no capitals from small letters.
-fn is_among(names: &[impl AsRef<str>], name: Option<&str>) -> bool {
-    name.is_some_and(|name| names.iter().any(|other| other.as_ref().eq_ignore_ascii_case(name)))
 }
 
 #[derive(Clone)]
@@ -203,7 +198,6 @@ impl<'a> Filter<'a> {
         let partition = facts.and_then(|facts| facts.partition.as_deref());
         let group = facts.and_then(|facts| facts.printed.group.as_deref());
         let gid = facts.and_then(|facts| facts.printed.gid.as_deref());
-        let allows = |names: &[String], name| names.is_empty() || is_among(names, name);
         let is_on_nodes = || {
             let recorded = job.nodes.iter().map(|node| &node.name);
             recorded.chain(&job.nodes_missing).any(|name| self.nodes.contains(name.as_str()))

@@ -13,7 +13,7 @@ pub use smaller::Fit;
 
 use crate::aggregate::add;
 use crate::calendar::{Calendar, Unit};
-use crate::sums::{attempts_in, held_in, span_of};
+use crate::sums::{held_in, share_of};
 use crate::{Period, Span};
 
 /// A model's name, where it is known.
@@ -39,7 +39,7 @@ impl Load {
     }
 
     fn add(&mut self, row: &Sums, part: Span) {
-        let share = part.seconds() / span_of(row).seconds();
+        let share = share_of(row, part);
         self.amounts.add(&row.amounts, share);
         if let Some(demand) = row.labels.demand {
             *self.demands.entry(demand).or_default() += share * row.amounts.allocated;
@@ -88,8 +88,7 @@ impl CapacityTotals {
     /// been allocated by the scheduler.
     pub fn add(&mut self, rows: &[Sums]) {
         let Capacity { unit, period, over_time, models, total } = &mut self.capacity;
-        let held = attempts_in(rows, *period).flat_map(|attempt| held_in(attempt, *period));
-        for (row, span) in held.filter(|(row, _)| row.labels.is_hooked) {
+        for (row, span) in held_in(rows, *period).filter(|(row, _)| row.labels.is_hooked) {
             let model = &row.labels.model;
             self.seen.add(row);
             self.found = Some(span.hull(self.found));

@@ -101,10 +101,10 @@ fn link_effects(findings: &mut [Finding], job: &Job) {
         let is_cause = |cause: &usize| follows_from(&findings[effect], &findings[*cause], job);
         let causes = (0..effect).filter(is_cause).filter(|_| findings[effect].caused_by.is_none());
         let Some(cause) = causes.min_by_key(|cause| order(&findings[*cause], findings)) else { continue };
-        let first = findings[cause].caused_by.unwrap_or(findings[cause].code);
+        let first = findings[cause].verdict_code();
         // A verdict is as serious as its most serious part: a hang that ends in a timeout is a fault.
         let severity = findings[cause].severity.min(findings[effect].severity);
-        for part in findings[..effect].iter_mut().filter(|one| one.caused_by.unwrap_or(one.code) == first) {
+        for part in findings[..effect].iter_mut().filter(|one| one.verdict_code() == first) {
             part.severity = severity;
         }
         let cause = findings[cause].clone();
@@ -116,7 +116,7 @@ fn link_effects(findings: &mut [Finding], job: &Job) {
 fn link(effect: &mut Finding, cause: &Finding) {
     effect.severity = cause.severity;
     effect.owner = cause.owner;
-    effect.caused_by = cause.caused_by.or(Some(cause.code));
+    effect.caused_by = Some(cause.verdict_code());
     effect.cause = Some(Box::new(cause.clone()));
 }
 

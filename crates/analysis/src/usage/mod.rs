@@ -16,7 +16,7 @@ pub use worst::{Idlest, JobUse};
 
 use crate::aggregate::add;
 use crate::calendar::Calendar;
-use crate::sums::{attempts_in, held_in, span_of};
+use crate::sums::{attempts_in, held_in, share_of};
 use crate::{Period, Span};
 
 #[derive(Clone, Debug, Default)]
@@ -55,7 +55,7 @@ impl Totals {
 
     /// Adds a part of a row's span, with the figures of the whole spread evenly.
     fn add(&mut self, row: &Sums, part: Span, rates: &Rates) {
-        let share = part.seconds() / span_of(row).seconds();
+        let share = share_of(row, part);
         self.amounts.add(&row.amounts, share);
         let chargeable = share * (row.amounts.allocated - row.amounts.time[TimeClass::Suspended]);
         match rates.of(row.labels.model.as_deref()) {
@@ -150,7 +150,7 @@ impl<'a> UsageTotals<'a> {
                 usage.attempts_missing_nodes += u64::from(row.labels.lacks_nodes) * row.jobs;
             }
             if !row.labels.is_hooked {
-                usage.outside_hooks += row.amounts.allocated * span.seconds() / span_of(row).seconds();
+                usage.outside_hooks += row.amounts.allocated * share_of(row, span);
             }
             self.found = Some(span.hull(self.found));
             usage.total.count(*serial, row.jobs);

@@ -8,7 +8,7 @@ use model::{Advice, Code, Job, Rates, Severity};
 use super::Totals;
 use crate::Period;
 use crate::aggregate::user_of;
-use crate::sums::{self, attempts_in, held_in, span_of};
+use crate::sums::{self, held_in, share_of};
 
 /// The bits of a job's idle seconds, and the length and text of its ID.
 type Rank = (Reverse<u64>, usize, String);
@@ -27,8 +27,7 @@ impl<T> Idlest<T> {
     /// Offers a job by its raw ID and its rows. `item` is called only if it is among the idlest so far.
     pub fn offer(&mut self, job_id: &str, rows: &[Sums], period: Period, item: impl FnOnce() -> T) {
         let within = held_in(rows, period);
-        let idle: f64 =
-            within.map(|(row, span)| row.amounts.idle * (span.seconds() / span_of(row).seconds())).sum();
+        let idle: f64 = within.map(|(row, span)| row.amounts.idle * share_of(row, span)).sum();
         // The bits of positive numbers are in the order of the numbers.
         let rank = (Reverse(idle.to_bits()), job_id.len(), job_id.to_owned());
         let place = self.kept.partition_point(|(other, _)| *other <= rank);
@@ -60,7 +59,7 @@ impl JobUse {
         let (mut idlest, mut most_idle) = (&attempts[0], 0.0);
         for (serial, job) in (1..).zip(attempts) {
             let (rows, earlier) = (sums::of_job(std::slice::from_ref(job), advice), totals.amounts.idle);
-            for (row, span) in attempts_in(&rows, period).flat_map(|rows| held_in(rows, period)) {
+            for (row, span) in held_in(&rows, period) {
                 totals.count((1, serial), 1);
                 totals.add(row, span, rates);
             }

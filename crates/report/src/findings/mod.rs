@@ -127,6 +127,11 @@ impl<'a> WordedFinding<'a> {
         }
     }
 
+    /// The line with which a verdict starts.
+    pub fn first_line(&self) -> String {
+        format!("{}: {}.", self.banner(), self.headline)
+    }
+
     /// The label before its headline.
     pub fn banner(&self) -> &'static str {
         match (self.owner, self.severity) {
@@ -154,9 +159,8 @@ pub struct Verdicts<'a> {
 
 impl<'a> Verdicts<'a> {
     pub fn of(job: &'a Job) -> Self {
-        let is_effect = |earlier: &Finding, effect: &Finding| {
-            effect.caused_by == earlier.caused_by.or(Some(earlier.code))
-        };
+        let is_effect =
+            |earlier: &Finding, effect: &Finding| effect.caused_by == Some(earlier.verdict_code());
         let worded =
             |verdict: &'a [Finding]| Vec::from_iter(verdict.iter().map(|one| WordedFinding::new(job, one)));
         let all: Vec<_> = job.findings.chunk_by(is_effect).map(worded).collect();

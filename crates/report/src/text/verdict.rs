@@ -38,7 +38,7 @@ pub(super) fn lines(findings: &[WordedFinding]) -> Lines {
         Severity::Warning => YELLOW,
         Severity::Note => BOLD,
     };
-    let mut lines = painted(style, &format!("{}: {}.", first.banner(), first.headline));
+    let mut lines = painted(style, &first.first_line());
     for finding in findings {
         lines.extend(paragraph("  ", &finding.message));
         flush_right(&mut lines, &paint(DIM, &format!("[{}]", finding.code.name())));

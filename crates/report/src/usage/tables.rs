@@ -18,8 +18,7 @@ pub const WORST_TITLE: &str = "Jobs with the most idle GPU-hours";
 /// The first line of an attempt's report.
 pub fn verdict(job: &Job) -> String {
     let Verdicts { leading, summary, .. } = Verdicts::of(job);
-    let first = leading.first().map(|verdict| format!("{}: {}.", verdict[0].banner(), verdict[0].headline));
-    first.or(summary).unwrap_or_default()
+    leading.first().map(|verdict| verdict[0].first_line()).or(summary).unwrap_or_default()
 }
 
 /// A share that is short of the whole never reads as 100%.

@@ -8,7 +8,7 @@ use textwrap::core::display_width;
 use super::Statement;
 use super::quantity::Quantity;
 use super::tables::{BUDGET_TITLE, COST_TITLE, WORST_TITLE};
-use crate::overview::{BOLD, DIM, Lines, page, wrapped};
+use crate::overview::{BOLD, DIM, Lines, page, titled, wrapped};
 use crate::paint;
 use crate::table::{self, Align, Column, WIDTH};
 
@@ -28,9 +28,7 @@ impl Statement<'_> {
             }
         }
         if !self.usage.worst.is_empty() {
-            let (headings, rows) = table::render(self.worst_columns(), WIDTH);
-            let headings = headings.iter().map(|line| paint(DIM, line));
-            sections.push([paint(BOLD, WORST_TITLE)].into_iter().chain(headings).chain(rows).collect());
+            sections.push(titled(Some(WORST_TITLE), self.worst_columns()));
         }
         sections.push(self.notes().iter().flat_map(|note| wrapped(Style::new(), "", note)).collect());
         page(sections, colour)

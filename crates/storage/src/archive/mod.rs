@@ -25,7 +25,7 @@ pub use collect_state::{Mark, SpoolFile};
 use config::ArchiveConfig;
 pub use cursor::{JobCursor, Position};
 use nix::unistd::Group;
-pub use query::{Owner, Query};
+pub use query::{Owner, Query, allows, is_among};
 pub use records::{Delivery, Stored};
 pub use repair::{check_integrity, is_check_due, repair};
 use sql::Backend;

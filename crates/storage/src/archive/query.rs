@@ -46,7 +46,7 @@ impl Query {
         let info = &job.info;
         self.admits_owner(info.uid, info.user.as_deref())
             && self.admits_place(info.account.as_deref(), info.partition.as_deref())
-            && allows_in_any_case(&self.names, info.name.as_deref())
+            && allows(&self.names, info.name.as_deref())
             && (self.jobs.is_empty() || self.jobs.iter().any(|selector| selector.names(info)))
             && (self.clusters.is_empty() || self.clusters.contains(&info.cluster))
             && self.since.is_none_or(|since| job.end >= since || job.status == Status::Running)
@@ -62,15 +62,20 @@ impl Query {
     }
 
     pub fn admits_place(&self, account: Option<&str>, partition: Option<&str>) -> bool {
-        allows_in_any_case(&self.accounts, account)
+        allows(&self.accounts, account)
             && (self.partitions.is_empty()
                 || self.partitions.iter().any(|name| Some(name.as_str()) == partition))
     }
 }
 
-/// Slurm's database tells no capitals from small letters.
-fn allows_in_any_case(names: &[String], name: Option<&str>) -> bool {
-    names.is_empty() || name.is_some_and(|name| names.iter().any(|other| other.eq_ignore_ascii_case(name)))
+/// Whether a name is one of these. Slurm's database tells no capitals from small letters.
+pub fn is_among(names: &[String], name: Option<&str>) -> bool {
+    name.is_some_and(|name| names.iter().any(|other| other.eq_ignore_ascii_case(name)))
+}
+
+/// The same, but a list that is empty restricts nothing.
+pub fn allows(names: &[String], name: Option<&str>) -> bool {
+    names.is_empty() || is_among(names, name)
 }
 
 /// A condition on a table, with its parameters.
