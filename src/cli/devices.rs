@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
-    let node = Survey::open(&config.gpu, config.hook_deadline)?.status(HookEnv::current().node());
+    let node = Survey::open(config)?.status(HookEnv::current().node());
     let text = match args.format {
         DataFormat::Text => devices::text(&node, args.full),
         DataFormat::Csv => devices::csv(&node),

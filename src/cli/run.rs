@@ -52,7 +52,7 @@ pub fn run(args: &Args, config: &Config) -> Result<ExitCode> {
             run.notes = smi_log.notes();
             recording.into_opener()
         }
-        None => probes::gpu::opener(&config.gpu),
+        None => probes::gpu::opener(config),
     };
     let mut group = TaskGroup::default();
     if let Some(step) = StepEnv::current(&run.job) {

@@ -45,7 +45,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     }
     let log = Log::default();
     let node = HookEnv::current().node();
-    let mut survey = Survey::open(&config.gpu, config.hook_deadline)?;
+    let mut survey = Survey::open(config)?;
     let mut wait = FIRST_WAIT;
     for number in 0..=count {
         let running = running_jobs(config).unwrap_or_else(|error| {

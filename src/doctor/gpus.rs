@@ -5,16 +5,18 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use config::GpuConfig;
+use model::Vendor;
 use model::metrics::{self, Metric, human};
 use node::RuntimeDir;
 use probes::gpu::nvidia::dcgm;
 use probes::gpu::nvidia::kernel_log::KernelLog;
 use probes::gpu::{self, Depth, GpuError, Inventory, Reading, Session};
+use report::vendor::terms;
 
 use super::finding::{fault, note, ok, reaching, warning};
 use super::{CheckContext, gres, isolation};
 
-const RESET: &str = "See `dmesg` and `nvidia-smi`; drain the node, and reset the GPU or reboot";
+const RESET: &str = "See `dmesg`; drain the node, and reset the GPU or reboot";
 const PERSIST: &str =
     "Turn persistence mode on: `systemctl enable --now nvidia-persistenced`, or `nvidia-smi -pm 1`";
 
@@ -29,7 +31,7 @@ pub fn check(context: &CheckContext) {
     }
     isolation::wait_for_stuck_checks(&context.config.host.proc_root);
     reaching("the driver");
-    let mut session = Session::new(gpu::opener(settings));
+    let mut session = Session::new(gpu::opener(&context.config));
     let began = Instant::now();
     let version = match session.open_within(timeout * 3 / 4, timeout / 8, true) {
         Ok(system) => system.driver_version.clone(),
@@ -49,6 +51,7 @@ pub fn check(context: &CheckContext) {
     for (index, (board, reading)) in boards.iter().zip(readings).enumerate() {
         match (board, reading.map(|board| board.reading)) {
             (Ok(inventory), Some(reading)) if !reading.lost => {
+                reading.remark.as_ref().inspect(|remark| note(format!("GPU {index}: {remark}")));
                 by_capabilities
                     .entry(Capabilities::of(inventory, &reading))
                     .or_default()
@@ -60,6 +63,7 @@ pub fn check(context: &CheckContext) {
             (Err(GpuError::Unresponsive), _) | (Ok(_), None) if session.is_starting() => {
                 slow_start(format!("GPU {index}: {}", GpuError::Unresponsive))
             }
+            (Err(error @ GpuError::NoDriver(_)), _) => fault(format!("GPU {index}: {error}"), mend_nvml()),
             (Err(error), _) => fault(format!("GPU {index}: {error}"), RESET),
             (Ok(_), Some(_)) => fault(format!("GPU {index}: {}", GpuError::Lost), RESET),
             (Ok(_), None) => fault(format!("GPU {index}: {}", GpuError::Unresponsive), RESET),
@@ -69,13 +73,13 @@ pub fn check(context: &CheckContext) {
         .iter()
         .for_each(|(capabilities, indices)| capabilities.describe(&indices.join(","), settings.dcgm));
     check_persistence(boards, start_time);
-    if !boards.is_empty() {
+    if boards.iter().any(|board| !board.as_ref().is_ok_and(|own| own.board.vendor == Vendor::Amd)) {
         check_kernel_log(context);
     }
     gres::check(context, boards);
     reaching("the driver");
     session.close(timeout / 16);
-    if settings.dcgm && by_capabilities.keys().any(|capabilities| !capabilities.is_profiled) {
+    if settings.dcgm && by_capabilities.keys().any(|capabilities| capabilities.needs_profiler) {
         reaching(format!("DCGM at {}", settings.dcgm_address));
         match dcgm::check_connection(settings.dcgm_library.as_deref(), &settings.dcgm_address) {
             Ok(()) => ok(format!("DCGM answers at {}", settings.dcgm_address)),
@@ -124,12 +128,16 @@ fn check_kernel_log(context: &CheckContext) {
     }
 }
 
-fn explain_failure(context: &CheckContext, error: &GpuError) {
-    let library = &context.config.gpu.nvml_library;
-    let mend = format!(
+fn mend_nvml() -> String {
+    format!(
         "Get `nvidia-smi` to work. If it does, set `gpu.nvml_library` to the full path of its {}",
         GpuConfig::default().nvml_library.display()
-    );
+    )
+}
+
+fn explain_failure(context: &CheckContext, error: &GpuError) {
+    let library = &context.config.gpu.nvml_library;
+    let mend = format!("{}. For AMD's cards, load the `amdgpu` module", mend_nvml());
     match (error, context.expected_gpus()) {
         (GpuError::Unresponsive, _) => slow_start(error),
         (GpuError::Forbidden, _) if !context.is_admin() => note("the GPUs are not yours to check"),
@@ -151,7 +159,7 @@ struct Capabilities {
     model: String,
     /// Each kind of figure, with whether the board has it.
     figures: Vec<(&'static str, bool)>,
-    is_profiled: bool,
+    needs_profiler: bool,
 }
 
 impl Capabilities {
@@ -159,7 +167,7 @@ impl Capabilities {
         let has = |wanted: &[&Metric]| wanted.iter().any(|metric| reading.values.get(metric).is_some());
         // A board that is profiled gives its traffic only from the second reading on.
         let has_traffic = |wanted: &[&Metric]| inventory.is_profiled || has(wanted);
-        let figures = vec![
+        let mut figures = vec![
             ("utilisation", has(&[metrics::UTILIZATION])),
             ("memory", has(&[metrics::GPU_MEMORY])),
             ("an energy counter", has(&[metrics::ENERGY])),
@@ -168,16 +176,31 @@ impl Capabilities {
             ("clocks", has(&[metrics::SM_CLOCK])),
             ("throttling", has(&[metrics::CLOCK_REASONS]) || has(&metrics::REASONS)),
             ("ECC errors", has(&[metrics::ECC_CORRECTED, metrics::ECC_UNCORRECTED])),
-            ("XID errors", reading.events.is_some()),
-            ("PCIe traffic", has_traffic(&[metrics::PCIE_RECEIVE, metrics::PCIE_RECEIVE_RATE])),
-            ("NVLink counters", has(&[metrics::NVLINK_RECEIVE, metrics::NVLINK_ERRORS])),
-            ("processes", reading.processes.is_some()),
-            ("profiling metrics through NVML", inventory.is_profiled),
         ];
+        let processes = ("processes", reading.processes.is_some());
+        let vendor = inventory.board.vendor;
+        figures.extend(match vendor {
+            Vendor::Amd => vec![
+                ("faults and resets", reading.events.is_some()),
+                ("XGMI counters", has(&[metrics::XGMI_RECEIVE, metrics::XGMI_ERRORS])),
+                processes,
+            ],
+            _ => vec![
+                ("XID errors", reading.events.is_some()),
+                ("PCIe traffic", has_traffic(&[metrics::PCIE_RECEIVE, metrics::PCIE_RECEIVE_RATE])),
+                ("NVLink counters", has(&[metrics::NVLINK_RECEIVE, metrics::NVLINK_ERRORS])),
+                processes,
+                ("profiling metrics through NVML", inventory.is_profiled),
+            ],
+        });
         let model = inventory.board.model.clone().unwrap_or("unknown model".to_owned());
         let slices = (!inventory.slices.is_empty())
-            .then(|| format!(", {}", human::count(inventory.slices.len(), "MIG slice")));
-        Self { model: model + &slices.unwrap_or_default(), figures, is_profiled: inventory.is_profiled }
+            .then(|| format!(", {}", human::count(inventory.slices.len(), terms(vendor).slice)));
+        Self {
+            model: model + &slices.unwrap_or_default(),
+            figures,
+            needs_profiler: inventory.needs_profiler(),
+        }
     }
 
     fn describe(&self, indices: &str, uses_dcgm: bool) {
@@ -188,7 +211,7 @@ impl Capabilities {
         };
         let subject = format!("GPU {indices} ({})", self.model);
         list(true).inspect(|given| ok(format!("{subject} gives {given}")));
-        let hint = if self.is_profiled || uses_dcgm {
+        let hint = if !self.needs_profiler || uses_dcgm {
             ""
         } else {
             ". Before Hopper, profiling takes `gpu.dcgm = true`"

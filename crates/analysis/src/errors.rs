@@ -29,13 +29,13 @@ pub enum ErrorKind {
     CorrectedMemory,
     /// NVLink errors of every kind, judged by their rate.
     Nvlink,
-    /// Those among them that interrupt the link. One is a fault.
-    NvlinkFailure,
+    /// Errors that interrupt a link, or that it could not correct. One is a fault.
+    LinkFailure,
     /// Judged by their rate, which depends on the link's speed.
     PcieReplay,
 }
 
-pub const ERRORS: [ErrorCounter; 8] = {
+pub const ERRORS: [ErrorCounter; 9] = {
     const fn counter(metric: &'static Metric, noun: &'static str, kind: ErrorKind) -> ErrorCounter {
         ErrorCounter { metric, noun, kind }
     }
@@ -46,8 +46,9 @@ pub const ERRORS: [ErrorCounter; 8] = {
         counter(metrics::ECC_CORRECTED, "corrected ECC error", ErrorKind::CorrectedMemory),
         counter(metrics::NVLINK_ERRORS, "NVLink error", ErrorKind::Nvlink),
         counter(metrics::PCIE_REPLAYS, "PCIe replay", ErrorKind::PcieReplay),
-        counter(metrics::NVLINK_REPLAY_ERRORS, "NVLink replay error", ErrorKind::NvlinkFailure),
-        counter(metrics::NVLINK_RECOVERY_ERRORS, "NVLink recovery error", ErrorKind::NvlinkFailure),
+        counter(metrics::NVLINK_REPLAY_ERRORS, "NVLink replay error", ErrorKind::LinkFailure),
+        counter(metrics::NVLINK_RECOVERY_ERRORS, "NVLink recovery error", ErrorKind::LinkFailure),
+        counter(metrics::XGMI_ERRORS, "uncorrected XGMI error", ErrorKind::LinkFailure),
     ]
 };
 

@@ -220,9 +220,20 @@ pub enum ThrottleReason {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum GpuError {
-    Xid { code: u64, meaning: String, count: u64 },
-    Counted { metric: &'static Metric, count: f64, burst: Option<Burst> },
-    FlagRaised { meaning: String },
+    /// By the driver. The code is an XID.
+    Announced {
+        code: Option<u64>,
+        meaning: String,
+        count: u64,
+    },
+    Counted {
+        metric: &'static Metric,
+        count: f64,
+        burst: Option<Burst>,
+    },
+    FlagRaised {
+        meaning: String,
+    },
 }
 
 /// More errors on a link than a sound one has. Both rates are errors a minute.

@@ -171,7 +171,9 @@ pub enum NoteCode {
     /// An instrumented process left a file that is not the library's, or not whole.
     RankFileUnreadable,
     ProfilingOff,
-    /// About the nvidia-smi log behind a replay or an import.
+    /// A GPU gave fewer or weaker figures than its like.
+    FewerFigures,
+    /// About the log behind a replay or an import.
     Log,
     #[serde(other)]
     Other,

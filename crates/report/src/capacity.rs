@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 
 use crate::TableFormat;
 use crate::overview::{
-    BOLD, Fields, Lines, csv_table, fields, hours_beside, number, object, page, period_in_words, short_model,
-    titled, wrapped,
+    BOLD, Fields, Lines, csv_table, fields, hours_beside, number, object, page, period_in_words, titled,
+    wrapped,
 };
 use crate::table::Column;
+use crate::vendor::short_model;
 
 /// One line of a table. It has no label if it is of the whole period.
 #[derive(Clone, Copy)]
@@ -156,8 +157,10 @@ fn fit_table(capacity: &Capacity) -> Lines {
     if rows.is_empty() {
         return Lines::new();
     }
-    let name = |fit: &Fit| {
-        if fit.is_slice { format!("MIG {}", fit.name) } else { format!("{}, {} GB", fit.name, fit.gigabytes) }
+    let name = |fit: &Fit| match (fit.is_slice, fit.vendor) {
+        (true, model::Vendor::Amd) => format!("{} partition, {} GB", fit.name, fit.gigabytes),
+        (true, _) => format!("MIG {}", fit.name),
+        (false, _) => format!("{}, {} GB", fit.name, fit.gigabytes),
     };
     let shares = |seconds: fn(&Fit) -> f64| {
         rows.iter().map(move |(line, _, fit)| line.of_allocated(seconds(fit)).map(human::percent))

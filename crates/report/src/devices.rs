@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use model::Vendor;
 use model::device_status::{DeviceStatus, NodeStatus, Properties, Property, Value};
 use model::metrics::human;
 use model::prometheus::{Exposition, Sample, labels};
@@ -28,11 +29,13 @@ const UNITS: [Unit; 9] = [
 /// The words of a property's name that are not in lower case in its label.
 const SPELLINGS: [&str; 15] = [
     "BAR1", "CBU", "CRC", "DRAM", "ECC", "GPS", "GPUs", "ID", "L1", "L2", "LED", "MIG", "NVLink", "PCIe",
-    "SM",
+    "XGMI",
 ];
 
 fn label(property: &Property) -> String {
-    let name = property.name.trim_start_matches("gpu_").trim_start_matches("unit_");
+    // The name of the GPU's own clock is NVIDIA's, but AMD's cards have it too.
+    let name = property.name.replace("sm_clock", "core_clock");
+    let name = name.trim_start_matches("gpu_").trim_start_matches("unit_");
     let unit = UNITS.iter().find(|(suffix, _)| name.ends_with(suffix) && *suffix != "_mask");
     let words = name[..name.len() - unit.map_or(0, |(suffix, _)| suffix.len())].split('_');
     let spell = |word| SPELLINGS.into_iter().find(|known| known.eq_ignore_ascii_case(word)).unwrap_or(word);
@@ -79,7 +82,9 @@ fn versions(node: &NodeStatus) -> [(&'static str, Option<&str>); 3] {
 
 pub fn text(node: &NodeStatus, full: bool) -> String {
     let [driver, nvml, cuda] = versions(node).map(|(_, version)| plain(version.unwrap_or(DASH)));
-    let mut text = format!("{}: driver {driver}, NVML {nvml}, CUDA {cuda}\n\n", plain(&node.node));
+    let is_amd = !node.gpus.is_empty() && node.gpus.iter().all(|gpu| gpu.identity.vendor == Vendor::Amd);
+    let libraries = if is_amd { String::new() } else { format!(", NVML {nvml}, CUDA {cuda}") };
+    let mut text = format!("{}: driver {driver}{libraries}\n\n", plain(&node.node));
     if node.gpus.is_empty() && node.system.units.is_empty() {
         return text + "The driver lists no GPUs.\n";
     }
@@ -94,7 +99,7 @@ pub fn text(node: &NodeStatus, full: bool) -> String {
         Column::right("", "Power", value("gpu_power_watts")),
         Column::right("", "of", value("gpu_power_limit_watts")).expendable(1),
         Column::right("", "Temp", value("gpu_temperature_celsius")),
-        Column::right("", "SM clock", value("gpu_sm_clock_hertz")).expendable(2),
+        Column::right("", "Clock", value("gpu_sm_clock_hertz")).expendable(2),
     ];
     let (headings, rows) = table::render(columns, WIDTH);
     let indent = headings[0].find("Model").unwrap_or(0);
@@ -190,7 +195,12 @@ pub fn prometheus(node: &NodeStatus, with_comments: bool) -> String {
         let pairs = described.iter().map(|(name, value)| (*name, value.as_deref()));
         let of_gpu = labels(&of_node, pairs.clone().take(2));
         exposition.extend([
-            Sample::new("device_info", "Inventory of a GPU or MIG slice.", &labels(&of_node, pairs), 1.0),
+            Sample::new(
+                "device_info",
+                "Inventory of a GPU or a slice of one.",
+                &labels(&of_node, pairs),
+                1.0,
+            ),
             Sample::new(
                 "device_accessible",
                 "1 if the GPU can be read.",

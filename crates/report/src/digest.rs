@@ -9,9 +9,10 @@ use model::text::plain;
 
 use crate::findings::WordedFinding;
 use crate::letter::{Letter, WIDTH, fill, site_text};
-use crate::overview::{period_in_words, short_model};
+use crate::overview::period_in_words;
 use crate::table::{self, Column, cut};
 use crate::text::budget::meaning;
+use crate::vendor::short_model;
 
 /// The admins' mail names this many users and cards at most.
 const MAX_USERS: usize = 10;

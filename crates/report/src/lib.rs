@@ -22,6 +22,7 @@ pub mod timeline_csv;
 pub mod top;
 pub mod trace;
 pub mod usage;
+pub mod vendor;
 pub mod watch;
 
 use config::{Format, Per};

@@ -75,11 +75,6 @@ pub fn period_in_words(period: Period) -> String {
     known.iter().enumerate().map(side).collect::<Vec<_>>().join(" ")
 }
 
-/// The maker's name tells no card from another.
-pub fn short_model(model: &str) -> &str {
-    model.strip_prefix("NVIDIA ").unwrap_or(model)
-}
-
 /// Anybody's text, wrapped after a label.
 pub fn wrapped(style: Style, label: &str, text: &str) -> Lines {
     let indent = " ".repeat(label.len());

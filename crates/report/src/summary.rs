@@ -163,7 +163,7 @@ fn reason(summary: &Summary, odd: &Odd) -> String {
     let place = [
         (member.attempt > 0).then(|| format!(", in attempt {}", member.attempt)),
         (!member.nodes.is_empty()).then(|| format!(", on {}", member.nodes)),
-        models.map(|models| format!(" ({})", crate::overview::short_model(models))),
+        models.map(|models| format!(" ({})", crate::vendor::short_model(models))),
     ];
     clauses.join(", ") + &String::from_iter(place.into_iter().flatten()) + &finding
 }

@@ -80,7 +80,7 @@ pub fn screen(title: &str, devices: &[Device], full: bool) -> String {
             let profile = SHORT_NAMES.into_iter().zip(metrics::PROFILING).map(|(name, of)| metric(name, of));
             let (headings, rows) = table::render(std::iter::once(gpu()).chain(profile).collect(), WIDTH);
             lines.extend([headings, rows].concat());
-        } else {
+        } else if devices.iter().any(|device| metrics::SM_ACTIVE.applies_to(device.identity.vendor)) {
             lines.push(
                 "No profiling metrics: they need a Hopper or newer GPU, or DCGM (gpu.dcgm).".to_owned(),
             );
@@ -124,7 +124,12 @@ fn block(device: &Device) -> Vec<String> {
     let cell = |metric: &Metric| {
         format!("  {:<15} {:>8}", metric.label, device.show(metric).as_deref().unwrap_or(DASH))
     };
-    let cells: Vec<String> = basics.into_iter().chain(metrics::PROFILING).map(cell).collect();
+    let cells: Vec<String> = basics
+        .into_iter()
+        .chain(metrics::PROFILING)
+        .filter(|metric| metric.applies_to(identity.vendor))
+        .map(cell)
+        .collect();
     let mut lines =
         vec![String::new(), table::cut(&format!("GPU {}  {model}  {job}", identity.label()), WIDTH)];
     lines.extend(cells.chunks(3).map(<[String]>::concat));

@@ -26,7 +26,7 @@ fn a_thousand_gpus_fit_a_screen() {
     let text = log.text();
     assert!(text.lines().count() < 60, "{text}");
     for part in
-        ["Across 1024 GPUs", "SM clock 1000 MHz 700 1500 MHz", " 33 66% 79.0 ", "! 700 100% 60.0 1000 "]
+        ["Across 1024 GPUs", "GPU clock 1000 MHz 700 1500 MHz", " 33 66% 79.0 ", "! 700 100% 60.0 1000 "]
     {
         assert_has(&unwrapped(&text), part);
     }

@@ -1,11 +1,15 @@
-//! How much of a model's time would have fitted into the memory of a smaller card or a MIG slice.
+//! How much of a model's time would have fitted into the memory of a smaller card or a slice.
 
-use model::names_model;
+use model::{Vendor, names_model};
 
 use super::Load;
 
 /// Common cards, with the gigabytes that they are sold as.
 const CARDS: [(&str, u32); 5] = [("T4", 16), ("L4", 24), ("A100", 40), ("L40S", 48), ("H100", 80)];
+const AMD_CARDS: [(&str, u32); 3] = [("MI100", 32), ("MI210", 64), ("MI300X", 192)];
+/// AMD's models with eight dies, and the modes that divide them into so many partitions.
+const PARTITIONABLE: [&str; 4] = ["MI300X", "MI325X", "MI350X", "MI355X"];
+const PARTITIONS: [(&str, u32); 2] = [("CPX", 8), ("DPX", 2)];
 /// The models that have MIG.
 const SLICEABLE: [&str; 7] = ["A30", "A100", "A800", "H100", "H800", "H200", "B200"];
 /// By the least gigabytes of a board, those of its profiles with one, two and three compute slices.
@@ -21,8 +25,9 @@ const PROFILES: [(u32, &[u32]); 6] = [
 const SMALLER: f64 = 0.85;
 
 pub struct Fit {
-    /// A card's name, or a MIG profile's.
+    /// A card's name, a MIG profile's, or a mode of partitioning.
     pub name: String,
+    pub vendor: Vendor,
     pub is_slice: bool,
     pub gigabytes: u32,
     /// The allocated time of the attempts whose memory fits.
@@ -32,15 +37,22 @@ pub struct Fit {
 }
 
 impl Load {
-    /// The model's own slices and then other cards, each from the smallest. Empty if no demand is known.
+    /// The model's own slices and then its vendor's other cards, each from the smallest. Empty if no demand is known.
     pub fn fits(&self, model: &str) -> Vec<Fit> {
         let own = self.demands.keys().map(|demand| demand.card_gigabytes).max().unwrap_or(0);
         let is_sliceable = SLICEABLE.iter().any(|name| names_model(name, model));
         let profiles = PROFILES.iter().find(|(least, _)| is_sliceable && own >= *least);
         let slices = (1..).zip(profiles.map_or(&[][..], |(_, sizes)| sizes));
         let slices = slices.map(|(slices, gigabytes)| (format!("{slices}g.{gigabytes}gb"), true, *gigabytes));
+        let partitions = PARTITIONS
+            .into_iter()
+            .filter(|_| own > 0 && PARTITIONABLE.iter().any(|name| names_model(name, model)));
+        let slices = slices.chain(partitions.map(|(mode, count)| (mode.to_owned(), true, own / count)));
+        let is_amd = ["AMD", "Radeon", "Instinct"].iter().any(|word| names_model(word, model));
+        let (vendor, cards) =
+            if is_amd { (Vendor::Amd, &AMD_CARDS[..]) } else { (Vendor::Nvidia, &CARDS[..]) };
         let cards =
-            CARDS.into_iter().filter(|(_, gigabytes)| f64::from(*gigabytes) < SMALLER * f64::from(own));
+            cards.iter().copied().filter(|(_, gigabytes)| f64::from(*gigabytes) < SMALLER * f64::from(own));
         let fit = |(name, is_slice, gigabytes)| {
             let seconds = |may_be_busy: bool| {
                 let fitting = self.demands.iter().filter(|(demand, _)| demand.needed_gigabytes <= gigabytes);
@@ -48,7 +60,14 @@ impl Load {
                     .filter(|(demand, _)| may_be_busy || !demand.is_busy)
                     .fold(0.0, |sum, (_, seconds)| sum + seconds)
             };
-            Fit { name, is_slice, gigabytes, gpu_seconds: seconds(true), light_gpu_seconds: seconds(false) }
+            Fit {
+                name,
+                vendor,
+                is_slice,
+                gigabytes,
+                gpu_seconds: seconds(true),
+                light_gpu_seconds: seconds(false),
+            }
         };
         slices.chain(cards.map(|(name, gigabytes)| (name.to_owned(), false, gigabytes))).map(fit).collect()
     }

@@ -1,4 +1,4 @@
-//! Lost GPUs, hardware errors, and the XIDs that the application causes.
+//! Lost GPUs, hardware errors, and the errors that the application causes.
 
 use std::collections::BTreeMap;
 
@@ -17,14 +17,16 @@ pub fn lost(cx: &Context) -> Option<Finding> {
     Some(GpuLost { lost_after_seconds: after.as_secs_f64() }.finding().on(&gpus))
 }
 
-/// The GPU's XIDs of this cause, counted by code.
-fn xids(gpu: &Gpu, cause: Cause) -> Vec<GpuError> {
+/// The errors of this cause that the driver announced for the GPU, counted by kind.
+fn announced(gpu: &Gpu, cause: Cause) -> Vec<GpuError> {
     let mut counts = BTreeMap::new();
-    for event in gpu.record.gpu.events.iter().filter(|event| event.xid_cause() == Some(cause)) {
-        *counts.entry((event.code.unwrap_or(0), event.meaning.clone())).or_insert(0) += event.count;
+    for event in gpu.record.gpu.events.iter().filter(|event| event.announced_cause() == Some(cause)) {
+        *counts.entry((event.code, event.meaning.clone())).or_insert(0) += event.count;
     }
-    counts.retain(|(code, _), _| cause != Cause::Unclear || !AFTERMATH_XIDS.contains(code));
-    counts.into_iter().map(|((code, meaning), count)| GpuError::Xid { code, meaning, count }).collect()
+    counts.retain(|(code, _), _| {
+        cause != Cause::Unclear || code.is_none_or(|xid| !AFTERMATH_XIDS.contains(&xid))
+    });
+    counts.into_iter().map(|((code, meaning), count)| GpuError::Announced { code, meaning, count }).collect()
 }
 
 /// The GPUs that have errors, and the errors of each.
@@ -40,7 +42,7 @@ fn too_many(cx: &Context, gpu: &Gpu, counter: &ErrorCounter) -> Option<GpuError>
     let count = gpu.figures().total(counter.metric).filter(|count| *count >= 1.0)?;
     let burst = match counter.kind {
         ErrorKind::CorrectedMemory if count < f64::from(cx.advice.corrected_errors) => return None,
-        ErrorKind::CorrectedMemory | ErrorKind::Memory | ErrorKind::NvlinkFailure => None,
+        ErrorKind::CorrectedMemory | ErrorKind::Memory | ErrorKind::LinkFailure => None,
         ErrorKind::Nvlink | ErrorKind::PcieReplay => Some(counter.burst(gpu, cx.advice)?),
     };
     Some(GpuError::Counted { metric: counter.metric, count, burst })
@@ -52,7 +54,7 @@ pub fn errors(cx: &Context) -> Option<Finding> {
         let flags = (gpu.record.gpu.events.iter())
             .filter(|event| event.kind == EventKind::Changed && event.cause == Some(Cause::Hardware))
             .map(|event| GpuError::FlagRaised { meaning: event.meaning.clone() });
-        xids(gpu, Cause::Hardware).into_iter().chain(counted).chain(flags).collect()
+        announced(gpu, Cause::Hardware).into_iter().chain(counted).chain(flags).collect()
     });
     let fabric = Vec::from_iter(cx.job.nodes.iter().filter_map(|node| {
         let figure = node.metrics.get(metrics::FABRIC_ERRORS)?;
@@ -60,7 +62,7 @@ pub fn errors(cx: &Context) -> Option<Finding> {
         Some(FabricErrors { node: node.name.clone(), count: figure.total? })
     }));
     if gpus.is_empty() && fabric.is_empty() {
-        let (gpus, errors) = with_errors(cx, |gpu| xids(gpu, Cause::Unclear));
+        let (gpus, errors) = with_errors(cx, |gpu| announced(gpu, Cause::Unclear));
         let evidence = UnclearErrors { gpu_xid_errors: cx.job.metrics.total(metrics::XID_ERRORS), errors };
         return (!gpus.is_empty()).then(|| evidence.finding().on(&gpus));
     }
@@ -71,10 +73,10 @@ pub fn errors(cx: &Context) -> Option<Finding> {
 }
 
 pub fn application_errors(cx: &Context) -> Option<Finding> {
-    let (gpus, errors) = with_errors(cx, |gpu| xids(gpu, Cause::Application));
-    // An XID that names no MIG instance may have come from any job on the board.
+    let (gpus, errors) = with_errors(cx, |gpu| announced(gpu, Cause::Application));
+    // An error that names no slice may have come from any job on the board.
     let names_slice =
-        |event: &Event| event.xid_cause() == Some(Cause::Application) && event.gpu_instance.is_some();
+        |event: &Event| event.announced_cause() == Some(Cause::Application) && event.gpu_instance.is_some();
     let is_own = |gpu: &Gpu| {
         gpu.is_whole() || (!gpu.record.gpu.shared && gpu.record.gpu.events.iter().any(names_slice))
     };

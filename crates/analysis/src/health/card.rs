@@ -73,7 +73,8 @@ pub enum Trouble {
     Slowed(Slowdown),
     /// Capped unlike the other GPUs of the same job.
     CappedAlone,
-    UnclearXid,
+    /// An XID or a reset that either code or hardware can cause.
+    Unclear,
     Unresponsive,
 }
 
@@ -276,15 +277,15 @@ impl History {
         self.has_xid_readings |= gpu.figures().get(metrics::XID_ERRORS).is_some();
         let mut troubles = Vec::new();
         for event in gpu.record.gpu.events.iter().filter(|event| period.contains(event.time)) {
-            let trouble = match (event.kind, event.xid_cause(), event.code) {
+            let trouble = match (event.kind, event.announced_cause(), event.code) {
                 (EventKind::Lost, ..) => Trouble::Lost,
                 (EventKind::Unresponsive, ..) => Trouble::Unresponsive,
                 (EventKind::Xid, Some(Cause::Hardware), Some(code)) => Trouble::HardwareXid(code),
                 // On a shared board, one user's bug would seem to strike several.
-                (EventKind::Xid, Some(Cause::Unclear), Some(code))
-                    if gpu.is_whole() && !AFTERMATH_XIDS.contains(&code) =>
+                (_, Some(Cause::Unclear), code)
+                    if gpu.is_whole() && code.is_none_or(|xid| !AFTERMATH_XIDS.contains(&xid)) =>
                 {
-                    Trouble::UnclearXid
+                    Trouble::Unclear
                 }
                 _ => continue,
             };

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use model::metrics::human;
-use model::{Advice, GpuIdentity, Job, JobGpu, explain_xid};
+use model::{Advice, GpuIdentity, Job, JobGpu, Vendor, explain_xid};
 use serde::Serialize;
 
 pub use self::card::Slowdown;
@@ -71,6 +71,7 @@ pub enum ReasonCode {
     PowerCapped,
     Hot,
     UnclearXid,
+    Resets,
     Unresponsive,
 }
 
@@ -356,7 +357,7 @@ impl Card {
             let (code, verdict, message) = match counter.kind {
                 _ if count < 1.0 => continue,
                 ErrorKind::Memory => (ReasonCode::MemoryErrors, Verdict::Faulty, counted),
-                ErrorKind::NvlinkFailure => (ReasonCode::LinkErrors, Verdict::Faulty, counted),
+                ErrorKind::LinkFailure => (ReasonCode::LinkErrors, Verdict::Faulty, counted),
                 ErrorKind::CorrectedMemory => {
                     // Over months, any card collects a few of what it can correct.
                     let days = (self.held_seconds / DAY_SECONDS).max(1.0);
@@ -465,16 +466,15 @@ fn lost(history: &History) -> Vec<Reason> {
 /// Reasons that the driver or a user's code can cause as well as the card.
 fn unclear_faults(history: &History) -> Vec<Reason> {
     let mut reasons = Vec::new();
-    if let Some(jobs) = history.affected.get(&Trouble::UnclearXid) {
+    if let Some(jobs) = history.affected.get(&Trouble::Unclear) {
         let users = jobs.iter().map(|job| &job.user).collect::<BTreeSet<_>>().len();
         if jobs.len() >= UNCLEAR_JOBS && users > 1 {
-            let message = format!("XIDs of unclear cause in {} jobs of {users} users", jobs.len());
-            reasons.push(reason(
-                ReasonCode::UnclearXid,
-                Verdict::Suspect,
-                Some(Trouble::UnclearXid),
-                message,
-            ));
+            let (code, what) = match history.identity.vendor {
+                Vendor::Amd => (ReasonCode::Resets, "resets"),
+                _ => (ReasonCode::UnclearXid, "XIDs of unclear cause"),
+            };
+            let message = format!("{what} in {} jobs of {users} users", jobs.len());
+            reasons.push(reason(code, Verdict::Suspect, Some(Trouble::Unclear), message));
         }
     }
     if history.affected.contains_key(&Trouble::Unresponsive) {

@@ -1,7 +1,7 @@
 //! What the next run of the same jobs needs. One request serves all of them, so the largest decides.
 
 use model::evidence::Evidence;
-use model::{Advice, Code, Job, JobState, Origin, Owner, Severity};
+use model::{Advice, Code, Job, JobState, Origin, Owner, Severity, Vendor};
 
 use crate::measure;
 
@@ -19,6 +19,7 @@ pub struct Need {
 pub struct GpuNeed {
     pub peak_bytes: f64,
     pub total_bytes: f64,
+    pub vendor: Vendor,
 }
 
 /// What is unknown is left out.
@@ -93,7 +94,8 @@ impl Usage {
         let has_worked = measure::BUSY.of(job, advice) > Some(advice.idle_gpu_busy);
         match measure::GPU_MEMORY.of(job, advice).filter(|_| has_worked).zip(sizes.min().flatten()) {
             Some((peak_bytes, total_bytes)) => {
-                let need = gpu.get_or_insert(GpuNeed { peak_bytes, total_bytes: f64::MAX });
+                let vendor = job.gpus[0].identity().vendor;
+                let need = gpu.get_or_insert(GpuNeed { peak_bytes, total_bytes: f64::MAX, vendor });
                 need.peak_bytes = need.peak_bytes.max(peak_bytes);
                 need.total_bytes = need.total_bytes.min(total_bytes as f64);
             }

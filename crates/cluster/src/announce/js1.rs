@@ -42,7 +42,10 @@ fn nodes(job: &Job) -> BTreeMap<&str, Value> {
         }
     }
     for gpu in &job.gpus {
-        let Some((minor, figures)) = gpu.identity().minor.zip(gpu_figures(gpu)) else {
+        // An AMD card's render minor, from 128 on, would not read as a GPU's number.
+        let identity = gpu.identity();
+        let minor = if identity.vendor == model::Vendor::Amd { identity.index } else { identity.minor };
+        let Some((minor, figures)) = minor.zip(gpu_figures(gpu)) else {
             continue;
         };
         let entry = nodes.entry(&gpu.node).or_default();

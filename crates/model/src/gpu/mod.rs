@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 pub use xid::explain_xid;
 
+use crate::metrics::{Kind, Metric, Values};
+
 /// A fault can repeat thousands of times a second. Past this, repeats are only counted.
 const MAX_EVENTS: usize = 64;
 
@@ -20,12 +22,14 @@ const MAX_EVENTS: usize = 64;
 pub enum Vendor {
     #[default]
     Nvidia,
+    Amd,
     /// One that only a later release knows.
     #[serde(other)]
     Other,
 }
 
-/// A board or a MIG slice. A slice repeats the inventory of its board.
+/// A board or a slice of one: a MIG instance, or one of AMD's compute partitions. A slice repeats the
+/// inventory of its board.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuIdentity {
@@ -33,9 +37,10 @@ pub struct GpuIdentity {
     pub vendor: Vendor,
     /// Unknown only for a GPU that never answered, or one from a log without UUIDs.
     pub uuid: Option<String>,
-    /// The driver's number for the board, as nvidia-smi shows it.
+    /// The board's number, as nvidia-smi or amd-smi shows it. In a node with both vendors' boards,
+    /// AMD's are numbered after NVIDIA's.
     pub index: Option<u32>,
-    /// The N of `/dev/nvidiaN`.
+    /// The N of `/dev/nvidiaN`, or of AMD's `/dev/dri/renderDN`.
     pub minor: Option<u32>,
     pub pci_address: Option<String>,
     pub model: Option<String>,
@@ -46,6 +51,9 @@ pub struct GpuIdentity {
     pub memory_total_bytes: Option<u64>,
     pub max_sm_clock_hertz: Option<f64>,
     pub mig: Option<Slice>,
+    /// Whether its energy and power include those of a CPU in the same package, as an MI300A's do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub includes_cpu: bool,
 }
 
 #[skip_serializing_none]
@@ -79,6 +87,7 @@ impl GpuIdentity {
     pub fn device_file(&self) -> Option<String> {
         match self.vendor {
             Vendor::Nvidia => self.minor.map(|minor| format!("/dev/nvidia{minor}")),
+            Vendor::Amd => self.minor.map(|minor| format!("/dev/dri/renderD{minor}")),
             Vendor::Other => None,
         }
     }
@@ -116,6 +125,13 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Adds the counters among `values`.
+    pub fn with_counters(self, values: &Values) -> Self {
+        let counters = Metric::reported().filter(|metric| metric.kind == Kind::Counter);
+        let counters = counters.filter_map(|metric| Some((metric.name.to_owned(), values.in_base(metric)?)));
+        Self { counters: counters.collect(), ..self }
+    }
+
     /// The settings whose changes during a run are recorded.
     fn settings(&self) -> [Setting; 8] {
         let switch = |name, on: Option<bool>| Setting {
@@ -153,6 +169,10 @@ struct Setting {
 #[serde(rename_all = "kebab-case")]
 pub enum EventKind {
     Xid,
+    /// AMD's driver announced an invalid access by a program's kernel.
+    PageFault,
+    /// AMD's driver reset the GPU, after a hang or an error.
+    Reset,
     /// The driver no longer reaches the GPU.
     Lost,
     /// A call to the driver did not return in time.
@@ -186,7 +206,7 @@ pub struct Event {
     pub meaning: String,
     /// Absent from an XID that needs no action.
     pub cause: Option<Cause>,
-    /// The MIG instance that an XID struck, where the driver names it.
+    /// The MIG instance or the partition that an error struck, where the driver names it.
     pub gpu_instance: Option<u32>,
     /// More than 1 where repeats were folded into this event.
     pub count: u64,
@@ -197,9 +217,15 @@ impl Event {
         Self { kind, time, code: None, meaning: meaning.into(), cause: None, gpu_instance: None, count: 1 }
     }
 
-    /// An XID's cause as this release judges it, whichever release recorded it.
-    pub fn xid_cause(&self) -> Option<Cause> {
-        xid::current_cause(self.code.filter(|_| self.kind == EventKind::Xid)?, self.cause)
+    /// Whether it is an error that the driver announced.
+    pub fn is_announced(&self) -> bool {
+        matches!(self.kind, EventKind::Xid | EventKind::PageFault | EventKind::Reset)
+    }
+
+    /// The cause of an announced error as this release judges it, whichever release recorded it.
+    pub fn announced_cause(&self) -> Option<Cause> {
+        let current = self.code.map_or(self.cause, |code| xid::current_cause(code, self.cause));
+        current.filter(|_| self.is_announced())
     }
 }
 

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::GpuIdentity;
+use crate::{GpuIdentity, Vendor};
 
-/// NVIDIA's, for boards and for slices. Hooks parse names before any driver is open.
-const UUID_PREFIXES: [&str; 2] = ["GPU-", "MIG-"];
+/// For boards, MIG slices and AMD's partitions. Hooks parse names before any driver is open.
+const UUID_PREFIXES: [&str; 3] = ["GPU-", "MIG-", "XCP-"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -30,6 +30,13 @@ pub enum GpuSelector {
     },
     /// A position among the boards in the order of their device files.
     NthMinor(u32),
+    /// `/dev/dri/renderDN`, which is an AMD board or one of its partitions.
+    Render(u32),
+    /// A position in the order of `AutoDetect=rsmi`. If any render minors are listed, only those count.
+    DetectedAmd {
+        position: u32,
+        listed: Vec<u32>,
+    },
     /// A name that cannot be looked up, with the reason.
     Unknown(String),
 }
@@ -79,6 +86,8 @@ impl GpuSelector {
             Self::Uuid(uuid) => identity.uuid = Some(uuid.clone()),
             Self::Index(index) => identity.index = Some(*index),
             Self::Minor(minor) | Self::Slice { minor, .. } => identity.minor = Some(*minor),
+            Self::Render(minor) => (identity.vendor, identity.minor) = (Vendor::Amd, Some(*minor)),
+            Self::DetectedAmd { .. } => identity.vendor = Vendor::Amd,
             Self::Detected(_) | Self::DetectedAmong { .. } | Self::NthMinor(_) | Self::Unknown(_) => {}
         }
         identity
@@ -94,7 +103,11 @@ impl GpuSelector {
             Self::Slice { minor, gpu_instance, .. } => {
                 format!("MIG instance {gpu_instance} of /dev/nvidia{minor}")
             }
-            Self::Detected(position) | Self::DetectedAmong { position, .. } | Self::NthMinor(position) => {
+            Self::Render(minor) => format!("/dev/dri/renderD{minor}"),
+            Self::Detected(position)
+            | Self::DetectedAmong { position, .. }
+            | Self::DetectedAmd { position, .. }
+            | Self::NthMinor(position) => {
                 format!("GRES index {position}")
             }
         };

@@ -32,11 +32,11 @@ catalogue! {
     4 POWER "gpu_power_watts" "Power" (Gpu Gauge Milliwatts timeline)
         "Power drawn by the GPU board.";
     5 TEMPERATURE "gpu_temperature_celsius" "Temperature" (Gpu Gauge Celsius coarse_timeline)
-        "Temperature of the GPU die.";
+        "Temperature of the GPU die; on AMD cards, of its hottest spot.";
     6 MEMORY_TEMPERATURE "gpu_memory_temperature_celsius" "Memory temperature" (Gpu Gauge Celsius)
         "Temperature of the GPU memory.";
-    7 SM_CLOCK "gpu_sm_clock_hertz" "SM clock" (Gpu Gauge Megahertz timeline)
-        "Clock of the streaming multiprocessors.";
+    7 SM_CLOCK "gpu_sm_clock_hertz" "GPU clock" (Gpu Gauge Megahertz timeline)
+        "Clock of the GPU's compute units.";
     8 MEMORY_CLOCK "gpu_memory_clock_hertz" "Memory clock" (Gpu Gauge Megahertz)
         "Clock of the GPU memory.";
     9 MEMORY_BUSY "gpu_memory_busy_ratio" "Memory busy" (Gpu Gauge Permille)
@@ -114,6 +114,14 @@ catalogue! {
         "Payload that the GPU sent over all NVLinks.";
     73 NVLINK_RECEIVE "gpu_nvlink_receive_bytes" "NVLink received" (Gpu Counter Bytes)
         "Payload that the GPU received over all NVLinks.";
+    74 XGMI_TRANSMIT "gpu_xgmi_transmit_bytes" "XGMI written" (Gpu Counter Bytes)
+        "Data that an AMD GPU wrote over all XGMI links, with the links' overhead.";
+    75 XGMI_RECEIVE "gpu_xgmi_receive_bytes" "XGMI read" (Gpu Counter Bytes)
+        "Data that an AMD GPU read over all XGMI links, with the links' overhead.";
+    76 XGMI_ERRORS "gpu_xgmi_errors" "XGMI errors" (Gpu Counter Count)
+        "Errors on an AMD GPU's XGMI links that could not be corrected.";
+    77 DRIVER_ERRORS "gpu_driver_errors" "Faults and resets" (Gpu Increment Count)
+        "Page faults and resets that AMD's driver announced.";
 
     90 FOREIGN_TIME "gpu_foreign_seconds" "Others present" (Gpu Increment Milliseconds)
         "Time in which processes from outside the job were on its GPU; absent if none was seen.";
@@ -145,6 +153,8 @@ catalogue! {
         "Energy drawn by all of the node's CPU packages, from RAPL.";
     124 DRAM_ENERGY "dram_energy_joules" "DRAM energy" (NodeWide Increment Millijoules)
         "Energy drawn by all of the node's main memory, from RAPL.";
+    125 NODE_ENERGY "node_energy_joules" "Node energy" (NodeWide Increment Millijoules)
+        "Energy drawn by the whole node, with its GPUs, CPUs and memory, from the platform's own meter.";
 
     200 UTILIZATION_PEAK "gpu_utilization_peak_ratio" "Busy peak" (Gpu Input Permille)
         "Highest entry in the driver's utilisation buffer; where present, utilisation is the buffer's mean.";
@@ -229,6 +239,25 @@ pub const PROFILING: [&Metric; 12] = [
     DRAM_ACTIVE,
 ];
 
+/// What only NVIDIA's cards give, besides [`PROFILING`].
+pub(super) const NVIDIA_ONLY: [&Metric; 14] = [
+    IDLE_CLOCKS,
+    APPLICATION_CLOCKS,
+    SYNC_BOOST,
+    HW_THERMAL,
+    POWER_BRAKE,
+    DISPLAY_CLOCK,
+    REMAPPED_ROWS,
+    XID_ERRORS,
+    NVLINK_ERRORS,
+    NVLINK_CRC_ERRORS,
+    NVLINK_REPLAY_ERRORS,
+    NVLINK_RECOVERY_ERRORS,
+    NVLINK_TRANSMIT,
+    NVLINK_RECEIVE,
+];
+pub(super) const AMD_ONLY: [&Metric; 4] = [XGMI_TRANSMIT, XGMI_RECEIVE, XGMI_ERRORS, DRIVER_ERRORS];
+
 /// In the order of their bits in [`CLOCK_REASONS`], lowest first.
 pub const REASONS: [&Metric; 9] = [
     IDLE_CLOCKS,
@@ -252,6 +281,11 @@ pub const TRAFFIC: [(&Metric, &Metric); 4] = [
     (NVLINK_TRANSMIT, NVLINK_TRANSMIT_RATE),
     (NVLINK_RECEIVE, NVLINK_RECEIVE_RATE),
 ];
+
+/// Every metric of a board's traffic.
+pub fn traffic() -> impl Iterator<Item = &'static Metric> {
+    TRAFFIC.into_iter().flat_map(|(total, rate)| [total, rate]).chain([XGMI_TRANSMIT, XGMI_RECEIVE])
+}
 
 pub const PCIE_BYTES: [&Metric; 2] = [PCIE_TRANSMIT, PCIE_RECEIVE];
 

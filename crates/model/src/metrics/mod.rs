@@ -8,6 +8,8 @@ pub use catalogue::*;
 use serde::{Deserialize, Serialize};
 pub use sorted_map::SortedMap;
 
+use crate::Vendor;
+
 /// A metric's number in stored samples and checkpoints. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MetricId(pub u16);
@@ -63,6 +65,15 @@ impl Metric {
     /// Whether several devices together have the sum of their values, rather than the mean.
     pub fn adds_up(&self) -> bool {
         self.is_total() || matches!(self.unit, Unit::Milliwatts | Unit::Bytes)
+    }
+
+    /// Whether any card of this vendor's can have it.
+    pub fn applies_to(&self, vendor: Vendor) -> bool {
+        match vendor {
+            Vendor::Nvidia => !AMD_ONLY.contains(&self),
+            Vendor::Amd => !NVIDIA_ONLY.contains(&self) && !PROFILING.contains(&self),
+            Vendor::Other => true,
+        }
     }
 
     pub fn is_per_rank(&self) -> bool {
@@ -180,6 +191,13 @@ impl Values {
     pub fn add(&mut self, metric: &Metric, amount: i64) {
         let sum = self.0.or_default(metric.id);
         *sum = sum.saturating_add(amount);
+    }
+
+    /// Reduces the power of a sensor that several GPUs share to this one's part, for showing it.
+    pub fn apportion_power(&mut self) {
+        if let Some((power, share)) = self.get(POWER).zip(self.get(ENERGY_SHARE)) {
+            self.set(POWER, power * share / WHOLE_SHARE);
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -48,7 +48,7 @@ pub struct Sampler<'a> {
 
 impl<'a> Sampler<'a> {
     pub fn new(config: &'a Config, runtime: &RuntimeDir, log: &'a Log) -> Self {
-        let recorder = Recorder::new(config, log, probes::gpu::opener(&config.gpu));
+        let recorder = Recorder::new(config, log, probes::gpu::opener(config));
         let location = StorageLocation::of_site(config);
         let mut persistence = Persistence::new(&location, log);
         let mut table = RunTable::new(config, clock::boot_id(&config.host.proc_root));

@@ -46,7 +46,9 @@ impl HookEvent {
     /// Makes an event of the lowest version that can hold it. An older sampler then takes it
     /// itself, and leaves only one of a higher version to its successor.
     pub fn new(hook: Hook, stamp: Stamp, boot_id: String, deadline_ms: i64, allocation: Allocation) -> Self {
-        let is_new_kind = |gpu: &GpuSelector| matches!(gpu, GpuSelector::NthMinor(_));
+        let is_new_kind = |gpu: &GpuSelector| {
+            matches!(gpu, GpuSelector::NthMinor(_) | GpuSelector::Render(_) | GpuSelector::DetectedAmd { .. })
+        };
         let version = if allocation.gpus.selectors.iter().any(is_new_kind) { 2 } else { 1 };
         Self { version, hook, stamp, boot_id, deadline_ms, sluid: allocation.job.sluid.clone(), allocation }
     }

@@ -17,7 +17,13 @@ impl JobMap {
     pub fn of(runs: &[LiveRun]) -> Self {
         let mut map: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
         for live in runs.iter().filter(|live| live.is_open()) {
-            for identity in live.run.gpus.iter().map(|gpu| &gpu.identity) {
+            for identity in live
+                .run
+                .gpus
+                .iter()
+                .map(|gpu| &gpu.identity)
+                .filter(|gpu| gpu.vendor == model::Vendor::Nvidia)
+            {
                 let name = match (identity.index, identity.mig.as_ref().and_then(|slice| slice.gpu_instance))
                 {
                     (Some(index), Some(instance)) => format!("{index}.{instance}"),

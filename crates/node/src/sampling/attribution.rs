@@ -1,6 +1,6 @@
 //! Turns the boards' readings into each run's rows: whose use it was, and whose energy.
 //!
-//! A MIG slice gets its fraction of the board's compute slices. Runs that share a GPU or a
+//! A slice gets its fraction of the board's compute slices. Runs that share a GPU or a
 //! slice split its energy as their processes' utilisation does, or evenly when none is busy
 //! or one is unmeasured. Shares are rounded down, so they never add up to more than the board.
 //! Foreign processes, which belong to none of a GPU's runs, take a part only where their
@@ -9,7 +9,7 @@
 use std::collections::HashMap;
 
 use model::metrics::{self, Metric, Values, WHOLE_SHARE};
-use model::{Frame, GpuIdentity, RunGpu, Subject};
+use model::{Frame, GpuIdentity, NoteCode, RunGpu, Subject};
 use probes::gpu::{BoardEvents, BoardReading, GpuProcess, ProcessUse, Reading};
 use sys::log::Log;
 
@@ -161,8 +161,7 @@ impl GpuRound {
                 }
                 // Once others have added to the traffic counters, any later value would include their part.
                 if gpu.shared || live.plan.foreign_used_gpus.contains(&holder.uuid) {
-                    let traffic = metrics::TRAFFIC.iter().flat_map(|(total, rate)| [total, rate]);
-                    traffic.for_each(|metric| values.put(metric, None));
+                    metrics::traffic().for_each(|metric| values.put(metric, None));
                 }
                 let age_ms = Some(self.boot_ms - boot_ms).filter(|age_ms| *age_ms > STALE_AFTER_MS);
                 values.put(metrics::READING_AGE, age_ms);
@@ -191,8 +190,8 @@ impl GpuRound {
                 gpu.events.iter_mut().for_each(|event| event.time = event.time.min(end));
             }
             gpu_events::log_new(log, &live.run.job.job_id, gpu, known_events);
-            if let Some(board) = announced {
-                values.put(board.counter, event_count);
+            if let Some(counter) = announced.and_then(|board| board.counter) {
+                values.put(counter, event_count);
             }
             values.put(
                 metrics::HELD_SHARE,
@@ -200,6 +199,9 @@ impl GpuRound {
             );
             live.saving.header_changed |= before != HeaderState::of(gpu);
             frame.rows.insert(Subject::Gpu(position), values);
+            if let Some(remark) = board.and_then(|board| board.reading.remark.as_ref()) {
+                live.note(NoteCode::FewerFigures, remark);
+            }
         }
     }
 
@@ -214,6 +216,7 @@ impl GpuRound {
         is_first_on_board: bool,
     ) -> Values {
         let mut values = reading.values.clone_with_room(4);
+        let mut buffered = reading.buffered_utilization;
         if gpu.identity.mig.is_some() {
             // A job with two slices of one board must not count the board's errors twice.
             let is_counted = |metric: &Metric| is_first_on_board && metric.is_total();
@@ -221,10 +224,12 @@ impl GpuRound {
                 BOARD_WIDE.contains(&metric) || metrics::REASONS.contains(&metric) || is_counted(metric)
             };
             values = values.iter().filter(|(id, _)| Metric::by_id(*id).is_some_and(keeps)).collect();
-            metrics::TRAFFIC.iter().for_each(|(total, _)| values.put(total, None));
-            let own = reading.slices.iter().filter(|slice| slice.uuid == holder.uuid);
-            values.extend(own.flat_map(|slice| slice.values.iter()));
-        } else if let Some(buffered) = reading.buffered_utilization.filter(|_| holder.was_there) {
+            metrics::traffic().for_each(|metric| values.put(metric, None));
+            let own = reading.slices.iter().find(|slice| slice.uuid == holder.uuid);
+            values.extend(own.iter().flat_map(|slice| slice.values.iter()));
+            buffered = own.and_then(|slice| slice.buffered_utilization);
+        }
+        if let Some(buffered) = buffered.filter(|_| holder.was_there) {
             values.set(metrics::UTILIZATION, buffered.mean);
             values.set(metrics::UTILIZATION_PEAK, buffered.peak);
         }
@@ -260,7 +265,9 @@ impl GpuRound {
             (Some(own), Some(busy @ 1..)) => own as f64 / busy as f64,
             _ => 1.0 / sharer_count as f64,
         };
-        values.put(metrics::ENERGY_SHARE, share_of_board(gpu, weight));
+        // The sensor may cover another GPU too.
+        let of_sensor = reading.values.in_base(metrics::ENERGY_SHARE).unwrap_or(1.0);
+        values.put(metrics::ENERGY_SHARE, share_of_board(gpu, weight * of_sensor));
         values
     }
 }

@@ -18,7 +18,7 @@ use config::Config;
 use model::metrics::{self, Values};
 use model::{EventKind, Frame, GpuIdentity, NoteCode, Origin, Subject};
 use node_counters::NodeCounters;
-use probes::gpu::{self, Depth, GpuProcess, LONGEST_START, Monitor, Opener, Session};
+use probes::gpu::{Depth, GpuProcess, LONGEST_START, Monitor, Opener, Session};
 use probes::host::{HostReading, HostRequest};
 use probes::instrumentation::RankDirs;
 use schedule::{Demand, Schedule};
@@ -31,7 +31,7 @@ pub struct Recorder {
     config: Config,
     log: Log,
     pub session: Session,
-    monitor: Box<dyn Monitor>,
+    monitor: Monitor,
     /// `None` while no run is open.
     node_counters: Option<NodeCounters>,
     rank_dirs: RankDirs,
@@ -61,7 +61,7 @@ impl Recorder {
             config: config.clone(),
             log: log.clone(),
             session: Session::new(opener),
-            monitor: gpu::monitor(&config.gpu, log),
+            monitor: Monitor::new(&config.gpu, log),
             node_counters: None,
             rank_dirs: RankDirs::new(&config.runtime_dir),
             is_released: false,
@@ -288,7 +288,7 @@ impl Recorder {
         let Some(profiler) = self.monitor.profiler() else {
             return HashMap::new();
         };
-        let unprofiled = || self.session.boards().iter().flatten().filter(|board| !board.is_profiled);
+        let unprofiled = || self.session.boards().iter().flatten().filter(|board| board.needs_profiler());
         let needs_profiler =
             |gpu: &&GpuIdentity| unprofiled().any(|board| board.board.uuid.as_ref() == gpu.board_uuid());
         let is_refused = runs.iter().any(|live| live.plan.refuses_dcgm);

@@ -1,8 +1,8 @@
 //! Finds the device that a selector names among the driver's boards.
 
-use model::{GpuIdentity, GpuSelector};
+use model::{GpuIdentity, GpuSelector, Vendor};
 
-use super::{GpuError, Inventory};
+use super::{Boards, GpuError, Inventory, by_vendor};
 
 /// A board that may be the one meant could not be asked.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,12 +12,23 @@ pub struct LookupError {
     pub board: Option<u32>,
 }
 
-type Boards = [Result<Inventory, GpuError>];
-
 /// Finds the device among the boards, which are in the driver's order.
-pub fn resolve(selector: &GpuSelector, boards: &Boards) -> Result<Option<GpuIdentity>, LookupError> {
+pub fn resolve(selector: &GpuSelector, all: &Boards) -> Result<Option<GpuIdentity>, LookupError> {
+    let (nvidia, amd) = by_vendor(all);
+    let boards = if matches!(selector, GpuSelector::Uuid(_) | GpuSelector::Index(_)) { all } else { nvidia };
     let known = || boards.iter().flatten();
     match selector {
+        GpuSelector::Render(minor) => match nth_of_amd(amd, &[*minor], 0) {
+            None => await_amd(all).map(|()| None),
+            device => Ok(device),
+        },
+        GpuSelector::DetectedAmd { position, listed } => {
+            await_amd(all).map(|()| nth_of_amd(amd, listed, *position))
+        }
+        // Where gres.conf names no vendor, a node with only AMD's boards means those.
+        GpuSelector::Detected(position) if nvidia.is_empty() => {
+            await_amd(all).map(|()| nth_of_amd(amd, &[], *position))
+        }
         GpuSelector::Unknown(_) => Ok(None),
         GpuSelector::Index(index) => match boards.get(*index as usize) {
             Some(Err(error)) => Err(LookupError { error: error.clone(), board: Some(*index) }),
@@ -56,7 +67,32 @@ pub fn resolve(selector: &GpuSelector, boards: &Boards) -> Result<Option<GpuIden
     }
 }
 
-/// The devices as Slurm's AutoDetect sorts them: by a board's index, or a slice's within its board,
+/// Fails while a board that may be AMD's has not answered, because it would shift the others' positions.
+fn await_amd(boards: &Boards) -> Result<(), LookupError> {
+    let is_nvidia =
+        |board: &&Result<Inventory, _>| board.as_ref().is_ok_and(|own| own.board.vendor == Vendor::Nvidia);
+    let mut after_nvidia = boards.iter().rev().take_while(|board| !is_nvidia(board));
+    match after_nvidia.any(|board| *board == Err(GpuError::Unresponsive)) {
+        true => Err(LookupError { error: GpuError::Unresponsive, board: None }),
+        false => Ok(()),
+    }
+}
+
+/// The device at a position among those with the `listed` render minors, or among all if none is listed.
+/// Slurm has them in the boards' order, with a partitioned board counting as its partitions.
+fn nth_of_amd(boards: &Boards, listed: &[u32], position: u32) -> Option<GpuIdentity> {
+    let is_listed =
+        |device: &&GpuIdentity| listed.is_empty() || device.minor.is_some_and(|own| listed.contains(&own));
+    boards
+        .iter()
+        .flatten()
+        .flat_map(Inventory::usable_devices)
+        .filter(is_listed)
+        .nth(position as usize)
+        .cloned()
+}
+
+/// NVIDIA's devices as Slurm's AutoDetect sorts them: by a board's index, or a slice's within its board,
 /// and then by device file. A board that has failed counts as one device.
 fn in_detected_order(boards: &Boards) -> impl Iterator<Item = Result<&GpuIdentity, LookupError>> {
     let mut devices: Vec<_> = (0..)

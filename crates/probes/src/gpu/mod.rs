@@ -1,47 +1,72 @@
 //! GPUs behind a small synchronous interface, whoever made them.
 //!
-//! A vendor's folder implements [`Driver`] and [`Board`], and [`Monitor`] if it has sources beside
-//! its driver. The functions of this file are the only ones that choose a vendor.
+//! A vendor's folder implements [`Driver`] and [`Board`]. This file and the [`Monitor`] join the vendors.
 
+mod amd;
+mod joined;
+mod limits;
 mod lookup;
+mod monitor;
 pub mod nvidia;
 mod reading;
 pub mod remote;
 mod session;
 pub mod survey;
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use config::GpuConfig;
+use amd::AmdDriver;
+use config::Config;
+use joined::{Joined, Unusable};
 pub use lookup::{LookupError, resolve};
-use model::metrics::Values;
-use model::{GpuIdentity, device_status};
+use model::{GpuIdentity, Vendor, device_status};
+pub use monitor::Monitor;
 pub use reading::*;
 use serde::{Deserialize, Serialize};
 pub use session::{LONGEST_START, Session};
-use sys::log::Log;
 
 /// Opens all of this node's GPUs. It may block for good, so give a [`Session`] an [`opener`].
-pub fn open(config: &GpuConfig) -> Result<Arc<dyn Driver>, GpuError> {
-    Ok(Arc::new(nvidia::NvmlDriver::open(&config.nvml_library, config.gpm)?))
+/// NVIDIA's boards come first, and keep their places even if their driver fails.
+pub fn open(config: &Config) -> Result<Arc<dyn Driver>, GpuError> {
+    let sys_root = &config.host.sys_root;
+    let nvml = nvidia::NvmlDriver::open(&config.gpu.nvml_library, config.gpu.gpm);
+    let nvidia_boards = || nvml.as_ref().map_or_else(|_| nvidia::count_on_bus(sys_root), Driver::board_count);
+    let Some(amd) = AmdDriver::open(sys_root, nvidia_boards) else {
+        return Ok(Arc::new(nvml?));
+    };
+    let nvidia: Arc<dyn Driver> = match nvml {
+        Ok(nvml) => Arc::new(nvml),
+        Err(error) => Arc::new(Unusable { count: amd.first_index(), error }),
+    };
+    Ok(Arc::new(Joined(vec![nvidia, Arc::new(amd)])))
 }
 
 /// Returns a closure that calls [`open`].
-pub fn opener(config: &GpuConfig) -> Opener {
+pub fn opener(config: &Config) -> Opener {
     let config = config.clone();
     Arc::new(move || open(&config))
 }
 
-/// Returns the sources of events and profiling metrics that go with [`open`]'s GPUs.
-pub fn monitor(config: &GpuConfig, log: &Log) -> Box<dyn Monitor> {
-    Box::new(nvidia::NvidiaMonitor::new(config, log))
+/// Finds the devices that a program with this process's environment would use. Where only one
+/// vendor's variables are set, that vendor is meant.
+pub fn visible(boards: &Boards) -> Visible {
+    let (nvidia, amd) = by_vendor(boards);
+    let has_nvidia = nvidia.iter().any(|board| *board != Err(GpuError::Forbidden));
+    let mut views = Vec::from_iter((has_nvidia || amd.is_empty()).then(|| nvidia::visible(nvidia)));
+    views.extend((!amd.is_empty()).then(|| amd::visible(amd, has_nvidia)));
+    let setting = views.iter().filter_map(|view| view.setting.clone()).reduce(|a, b| format!("{a} with {b}"));
+    views.retain(|view| view.setting.is_some() == setting.is_some());
+    Visible { gpus: views.into_iter().flat_map(|view| view.gpus).collect(), setting }
 }
 
-/// Finds the devices that a program with this process's environment would use.
-pub fn visible(boards: &[Result<Inventory, GpuError>]) -> Visible {
-    nvidia::visible(boards)
+type Boards = [Result<Inventory, GpuError>];
+
+/// Splits the boards into NVIDIA's and AMD's. An AMD board always gives its inventory to a process
+/// that may use it, so the first one that does marks the border.
+fn by_vendor(boards: &Boards) -> (&Boards, &Boards) {
+    let is_amd =
+        |board: &Result<Inventory, _>| board.as_ref().is_ok_and(|own| own.board.vendor == Vendor::Amd);
+    boards.split_at(boards.iter().position(is_amd).unwrap_or(boards.len()))
 }
 
 pub struct Visible {
@@ -103,6 +128,9 @@ pub struct Inventory {
     pub is_profiled: bool,
     /// Whether persistence mode is on. Without it, the driver is slow to start.
     pub is_persistent: Option<bool>,
+    /// The number of the KFD node of each of an AMD board's usable devices.
+    #[serde(default)]
+    pub kfd_nodes: Vec<u32>,
 }
 
 impl Inventory {
@@ -111,31 +139,13 @@ impl Inventory {
         std::iter::once(&self.board).chain(&self.slices)
     }
 
+    /// Whether DCGM could add the profiling metrics that its own readings lack.
+    pub fn needs_profiler(&self) -> bool {
+        self.board.vendor == Vendor::Nvidia && !self.is_profiled
+    }
+
     /// What a program can be given: the slices of a partitioned board, or else the board.
     pub fn usable_devices(&self) -> &[GpuIdentity] {
         if self.slices.is_empty() { std::slice::from_ref(&self.board) } else { &self.slices }
     }
-}
-
-/// A vendor's sources beside its driver. They keep working while the driver hangs or is released,
-/// and no call blocks for longer than its timeout.
-pub trait Monitor {
-    /// Returns the new events of these GPUs' boards, each once, from the `readings` of this round
-    /// and from any other source. A board whose events cannot be known has no entry.
-    fn events(&mut self, gpus: &[&GpuIdentity], readings: &[BoardReading]) -> Vec<BoardEvents>;
-
-    /// Stops listening, so that what happens before the next call of [`Self::events`] is left out.
-    fn stop_events(&mut self);
-
-    /// The name of the service behind [`Self::profile`], if one is configured.
-    fn profiler(&self) -> Option<&'static str>;
-
-    /// Profiles exactly these devices, and returns their means over the last `period` by UUID.
-    /// It is for boards whose own readings lack the profiling metrics. With no devices, it stops.
-    fn profile(
-        &mut self,
-        devices: Vec<GpuIdentity>,
-        period: Duration,
-        timeout: Duration,
-    ) -> HashMap<String, Values>;
 }

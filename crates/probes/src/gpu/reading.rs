@@ -30,6 +30,8 @@ pub struct Reading {
     pub snapshot: Option<Snapshot>,
     /// Whether the board has fallen off the bus or needs a reset.
     pub lost: bool,
+    /// Why the board gives less than its like, for the reader of a report.
+    pub remark: Option<String>,
 }
 
 /// A reading, with the board that gave it and when.
@@ -40,7 +42,7 @@ pub struct BoardReading {
     pub reading: Reading,
 }
 
-/// Utilisation since the previous reading, in permille, from the driver's own samples.
+/// Utilisation since the previous reading, in permille, from the driver's own samples or sums.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct BufferedUtilization {
     pub mean: i64,
@@ -52,6 +54,7 @@ pub struct BufferedUtilization {
 pub struct SliceReading {
     pub uuid: String,
     pub values: Values,
+    pub buffered_utilization: Option<BufferedUtilization>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,7 +89,8 @@ impl GpuProcess {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeviceEvent {
     pub kind: EventKind,
-    pub code: u64,
+    /// An XID's.
+    pub code: Option<u64>,
     pub meaning: String,
     /// `None` if it needs no action.
     pub cause: Option<Cause>,
@@ -111,7 +115,7 @@ impl DeviceEvent {
     /// The event as a record keeps it.
     pub fn recorded_at(&self, time: Timestamp) -> Event {
         Event {
-            code: Some(self.code),
+            code: self.code,
             cause: self.cause,
             gpu_instance: self.gpu_instance,
             ..Event::new(self.kind, time, &self.meaning)
@@ -122,7 +126,7 @@ impl DeviceEvent {
 /// One board's new events.
 pub struct BoardEvents {
     pub uuid: String,
-    /// The metric that counts them.
-    pub counter: &'static Metric,
+    /// The metric that counts them. `None` if the source leaves some out.
+    pub counter: Option<&'static Metric>,
     pub events: Vec<DeviceEvent>,
 }

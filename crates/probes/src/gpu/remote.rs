@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::joined::Joined;
 use super::{Board, Depth, Driver, GpuError, Inventory, Opener, Reading};
 
 /// One end of a socket that carries lines of JSON.
@@ -65,33 +66,29 @@ pub fn serve(opener: &Opener, index: u32, shares_pids: bool, mut connection: Con
 /// connection.
 pub fn with_remote_boards(local: Opener, connections: Vec<Connection>) -> Opener {
     let connections: Arc<[Mutex<Connection>]> = connections.into_iter().map(Mutex::new).collect();
-    Arc::new(move || Ok(Arc::new(Combined { local: local().ok(), connections: connections.clone() })))
+    Arc::new(move || {
+        let local = local().ok();
+        let first_index = local.as_ref().map_or(0, |local| local.board_count());
+        let remote: Arc<dyn Driver> = Arc::new(Remote { connections: connections.clone(), first_index });
+        Ok(Arc::new(Joined(local.into_iter().chain([remote]).collect())))
+    })
 }
 
-struct Combined {
-    local: Option<Arc<dyn Driver>>,
+struct Remote {
     connections: Arc<[Mutex<Connection>]>,
+    first_index: u32,
 }
 
-impl Combined {
-    fn local_count(&self) -> u32 {
-        self.local.as_ref().map_or(0, |local| local.board_count())
-    }
-}
-
-impl Driver for Combined {
+impl Driver for Remote {
     fn board_count(&self) -> u32 {
-        self.local_count() + self.connections.len() as u32
+        self.connections.len() as u32
     }
 
     fn board(&self, index: u32) -> Result<Box<dyn Board + '_>, GpuError> {
-        match (index.checked_sub(self.local_count()), &self.local) {
-            (None, Some(local)) => local.board(index),
-            (remote, _) => Ok(Box::new(RemoteBoard {
-                connection: &self.connections[remote.unwrap_or(0) as usize],
-                index,
-            })),
-        }
+        Ok(Box::new(RemoteBoard {
+            connection: &self.connections[index as usize],
+            index: self.first_index + index,
+        }))
     }
 }
 

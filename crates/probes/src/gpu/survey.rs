@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use config::GpuConfig;
+use config::Config;
 use model::GpuIdentity;
 use model::device_status::{DeviceStatus, NodeStatus, System};
 use model::metrics::{self, Values};
 use sys::log::Log;
 
-use super::{Depth, GpuError, LONGEST_START, Monitor, Session};
+use super::{BufferedUtilization, Depth, GpuError, LONGEST_START, Monitor, Session};
 
 /// The first inventory gets this many timeouts, because a driver may leave the start of each GPU
 /// to the first call about it.
@@ -17,7 +17,7 @@ const FIRST_INVENTORY_TIMEOUTS: u32 = 4;
 pub struct Survey {
     session: Session,
     system: System,
-    monitor: Box<dyn Monitor>,
+    monitor: Monitor,
     timeout: Duration,
 }
 
@@ -28,10 +28,11 @@ pub struct DeviceReading {
 }
 
 impl Survey {
-    pub fn open(config: &GpuConfig, timeout: Duration) -> Result<Self, GpuError> {
+    pub fn open(config: &Config) -> Result<Self, GpuError> {
+        let timeout = config.hook_deadline;
         let mut session = Session::new(super::opener(config));
         let system = session.open_within(LONGEST_START, FIRST_INVENTORY_TIMEOUTS * timeout, true)?.clone();
-        Ok(Self { session, system, monitor: super::monitor(config, &Log::default()), timeout })
+        Ok(Self { session, system, monitor: Monitor::new(&config.gpu, &Log::default()), timeout })
     }
 
     /// Reads everything that the devices can tell, and closes the driver.
@@ -74,15 +75,12 @@ impl Survey {
                 (Ok(inventory), Some(reading)) if reading.lost => {
                     add(inventory.board.clone(), Err(GpuError::Lost))
                 }
-                (Ok(inventory), Some(mut reading)) => {
-                    if let Some(buffered) = reading.buffered_utilization {
-                        reading.values.set(metrics::UTILIZATION, buffered.mean);
-                    }
-                    add(inventory.board.clone(), Ok(reading.values));
+                (Ok(inventory), Some(reading)) => {
+                    add(inventory.board.clone(), Ok(shown(reading.values, reading.buffered_utilization)));
                     for (identity, slice) in inventory.slices.iter().zip(reading.slices) {
-                        add(identity.clone(), Ok(slice.values));
+                        add(identity.clone(), Ok(shown(slice.values, slice.buffered_utilization)));
                     }
-                    if may_use_profiler && !inventory.is_profiled {
+                    if may_use_profiler && inventory.needs_profiler() {
                         unprofiled.extend_from_slice(inventory.usable_devices());
                     }
                 }
@@ -102,6 +100,13 @@ impl Survey {
     pub fn sleep(&mut self, pause: Duration) {
         self.session.sleep(pause, self.timeout);
     }
+}
+
+/// A device's own values since the last reading.
+fn shown(mut values: Values, buffered: Option<BufferedUtilization>) -> Values {
+    values.extend(buffered.map(|buffered| (metrics::UTILIZATION.id, buffered.mean)));
+    values.apportion_power();
+    values
 }
 
 /// The identity of a board that has never answered.

@@ -6,7 +6,7 @@ use model::metrics::human::{duration, percent};
 use model::{JobState, TimeClass};
 
 use super::Compared;
-use crate::overview::short_model;
+use crate::vendor::short_model;
 
 /// A clock that is under this share of the other job's can explain slower kernels.
 const LOWER_CLOCK: f64 = 0.95;

@@ -62,8 +62,9 @@ impl Compared<'_> {
                 job.start.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string();
             let own = has_names.then(|| job.info.name.clone()).into_iter().chain([Some(start)]);
             let figures = numbers.iter().map(|numbers| Some(cell(numbers, job, numbers.values[*position]?)));
-            let facts =
-                words.iter().map(|words| Some(words.values[*position].as_ref()?.replace("NVIDIA ", "")));
+            let facts = words.iter().map(|words| {
+                Some(words.values[*position].as_ref()?.replace("NVIDIA ", "").replace("AMD Instinct ", ""))
+            });
             Column::right("", &self.id(*position), own.chain(figures).chain(facts))
         };
         Table::new(

@@ -5,17 +5,21 @@ use model::metrics::human::{bytes, duration, list, percent};
 use model::{Origin, SRUN_FIRST, Severity};
 
 use super::{Subject, Words, words};
+use crate::vendor::Terms;
 
 fn quote(notes: &[NodeNote]) -> Vec<String> {
     notes.iter().map(|note| format!("On {}, {}.", note.node, note.message)).collect()
 }
 
-pub fn mapping(mapping: &GpuMapping) -> Words {
+pub fn mapping(about: Subject, mapping: &GpuMapping) -> Words {
     Words {
         option: None,
         headline: "the GPUs measured may not be the ones that the job used".into(),
         message: quote(&mapping.notes).join(" "),
-        action: "Leave CUDA_VISIBLE_DEVICES as it is given; if you did, show this to your admins".into(),
+        action: format!(
+            "Leave {} as it is given; if you did, show this to your admins",
+            about.terms().variable
+        ),
         admin_action: Some("Compare gres.conf with `gpuacct devices`, and set ConstrainDevices=yes".into()),
     }
 }
@@ -31,13 +35,14 @@ pub fn foreign_processes(about: Subject, foreign: &ForeignProcesses) -> Words {
         1 => "others used the job's GPU".to_owned(),
         all => format!("others used {} of the job's {all} GPUs", about.gpus().len()),
     };
+    let Terms { variable, smi, .. } = about.terms();
     if about.job.info.origin != Origin::Hooks && about.job.info.step.is_none() {
-        let action = "Choose a free GPU with CUDA_VISIBLE_DEVICES; nvidia-smi shows who uses each";
+        let action = format!("Choose a free GPU with {variable}; {smi} shows who uses each");
         return words(headline, message, action);
     }
     let action = format!("Do not trust this run's speed, and send this report to {}", about.contact());
-    let admin_action = "Set ConstrainDevices=yes, and look for processes outside jobs with nvidia-smi";
-    Words { admin_action: Some(admin_action.into()), ..words(headline, message, action) }
+    let admin_action = format!("Set ConstrainDevices=yes, and look for processes outside jobs with {smi}");
+    Words { admin_action: Some(admin_action), ..words(headline, message, action) }
 }
 
 pub fn incomplete(about: Subject, data: &IncompleteData) -> Words {

@@ -15,9 +15,10 @@ pub fn low_use(about: Subject, low: &LowGpuUse) -> Words {
     // As an effect, it follows a message that has said what else went on.
     let meanwhile = if about.finding.caused_by.is_none() { about.meanwhile(1) } else { String::new() };
     let action = if about.doing() == Some(Doing::Reading) {
-        "Stage the input on local storage, or read it ahead in more workers"
+        "Stage the input on local storage, or read it ahead in more workers".to_owned()
     } else {
-        "Profile a few minutes with Nsight Systems to see what the GPU waits for; it is often the input"
+        let profiler = about.terms().profiler;
+        format!("Profile a few minutes with {profiler} to see what the GPU waits for; it is often the input")
     };
     words(
         format!("{which} busy only {} of the time", percent(low.busy_ratio)),
@@ -78,8 +79,9 @@ pub fn oversized(about: Subject, gpu: &OversizedGpu) -> Words {
         "a smaller GPU would do",
         format!("GPU memory peaked at {peak} of {total}, at {} busy.", percent(gpu.busy_ratio)),
         format!(
-            "{} a MIG slice or a smaller GPU with at least {needed:.0} GiB",
-            about.in_slurm_or("Ask for", "Use")
+            "{} a {} or a smaller GPU with at least {needed:.0} GiB",
+            about.in_slurm_or("Ask for", "Use"),
+            about.terms().slice
         ),
     )
 }

@@ -23,8 +23,12 @@ pub fn lost(about: Subject, lost: &GpuLost) -> Words {
 
 fn describe(error: &GpuError) -> String {
     match error {
-        GpuError::Xid { code, meaning, count: ..=1 } => format!("XID {code} ({meaning})"),
-        GpuError::Xid { code, meaning, count } => format!("{count} errors with XID {code} ({meaning})"),
+        GpuError::Announced { code, meaning, count } => match (code, count) {
+            (Some(code), ..=1) => format!("XID {code} ({meaning})"),
+            (Some(code), _) => format!("{count} errors with XID {code} ({meaning})"),
+            (None, ..=1) => meaning.clone(),
+            (None, _) => format!("{meaning} {count} times"),
+        },
         GpuError::Counted { metric, count: total, burst } => {
             let noun = ERRORS.iter().find(|one| one.metric == *metric).map_or(metric.label, |one| one.noun);
             count(*total as usize, noun) + &burst.map_or(String::new(), |burst| format!(" ({burst})"))
@@ -62,7 +66,7 @@ pub fn unclear_errors(about: Subject, unclear: &UnclearErrors) -> Words {
 
 pub fn application_errors(about: Subject, application: &ApplicationErrors) -> Words {
     let message = sentences(about, &application.errors).join(" ");
-    let action = "Run the program under compute-sanitizer to find the faulty kernel";
+    let action = format!("Run the program under {} to find the faulty kernel", about.terms().checker);
     if about.finding.owner == Owner::Job {
         return words("the job's own GPU code faulted", message, action);
     }

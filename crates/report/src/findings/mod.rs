@@ -70,7 +70,7 @@ fn words_of(job: &Job, finding: &Finding) -> Words {
         Evidence::MemoryOverrequest(evidence) => requests::memory_overrequest(about, evidence),
         Evidence::Timeout(evidence) => ending::timeout(evidence),
         Evidence::TimeOverrequest(evidence) => requests::time_overrequest(evidence),
-        Evidence::GpuMapping(evidence) => data::mapping(evidence),
+        Evidence::GpuMapping(evidence) => data::mapping(about, evidence),
         Evidence::ForeignProcesses(evidence) => data::foreign_processes(about, evidence),
         Evidence::IncompleteData(evidence) => data::incomplete(about, evidence),
     };

@@ -30,9 +30,10 @@ pub fn smaller_gpu(need: GpuNeed, busy_ratio: Option<f64>) -> Option<String> {
         .map(|busy| format!(" At {} busy, each would probably run slower there.", percent(busy)));
     (2.0 * gibibytes * GIB <= need.total_bytes).then(|| {
         format!(
-            "GPU memory peaked at {} of {}, so a MIG slice or a smaller GPU with {gibibytes:.0} GiB would hold each.{}",
+            "GPU memory peaked at {} of {}, so a {} or a smaller GPU with {gibibytes:.0} GiB would hold each.{}",
             bytes(need.peak_bytes),
             bytes(need.total_bytes),
+            crate::vendor::terms(need.vendor).slice,
             caveat.unwrap_or_default()
         )
     })

@@ -5,6 +5,7 @@ use model::{Finding, Job, JobGpu, Origin};
 
 use super::meanwhile::{self, Doing};
 use super::{Words, words};
+use crate::vendor::{Terms, terms};
 
 /// A finding, with the job that it is about.
 #[derive(Clone, Copy)]
@@ -20,6 +21,13 @@ impl<'a> Subject<'a> {
 
     pub fn first_gpu(self) -> &'a JobGpu {
         &self.job.gpus[self.finding.gpus[0]]
+    }
+
+    /// Those of the vendor of the finding's first GPU, or else of the job's.
+    pub fn terms(self) -> Terms {
+        terms(
+            self.gpus().next().or(self.job.gpus.first()).map(|gpu| gpu.identity().vendor).unwrap_or_default(),
+        )
     }
 
     /// `rank 6`, if the GPU has ranks.

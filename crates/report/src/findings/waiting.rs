@@ -32,7 +32,10 @@ pub fn for_peer(about: Subject, wait: &WaitingForPeer) -> Words {
     );
     let awaited = about.gpus().len();
     if awaited == 0 {
-        let action = "Profile a few minutes with Nsight Systems to see which collective takes so long";
+        let action = format!(
+            "Profile a few minutes with {} to see which collective takes so long",
+            about.terms().profiler
+        );
         let message = message + " No GPU stands out as the one that they waited for." + &about.meanwhile(1);
         return words(format!("waiting cost {}", about.cost()), message, action);
     }

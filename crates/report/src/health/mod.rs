@@ -2,23 +2,23 @@
 
 mod ticket;
 
-use analysis::errors::{ERRORS, ErrorKind};
+use analysis::errors::ERRORS;
 use analysis::health::{Card, Health, Slowdown, Verdict};
 use anstyle::{AnsiColor, Style};
 use askama::Template;
 use config::Format;
-use model::metrics::human;
+use model::metrics::{self, human};
 use model::prometheus::{self, Exposition, Sample};
 use model::text::{json_text, plain};
 use serde_json::{Value, json};
 use ticket::{Ticket, next_step};
 
 use crate::overview::{
-    self, BOLD, DIM, Fields, Lines, csv_table, number, object, page, period_in_words, rounded, short_model,
-    wrapped,
+    self, BOLD, DIM, Fields, Lines, csv_table, number, object, page, period_in_words, rounded, wrapped,
 };
 use crate::paint;
 use crate::table::{self, Align, Column, Table, WIDTH};
+use crate::vendor::short_model;
 
 /// The table has every card that is in doubt, and sound ones up to this many rows.
 const TABLE_ROWS: usize = 32;
@@ -103,6 +103,7 @@ fn fields(card: Option<&Card>, lists: impl Fn(&Card) -> [Value; 3]) -> Fields {
         ("trouble_end", of(|card| json!(card.troubled.map(|span| span.to)))),
         ("events", events),
         ("next_step", of(|card| json!(next_step(card)))),
+        ("vendor", of(|card| json!(card.identity.vendor))),
     ];
     overview::fields(own).into_iter().chain(figures).chain(overview::fields(last)).collect()
 }
@@ -276,8 +277,9 @@ fn columns(cards: &[Card], model_width: usize) -> Vec<Column> {
         |card: &Card| Some(format!("{:+}", (card.temperature.own? - card.temperature.peers?).round() as i64));
     let errors = |card: &Card| {
         // These are also counted among all NVLink errors.
+        let repeated = [metrics::NVLINK_REPLAY_ERRORS, metrics::NVLINK_RECOVERY_ERRORS];
         let distinct =
-            ERRORS.iter().zip(card.errors).filter(|(counter, _)| counter.kind != ErrorKind::NvlinkFailure);
+            ERRORS.iter().zip(card.errors).filter(|(counter, _)| !repeated.contains(&counter.metric));
         let counts = distinct.map(|(_, counted)| counted.total).chain([card.hardware_xids]);
         counts.flatten().reduce(|a, b| a + b).map(|sum| format!("{sum:.0}"))
     };

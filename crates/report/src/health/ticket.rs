@@ -3,6 +3,7 @@
 use analysis::health::{Card, Incident, ReasonCode, Verdict};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use model::Vendor;
 use model::metrics::human;
 
 const JOBS_NAMED: usize = 8;
@@ -33,7 +34,8 @@ pub fn next_step(card: &Card) -> Option<&'static str> {
         _ if is_off_the_bus => ReasonCode::Lost,
         code => code,
     };
-    Some(match code {
+    let own_tools = if card.identity.vendor == Vendor::Amd { step_for_amd(code) } else { None };
+    Some(own_tools.unwrap_or(match code {
         ReasonCode::Lost => {
             "Drain the node, run nvidia-bug-report.sh, and then power-cycle it. If the card drops out again, \
              check its seating and power cables, and then claim the warranty."
@@ -74,13 +76,47 @@ pub fn next_step(card: &Card) -> Option<&'static str> {
         ReasonCode::PowerCapped => {
             "Compare `nvidia-smi -q -d POWER` with its neighbours, and run `dcgmi diag -r 3` when the node is next free."
         }
-        ReasonCode::UnclearXid => {
+        ReasonCode::UnclearXid | ReasonCode::Resets => {
             "Run `dcgmi diag -r 3` when the node is next free. If it passes, suspect the driver or a library \
              that those jobs share."
         }
         ReasonCode::Unresponsive => {
             "Look for NVRM messages in the node's kernel log at those times, and reboot it if `nvidia-smi` hangs."
         }
+    }))
+}
+
+/// The steps that name a vendor's tools, with AMD's. RVS is the ROCm Validation Suite.
+fn step_for_amd(code: ReasonCode) -> Option<&'static str> {
+    Some(match code {
+        ReasonCode::Lost => {
+            "Drain the node, save its kernel log, and then power-cycle it. If the card drops out again, check \
+             its seating and power cables, and then claim the warranty."
+        }
+        ReasonCode::MemoryErrors => {
+            "Drain the node, save its kernel log and `amd-smi bad-pages`, and reset the GPU. Then run the memory \
+             tests of `rvs`. If they fail or errors return, claim the warranty."
+        }
+        ReasonCode::LinkErrors => {
+            "Drain the node, save its kernel log, and reset its GPUs. If XGMI errors return, have the card reseated."
+        }
+        ReasonCode::CorrectedErrors => {
+            "It can stay in service. Run `rvs` when the node is next free, and reseat the card if the errors \
+             are a link's."
+        }
+        ReasonCode::PowerLimit => {
+            "Unless the lower limit is meant, set it to that of its peers with `amd-smi set --power-cap`."
+        }
+        ReasonCode::PowerCapped => {
+            "Compare `amd-smi metric --power` with its neighbours, and run `rvs` when the node is next free."
+        }
+        ReasonCode::Resets => {
+            "Run `rvs` when the node is next free. If it passes, suspect the driver or a library that those jobs share."
+        }
+        ReasonCode::Unresponsive => {
+            "Look for amdgpu messages in the node's kernel log at those times, and reboot it if `amd-smi` hangs."
+        }
+        _ => return None,
     })
 }
 

@@ -126,7 +126,7 @@ fn events(job: &Job, axis: &TimeAxis) -> BTreeMap<i32, String> {
     let mut marks = BTreeMap::new();
     for gpu in &job.gpus {
         let events = gpu.record.gpu.events.iter();
-        for event in events.filter(|event| matches!(event.kind, EventKind::Xid | EventKind::Lost)) {
+        for event in events.filter(|event| event.is_announced() || event.kind == EventKind::Lost) {
             let x = axis.x(event.time.as_duration().as_secs_f64());
             marks.entry(x - x % 5).or_insert_with(|| footer::describe(job, gpu, event));
         }

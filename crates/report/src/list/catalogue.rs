@@ -189,7 +189,11 @@ pub fn serious_finding(row: &Row) -> Option<Value> {
 fn finding(row: &Row, least: Severity) -> Option<Value> {
     let job = row.job;
     let is_unmeasurable = !job.gpus.is_empty()
-        && job.gpus.iter().all(|gpu| gpu.identity().mig.is_some() && gpu.busy().is_none());
+        && job.gpus.iter().all(|gpu| {
+            gpu.identity().mig.is_some()
+                && gpu.identity().vendor == model::Vendor::Nvidia
+                && gpu.busy().is_none()
+        });
     text(Some(match row.findings().find(|finding| finding.severity <= least) {
         Some(finding) => finding.code.name(),
         None if job.not_judged.is_none()

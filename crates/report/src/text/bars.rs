@@ -59,7 +59,9 @@ pub fn of(job: &Job) -> Vec<Bar> {
     if !job.gpus.is_empty() {
         let busy = job.busy();
         let remark = match busy {
-            None if job.gpus.iter().all(|gpu| gpu.identity().mig.is_some()) => "not available for MIG slices",
+            None if job.gpus.iter().all(|gpu| gpu.identity().mig.is_some()) => {
+                "not available for a slice of this GPU"
+            }
             None => "not measured",
             Some(_) if job.gpu_time[TimeClass::Waiting] >= 0.01 * job.gpu_seconds => {
                 "with the time spent waiting"

@@ -56,13 +56,15 @@ fn total(job: &Job, metrics: &[&Metric]) -> Option<f64> {
 
 fn errors(job: &Job) -> String {
     // The rarer kinds are listed only when there are some.
-    let kinds: [(&str, &[&Metric], bool); 8] = [
+    let kinds: [(&str, &[&Metric], bool); 10] = [
         ("XID", &[metrics::XID_ERRORS], true),
+        ("faults or resets", &[metrics::DRIVER_ERRORS], true),
         ("ECC", &[metrics::ECC_CORRECTED, metrics::ECC_UNCORRECTED], true),
         ("of them uncorrected", &[metrics::ECC_UNCORRECTED], false),
         ("pages or rows replaced", &[metrics::RETIRED_PAGES, metrics::REMAPPED_ROWS], false),
         ("PCIe replays", &[metrics::PCIE_REPLAYS], false),
         ("NVLink", &[metrics::NVLINK_ERRORS], true),
+        ("XGMI", &[metrics::XGMI_ERRORS], true),
         ("fabric", &[metrics::FABRIC_ERRORS], true),
         ("out-of-memory kills", &[metrics::OOM_KILLS], true),
     ];
@@ -85,7 +87,7 @@ pub fn describe(job: &Job, gpu: &JobGpu, event: &Event) -> String {
     let format = if job.elapsed_seconds > 86_400.0 { "%m-%d %H:%M:%S" } else { "%H:%M:%S" };
     let time = event.time.to_zoned_datetime(TimeZone::system());
     let code = event.code.map(|code| format!("XID {code}, ")).unwrap_or_default();
-    let cause = match event.xid_cause() {
+    let cause = match event.announced_cause() {
         Some(Cause::Application) => " (application)",
         Some(Cause::Hardware) => " (hardware)",
         Some(Cause::Unclear) => " (cause unclear)",
@@ -108,9 +110,10 @@ fn amounts(job: &Job, kinds: &[(&str, &[&Metric])]) -> Vec<String> {
 }
 
 fn moved(job: &Job) -> String {
-    let kinds: [(&str, &[&Metric]); 4] = [
+    let kinds: [(&str, &[&Metric]); 5] = [
         ("over PCIe", &[metrics::PCIE_TRANSMIT, metrics::PCIE_RECEIVE]),
         ("sent over NVLink", &[metrics::NVLINK_TRANSMIT]),
+        ("written over XGMI", &[metrics::XGMI_TRANSMIT]),
         ("read", &[metrics::IO_READ]),
         ("written", &[metrics::IO_WRITE]),
     ];

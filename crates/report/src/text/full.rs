@@ -8,13 +8,16 @@ use crate::table::{Column, Table};
 pub fn tables(job: &Job) -> Vec<Table> {
     let mut tables = Vec::new();
     for node in job.nodes.iter().filter(|_| job.info.origin != Origin::Import) {
-        let shared = if node.shared { ", shared: fabric and RAPL figures are the whole node's" } else { "" };
+        let shared =
+            if node.shared { ", shared: fabric and energy figures are the whole node's" } else { "" };
         tables.push(figures(&format!("Node {}{shared}", node.name), &node.metrics, |metric| {
             metric.scope != Scope::Gpu
         }));
     }
     for gpu in &job.gpus {
-        let table = figures(&gpu.name(), gpu.figures(), |metric| metric.scope == Scope::Gpu);
+        let table = figures(&gpu.name(), gpu.figures(), |metric| {
+            metric.scope == Scope::Gpu && metric.applies_to(gpu.identity().vendor)
+        });
         tables.push(Table { remark: inventory(gpu), ..table });
     }
     tables

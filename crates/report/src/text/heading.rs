@@ -136,7 +136,7 @@ fn resources(job: &Job) -> String {
     let mut models: BTreeMap<&str, usize> = BTreeMap::new();
     for gpu in &job.gpus {
         let model = gpu.identity().model.as_deref().unwrap_or("GPU");
-        *models.entry(model.trim_start_matches("NVIDIA ")).or_default() += 1;
+        *models.entry(crate::vendor::short_model(model)).or_default() += 1;
     }
     let mut parts = vec![nodes];
     parts.extend(models.iter().map(|(model, count)| match *model {

@@ -8,8 +8,9 @@ use model::{Job, TimeClass};
 use super::Statement;
 use super::quantity::Quantity;
 use crate::findings::Verdicts;
-use crate::overview::{hours_beside, period_in_words, short_model};
+use crate::overview::{hours_beside, period_in_words};
 use crate::table::Column;
+use crate::vendor::short_model;
 
 pub const BUDGET_TITLE: &str = "Where the allocated time went";
 pub const COST_TITLE: &str = "What it cost";

@@ -44,6 +44,8 @@ enum AutoDetect {
     Off,
     /// As the vendor's library lists them, which for NVML is by PCI address.
     LibraryOrder,
+    /// The same for AMD's GPUs, which `AutoDetect=rsmi` finds.
+    Rsmi,
     /// By device file. `AutoDetect=nvidia` reads only /proc, and knows nothing of MIG.
     FileOrder,
 }
@@ -90,6 +92,7 @@ impl GresConf {
             let autodetect = match plugin.to_lowercase().as_str() {
                 "off" => AutoDetect::Off,
                 "nvidia" => AutoDetect::FileOrder,
+                "rsmi" => AutoDetect::Rsmi,
                 _ => AutoDetect::LibraryOrder,
             };
             match nodes {
@@ -132,28 +135,41 @@ impl GresConf {
     pub fn selector(&self, index: u32, mig_minors: &str) -> GpuSelector {
         let autodetect = self.autodetect();
         if self.gpus.is_empty() {
-            return if autodetect == AutoDetect::FileOrder {
-                GpuSelector::NthMinor(index)
-            } else {
-                GpuSelector::Detected(index)
+            return match autodetect {
+                AutoDetect::FileOrder => GpuSelector::NthMinor(index),
+                AutoDetect::Rsmi => GpuSelector::DetectedAmd { position: index, listed: Vec::new() },
+                AutoDetect::Off | AutoDetect::LibraryOrder => GpuSelector::Detected(index),
             };
         }
         let unknown = |why: String| GpuSelector::Unknown(format!("GRES index {index} {why}"));
         let select = |Gpu { files, .. }: &Gpu| {
-            device_selector(files, mig_minors)
-                .unwrap_or_else(|| unknown(format!("is {}, which is no NVIDIA GPU", files.join(","))))
+            device_selector(files, mig_minors).unwrap_or_else(|| {
+                unknown(format!(
+                    "is {}, which is neither /dev/nvidiaN nor /dev/dri/renderDN",
+                    files.join(",")
+                ))
+            })
+        };
+        let render_minor = |gpu: &Gpu| match select(gpu) {
+            GpuSelector::Render(minor) => Some(minor),
+            _ => None,
         };
         // Slurm matches the library's GPUs with the listed ones by name, so a link matches none.
         // Those that match come first, and the rest follow in the order of their files' names.
         let is_matched = |gpu: &&Gpu| {
-            autodetect == AutoDetect::LibraryOrder
-                && !gpu.files.iter().any(|file| Path::new(file).is_symlink())
+            let library =
+                if render_minor(gpu).is_some() { AutoDetect::Rsmi } else { AutoDetect::LibraryOrder };
+            autodetect == library && !gpu.files.iter().any(|file| Path::new(file).is_symlink())
         };
         let (matched, mut rest): (Vec<&Gpu>, Vec<&Gpu>) = self.gpus.iter().partition(is_matched);
         if autodetect != AutoDetect::Off {
             rest.sort_by(|a, b| natord::compare(&a.files.join(","), &b.files.join(",")));
         }
         match (index as usize).checked_sub(matched.len()).map(|position| rest.get(position)) {
+            None if autodetect == AutoDetect::Rsmi => GpuSelector::DetectedAmd {
+                position: index,
+                listed: matched.into_iter().filter_map(render_minor).collect(),
+            },
             None => GpuSelector::DetectedAmong {
                 position: index,
                 listed: matched.into_iter().map(select).collect(),
@@ -183,7 +199,9 @@ fn device_selector(files: &[String], mig_minors: &str) -> Option<GpuSelector> {
             file.canonicalize().ok().and_then(|device| number(&device)).or_else(|| number(file))
         })
     };
-    let minor = numbered("nvidia").next()?;
+    let Some(minor) = numbered("nvidia").next() else {
+        return numbered("renderD").next().map(GpuSelector::Render);
+    };
     let capabilities: Vec<u32> = numbered("nvidia-cap").collect();
     if capabilities.is_empty() {
         return Some(GpuSelector::Minor(minor));

@@ -30,7 +30,15 @@ impl Xid {
         let Self { code, gpu_instance, compute_instance, is_fatal } = self;
         let (meaning, cause) = explain_xid(code, is_fatal);
         let meaning = meaning.to_owned();
-        DeviceEvent { kind: EventKind::Xid, code, meaning, cause, gpu_instance, compute_instance, boot_ms }
+        DeviceEvent {
+            kind: EventKind::Xid,
+            code: Some(code),
+            meaning,
+            cause,
+            gpu_instance,
+            compute_instance,
+            boot_ms,
+        }
     }
 }
 
@@ -76,7 +84,7 @@ impl XidWatch {
             if let Some(events) =
                 self.unmatched.entry(uuid.clone()).or_default().merge(logged, announced, boot_ms)
             {
-                boards.push(BoardEvents { uuid: uuid.clone(), counter: metrics::XID_ERRORS, events });
+                boards.push(BoardEvents { uuid: uuid.clone(), counter: Some(metrics::XID_ERRORS), events });
             }
         }
         boards
@@ -143,7 +151,7 @@ mod tests {
         let report = |code: &u64| Xid { code: *code, ..Xid::default() }.classify(boot_ms);
         let reports = |codes: &[u64]| codes.iter().map(report).collect();
         let news = board.merge(Some(reports(logged)), events.map(reports), boot_ms);
-        news.unwrap().iter().map(|report| report.code).collect()
+        news.unwrap().iter().filter_map(|report| report.code).collect()
     }
 
     #[test]

@@ -55,7 +55,7 @@ struct Request {
 type Outcomes = Vec<Result<(String, Values), DcgmError>>;
 
 /// Reads DCGM on a worker, because any call to it may hang.
-pub(super) struct Profiler(Worker<Request, Outcomes>);
+pub(in crate::gpu) struct Profiler(Worker<Request, Outcomes>);
 
 impl Profiler {
     pub fn new(config: &GpuConfig) -> Self {

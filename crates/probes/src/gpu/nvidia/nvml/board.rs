@@ -141,7 +141,7 @@ impl<'nvml> NvmlBoard<'nvml> {
             let mut values = Values::default();
             values.put(metrics::GPU_MEMORY, inventory::memory(device).map(|memory| memory.used));
             self.profile(Some(position), &mut values);
-            readings.push(SliceReading { uuid, values });
+            readings.push(SliceReading { uuid, values, buffered_utilization: None });
         }
         readings
     }
@@ -180,7 +180,13 @@ impl Board for NvmlBoard<'_> {
             });
         }
         let is_persistent = self.device.is_in_persistent_mode().ok();
-        Ok(Inventory { board, slices, is_profiled: self.chains.is_some(), is_persistent })
+        Ok(Inventory {
+            board,
+            slices,
+            is_profiled: self.chains.is_some(),
+            is_persistent,
+            ..Inventory::default()
+        })
     }
 
     fn read(&mut self, depth: Depth) -> Reading {
@@ -205,7 +211,8 @@ impl Board for NvmlBoard<'_> {
         }
         let buffered = reading.buffered_utilization.map(|buffered| buffered.mean);
         reading.processes = self.read_processes(depth, buffered.or(values.get(metrics::UTILIZATION)));
-        reading.snapshot = (depth == Depth::Snapshot).then(|| inventory::snapshot(&self.device, values));
+        reading.snapshot =
+            (depth == Depth::Snapshot).then(|| inventory::settings(&self.device).with_counters(values));
         reading.slices = self.read_slices();
         if depth == Depth::Snapshot {
             self.chains.iter_mut().flat_map(BTreeMap::values_mut).for_each(gpm::Chain::forget_window);

@@ -1,6 +1,6 @@
 //! What a board and its slices are, and how the board is set.
 
-use model::metrics::{self, Kind, Metric, Values};
+use model::metrics;
 use model::{GpuIdentity, Slice, Snapshot, Vendor};
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::Clock;
@@ -51,6 +51,7 @@ pub fn board(device: &Device, index: u32, driver_version: Option<String>) -> Res
         memory_total_bytes: memory(device).map(|memory| memory.total as u64),
         max_sm_clock_hertz: max_clock.map(|clock| metrics::SM_CLOCK.unit.to_base(clock as f64)),
         mig: None,
+        includes_cpu: false,
     })
 }
 
@@ -90,14 +91,10 @@ pub fn watts(milliwatts: Result<u32, NvmlError>) -> Option<f64> {
     Some(metrics::POWER.unit.to_base(at_most(MAX_MILLIWATTS, milliwatts.ok()?)? as f64))
 }
 
-/// The board's settings, with the counters among `values`.
-pub fn snapshot(device: &Device, values: &Values) -> Snapshot {
+pub fn settings(device: &Device) -> Snapshot {
     let mig = device.mig_mode().ok();
     let rows = raw::remapped_rows(device);
     let flag = |field| raw::field(device, (field, 0)).map(|value| value != 0);
-    let counters = Metric::reported()
-        .filter(|metric| metric.kind == Kind::Counter)
-        .filter_map(|metric| Some((metric.name.to_owned(), metric.unit.to_base(values.get(metric)? as f64))));
     Snapshot {
         power_limit_watts: watts(device.enforced_power_limit()),
         default_power_limit_watts: watts(device.power_management_limit_default()),
@@ -116,6 +113,6 @@ pub fn snapshot(device: &Device, values: &Values) -> Snapshot {
             .or_else(|| flag(NVML_FI_DEV_RETIRED_PENDING)),
         pcie_generation: device.max_pcie_link_gen().ok(),
         pcie_lanes: device.max_pcie_link_width().ok(),
-        counters: counters.collect(),
+        ..Snapshot::default()
     }
 }

@@ -18,6 +18,7 @@ use model::device_status::System;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
+use crate::gpu::limits::*;
 use crate::gpu::{Board, Driver, GpuError};
 
 pub struct NvmlDriver {
@@ -81,19 +82,4 @@ impl From<NvmlError> for GpuError {
             other => Self::Failed(other.to_string()),
         }
     }
-}
-
-/// Drivers mark a missing value with a number near the top of its type.
-fn at_most(limit: i64, value: impl TryInto<i64>) -> Option<i64> {
-    value.try_into().ok().filter(|value| (0..=limit).contains(value))
-}
-
-const MAX_COUNT: i64 = 1 << 62;
-const MAX_BYTES: i64 = 1 << 46;
-const MAX_MILLIWATTS: i64 = 20_000_000;
-const MAX_MEGAHERTZ: i64 = 50_000;
-const MAX_CELSIUS: i64 = 200;
-
-fn permille(percent: impl TryInto<i64>) -> Option<i64> {
-    at_most(100, percent).map(|percent| percent * 10)
 }

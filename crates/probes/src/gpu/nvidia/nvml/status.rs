@@ -294,7 +294,7 @@ impl Sheet<'_> {
             }
             self.scaled(format!("gpu_{span}_uncorrected_cbu_errors"), self.field(first_location + 10), 1.0);
         }
-        let snapshot = inventory::snapshot(device, &Values::default());
+        let snapshot = inventory::settings(device);
         self.counter(metrics::RETIRED_PAGES);
         self.scaled("gpu_single_bit_retired_pages", self.field(NVML_FI_DEV_RETIRED_SBE), 1.0);
         self.scaled("gpu_double_bit_retired_pages", self.field(NVML_FI_DEV_RETIRED_DBE), 1.0);

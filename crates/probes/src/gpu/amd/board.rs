@@ -1,0 +1,231 @@
+//! One reading of one card.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::Path;
+
+use model::Snapshot;
+use model::device_status::BoardStatus;
+use model::metrics::{self, Values, WHOLE_SHARE};
+use sys::clock;
+
+use super::card::{Card, Design};
+use super::kfd::Node;
+use super::meter::{Measurement, Meter};
+use super::table::Table;
+use super::{AmdDriver, files, status};
+use crate::gpu::limits::{MAX_COUNT, at_most};
+use crate::gpu::{Board, Depth, GpuError, GpuProcess, Inventory, Reading, SliceReading};
+
+/// The driver asks the hardware for each count of errors, which is slow.
+const ERRORS_EVERY_MS: i64 = 9000;
+/// A resting die of an MI250X draws about as much as a tenth of full load adds. In permille.
+const RESTING_LOAD: i64 = 100;
+
+pub struct AmdBoard<'a> {
+    driver: &'a AmdDriver,
+    card: &'a Card,
+    index: u32,
+    /// The card's KFD nodes, each with the UUID of the board or partition that it is.
+    nodes: Vec<(Node, String)>,
+    /// The dies of each partition, in the order of `nodes`. Empty for a whole card.
+    partitions: Vec<Range<usize>>,
+    meter: Meter,
+    /// The other GPU in the same package.
+    partner: Option<(&'a Card, Meter)>,
+    /// The card with the power sensor that covers this one.
+    metered: &'a Card,
+    errors_read_ms: Option<i64>,
+}
+
+/// The outcome of asking a card for its table.
+enum Source {
+    Table(Table),
+    /// The card works, but has no table that can be decoded. With the reason.
+    Files(String),
+    Asleep,
+    /// It is being reset, or its firmware does not answer.
+    Silent,
+    Lost,
+}
+
+impl Source {
+    fn of(device: &Path) -> Self {
+        if files::is_asleep(device) {
+            return Self::Asleep;
+        }
+        // A second read would get a newer table.
+        let mut bytes = vec![0; 8192];
+        match File::open(device.join("gpu_metrics")).and_then(|mut file| file.read(&mut bytes)) {
+            Ok(length) => {
+                bytes.truncate(length);
+                Table::decode(bytes).map_or_else(|error| Self::Files(error.to_string()), Self::Table)
+            }
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) || !device.exists() => Self::Lost,
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::Unsupported) => {
+                Self::Files("the driver offers no gpu_metrics".to_owned())
+            }
+            Err(_) => Self::Silent,
+        }
+    }
+}
+
+impl<'a> AmdBoard<'a> {
+    pub fn new(driver: &'a AmdDriver, card: &'a Card, partner: Option<&'a Card>, index: u32) -> Self {
+        Self {
+            driver,
+            card,
+            index,
+            nodes: Vec::new(),
+            partitions: Vec::new(),
+            meter: Meter::default(),
+            partner: partner.map(|card| (card, Meter::default())),
+            metered: card,
+            errors_read_ms: None,
+        }
+    }
+
+    fn processes(&self) -> Option<Vec<GpuProcess>> {
+        self.nodes.first()?.0.gpu_id?;
+        let own = self.driver.kfd.processes()?.into_iter().filter_map(|process| {
+            let (_, uuid) = self.nodes.iter().find(|(node, _)| node.gpu_id == Some(process.gpu_id))?;
+            let (pid, memory_bytes) = (process.pid, process.memory_bytes);
+            // The driver keeps no busy time for ROCm's processes.
+            Some(GpuProcess { pid, gpu_uuid: uuid.clone(), memory_bytes, utilization: None })
+        });
+        Some(own.collect())
+    }
+
+    fn measure(&mut self, now_ms: i64, table: Table) -> Measurement {
+        // Every model with a later revision has a 64-bit counter, also one that we do not know.
+        let has_energy = self.card.design != Design::Unmetered || table.revision > 3;
+        let mut own = self.meter.advance(now_ms, table, &self.partitions);
+        if !has_energy {
+            own.values.put(metrics::ENERGY, None);
+        }
+        self.share_sensor(now_ms, &mut own);
+        own
+    }
+
+    /// Gives a GPU of a pair the package's power and energy, and its share of them by its load.
+    fn share_sensor(&mut self, now_ms: i64, own: &mut Measurement) {
+        let Some((partner, meter)) = &mut self.partner else {
+            return;
+        };
+        let other = match Source::of(&partner.device) {
+            Source::Table(table) => meter.advance(now_ms, table, &[]),
+            _ => Measurement::default(),
+        };
+        if other.values.get(metrics::POWER).is_some() {
+            if own.values.get(metrics::POWER).is_some() {
+                // Each has a sensor, so they are halves of different packages.
+                return;
+            }
+            self.metered = partner;
+            [metrics::POWER, metrics::ENERGY]
+                .iter()
+                .for_each(|one| own.values.put(one, other.values.get(one)));
+        }
+        let load =
+            |die: &Measurement| die.busy.map(|busy| busy.mean).or(die.values.get(metrics::UTILIZATION));
+        let (own_load, other_load) = load(own).zip(load(&other)).unwrap_or_default();
+        let share = WHOLE_SHARE * (RESTING_LOAD + own_load) / (2 * RESTING_LOAD + own_load + other_load);
+        own.values.set(metrics::ENERGY_SHARE, share);
+    }
+
+    fn add_errors(&mut self, now_ms: i64, depth: Depth, values: &mut Values) {
+        let is_due = self.errors_read_ms.is_none_or(|read_ms| now_ms - read_ms >= ERRORS_EVERY_MS);
+        if depth == Depth::Snapshot || (depth == Depth::Metrics && is_due) {
+            self.errors_read_ms = Some(now_ms);
+            files::add_errors(&self.card.device, values);
+            if values.get(metrics::PCIE_REPLAYS).is_none() {
+                let replays = files::number(&self.card.device.join("pcie_replay_count"));
+                values.put(metrics::PCIE_REPLAYS, replays.and_then(|count| at_most(MAX_COUNT, count)));
+            }
+        }
+    }
+
+    fn pause(&mut self) {
+        self.meter.pause();
+        self.partner.iter_mut().for_each(|(_, meter)| meter.pause());
+    }
+}
+
+impl Board for AmdBoard<'_> {
+    fn inventory(&mut self) -> Result<Inventory, GpuError> {
+        let mut topology = self.driver.kfd.topology();
+        topology.nodes.retain(|node| self.card.has(node, &self.driver.cards));
+        if topology.nodes.is_empty() && topology.has_hidden {
+            return Err(GpuError::Forbidden);
+        }
+        let inventory = self.card.inventory(self.index, &topology.nodes, self.driver.version.clone());
+        let dies = |node: &Node| {
+            let [partition, each] = [node.partition, node.dies.unwrap_or(1)].map(|number| number as usize);
+            partition * each..(partition + 1) * each
+        };
+        self.partitions = topology.nodes.iter().take(inventory.slices.len()).map(dies).collect();
+        let uuids = inventory.usable_devices().iter().filter_map(|device| device.uuid.clone());
+        self.nodes = topology.nodes.into_iter().zip(uuids).collect();
+        Ok(inventory)
+    }
+
+    fn read(&mut self, depth: Depth) -> Reading {
+        let listener = self.driver.listener.as_ref();
+        let events = listener.and_then(|listener| listener.read(self.nodes.iter().map(|(node, _)| node)));
+        let mut reading = Reading { events, processes: self.processes(), ..Reading::default() };
+        if depth == Depth::Processes {
+            self.pause();
+            return reading;
+        }
+        let (device, now_ms) = (&self.card.device, clock::boot_ms());
+        let source = Source::of(device);
+        let is_awake = matches!(source, Source::Table(_) | Source::Files(_));
+        let mut measured = match source {
+            Source::Table(table) => self.measure(now_ms, table),
+            Source::Files(why) => {
+                reading.remark =
+                    Some(format!("{why}, so energy and activity are sampled, and throttling is unknown"));
+                Measurement { values: files::sensors(device), ..Measurement::default() }
+            }
+            // No kernel runs on a suspended card.
+            Source::Asleep => {
+                self.pause();
+                Measurement {
+                    values: [(metrics::UTILIZATION.id, 0)].into_iter().collect(),
+                    ..Measurement::default()
+                }
+            }
+            Source::Silent => return reading,
+            Source::Lost => return Reading { lost: true, ..reading },
+        };
+        measured.values.put(metrics::GPU_MEMORY, files::memory(device, "used", self.card.is_integrated));
+        if is_awake {
+            self.add_errors(now_ms, depth, &mut measured.values);
+        }
+        if depth == Depth::Snapshot {
+            let share = if measured.values.get(metrics::ENERGY_SHARE).is_some() { 0.5 } else { 1.0 };
+            let settings = if is_awake {
+                files::settings(device, &self.metered.device, share)
+            } else {
+                Snapshot::default()
+            };
+            reading.snapshot = Some(settings.with_counters(&measured.values));
+        }
+        measured.partitions.resize(self.partitions.len(), (None, None));
+        for ((_, uuid), (busy, buffered_utilization)) in self.nodes.iter().zip(measured.partitions) {
+            let values = busy.map(|busy| (metrics::UTILIZATION.id, busy)).into_iter().collect();
+            reading.slices.push(SliceReading { uuid: uuid.clone(), values, buffered_utilization });
+        }
+        Reading { values: measured.values, buffered_utilization: measured.busy, ..reading }
+    }
+
+    fn status(&mut self) -> BoardStatus {
+        let reading = self.read(Depth::Snapshot);
+        let table = match Source::of(&self.card.device) {
+            Source::Table(table) => Some(table),
+            _ => None,
+        };
+        status::describe(self.card, &reading, table.as_ref())
+    }
+}
