@@ -36,6 +36,7 @@ CREATE TABLE sums (
     suspended_gpu_seconds   DOUBLE PRECISION NOT NULL,
     metered_gpu_seconds     DOUBLE PRECISION NOT NULL,
     gpu_energy_joules       DOUBLE PRECISION,
+    host_energy_joules      DOUBLE PRECISION NOT NULL,
     slurm_start             BIGINT,
     slurm_end               BIGINT,
     slurm_gpu_seconds       DOUBLE PRECISION,

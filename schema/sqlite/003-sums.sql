@@ -35,6 +35,7 @@ CREATE TABLE sums (
     suspended_gpu_seconds   REAL NOT NULL,
     metered_gpu_seconds     REAL NOT NULL,
     gpu_energy_joules       REAL,
+    host_energy_joules      REAL NOT NULL,
     slurm_start             INTEGER,
     slurm_end               INTEGER,
     slurm_gpu_seconds       REAL,

@@ -20,7 +20,7 @@ const LIBRARY_DIRS: [&str; 4] = [".", "../lib", "../lib64", "../lib/gpuacct"];
 const TOOL_VARIABLES: [&[&str]; 2] =
     [&["NVTX_INJECTION64_PATH"], &["KOKKOS_TOOLS_LIBS", "KOKKOS_PROFILE_LIBRARY"]];
 
-/// Run a program with its NVTX ranges, Kokkos regions, MPI calls and CPU events recorded
+/// Run a program with its NVTX and ROCTx ranges, Kokkos regions, MPI calls and CPU events recorded
 #[derive(clap::Args)]
 #[command(
     after_help = "This sets the environment and becomes the program. The results are in the job's report.
@@ -34,6 +34,9 @@ pub struct Args {
     /// Time MPI's functions
     #[arg(long)]
     mpi: bool,
+    /// Record ROCTx ranges even on a node without AMD's driver
+    #[arg(long)]
+    roctx: bool,
     /// Count these CPU events, separated by commas; `gpuacct papi-events` lists them
     #[arg(long, value_name = "EVENTS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     papi: Vec<String>,
@@ -53,6 +56,8 @@ pub fn run(args: &Args, config: Result<Config>) -> Result<ExitCode> {
     let log = Log::default();
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
+    let sys_root = config.as_ref().map_or(Path::new("/sys"), |config| &config.host.sys_root);
+    let wants_roctx = args.roctx || sys_root.join("class/kfd").exists();
     match config {
         Ok(config) if setting("GPUACCT_RUNTIME_DIR").is_none() => {
             command.env("GPUACCT_RUNTIME_DIR", config.runtime_dir);
@@ -66,7 +71,7 @@ pub fn run(args: &Args, config: Result<Config>) -> Result<ExitCode> {
     if !args.papi.is_empty() {
         command.env("GPUACCT_PAPI_EVENTS", args.papi.join(","));
     }
-    if let Err(error) = attach(args, &mut command) {
+    if let Err(error) = attach(args, wants_roctx, &mut command) {
         log.warn(format!("{error:#}; running {} all the same", args.command[0].display()));
     }
     let error = command.exec();
@@ -78,13 +83,14 @@ fn setting(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
 
-/// NVTX and Kokkos load the library themselves. Only MPI and PAPI need it preloaded.
-fn attach(args: &Args, command: &mut Command) -> Result<()> {
+/// NVTX and Kokkos load the library themselves. ROCTx, MPI and PAPI need it preloaded, which some
+/// programs do not tolerate, so that is not done without a reason.
+fn attach(args: &Args, wants_roctx: bool, command: &mut Command) -> Result<()> {
     let library = find(LIBRARY)?;
     for names in TOOL_VARIABLES.iter().filter(|names| names.iter().all(|name| setting(name).is_none())) {
         command.env(names[0], &library);
     }
-    if args.mpi || !args.papi.is_empty() || setting("GPUACCT_PAPI_EVENTS").is_some() {
+    if wants_roctx || args.mpi || !args.papi.is_empty() || setting("GPUACCT_PAPI_EVENTS").is_some() {
         let inherited = setting("LD_PRELOAD");
         let with_library = preloading(&library, inherited.as_deref())?;
         command.env("LD_PRELOAD", &with_library);

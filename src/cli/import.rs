@@ -13,7 +13,7 @@ use super::style::{Output, Style};
 
 pub const ID_PREFIX: &str = "log-";
 
-/// Report on a log from nvidia-smi: its CSV, its plain tables, or dmon
+/// Report on a log: nvidia-smi's CSV, plain tables or dmon, or amd-smi's CSV
 #[derive(clap::Args)]
 #[command(after_help = "Timestamps are local time; set TZ for a log from another zone. Whatever had to be \
 guessed or left out is in the report's notes.
@@ -23,6 +23,7 @@ Examples:
       --format=csv -l 1 > gpus.log
   nvidia-smi -l 5 > gpus.log
   nvidia-smi dmon -s pucm -o DT > gpus.log
+  amd-smi metric -w 1 --csv > gpus.log
   gpuacct import gpus.log")]
 pub struct Args {
     log: PathBuf,

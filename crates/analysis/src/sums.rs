@@ -63,6 +63,12 @@ fn of_attempt(job: &Job, advice: &Advice) -> Vec<Sums> {
         row.amounts.add(&amounts(gpu), 1.0);
         *unshared += if gpu.record.gpu.shared { 0.0 } else { span.seconds() };
     }
+    // A node with several models has several rows, of which the first gets the node's own energy.
+    let mut host_energies =
+        BTreeMap::from_iter(job.nodes.iter().map(|node| &node.name).zip(job.host_energies()));
+    for ((node, _), (row, _)) in &mut rows {
+        row.amounts.host_joules = host_energies.remove(node).map_or(0.0, |host| host.joules);
+    }
     // The scheduler's own rows are used where a collector has fetched them, so that a whole record
     // counts as whole.
     let mut scheduled = Vec::from_iter(job.accounted_sizes.iter().filter_map(|size| accounted(job, size)));
@@ -109,6 +115,7 @@ fn amounts(gpu: &JobGpu) -> Amounts {
         time,
         joules: energy.and_then(|energy| energy.total),
         metered: energy.map_or(0.0, |energy| seconds * share * energy.coverage),
+        host_joules: 0.0,
     }
 }
 

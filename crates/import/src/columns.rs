@@ -43,6 +43,8 @@ pub enum Column {
     Timestamp,
     Date,
     Index,
+    /// An index that also says that the GPU is AMD's.
+    AmdIndex,
     Uuid,
     BusId,
     Serial,
@@ -61,6 +63,13 @@ pub enum Column {
     /// One clock-event reason, by its bit.
     Reason(u32),
     Ignored,
+}
+
+/// The columns with these headings. They are amd-smi's only if none is a reading of nvidia-smi's.
+pub fn named(headings: &[&str]) -> Columns {
+    let nvidia = Vec::from_iter(headings.iter().map(|heading| Column::named(heading)));
+    let amd = crate::amd_smi::columns(headings).filter(|_| !nvidia.iter().any(|column| column.is_reading()));
+    headings.iter().map(|heading| (*heading).to_owned()).zip(amd.unwrap_or(nvidia)).collect()
 }
 
 impl Column {
@@ -118,7 +127,7 @@ impl Column {
             Self::MemoryTotal | Self::MemoryFree => Some(MIB),
             Self::PowerLimit => Some(WATTS),
             Self::MaxClock => Some(MEGAHERTZ),
-            Self::Index | Self::GpuCount => Some(COUNT),
+            Self::Index | Self::AmdIndex | Self::GpuCount => Some(COUNT),
             _ => None,
         }
     }

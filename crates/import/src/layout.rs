@@ -4,7 +4,7 @@ use std::io::Read;
 
 use csv::{ReaderBuilder, Terminator};
 
-use crate::columns::{Column, Columns, suspected_typo};
+use crate::columns::{self, Column, Columns, suspected_typo};
 use crate::numbers::starts_with_digit;
 use crate::problem::Problem;
 use crate::text::{HOLE, Text};
@@ -36,7 +36,7 @@ pub fn header(cells: &[&str]) -> Option<Columns> {
     if cells.iter().any(|name| name.contains([',', ';', '\t', '|'])) {
         return None;
     }
-    let columns: Vec<_> = cells.iter().map(|name| ((*name).to_owned(), Column::named(name))).collect();
+    let columns = columns::named(cells);
     let known = columns.iter().filter(|(_, column)| *column != Column::Ignored).count();
     (known > 1 || columns.iter().any(|(_, column)| column.is_reading())).then_some(columns)
 }
@@ -44,12 +44,15 @@ pub fn header(cells: &[&str]) -> Option<Columns> {
 /// Gives a header's columns the meanings of the user's names, and keeps its headings. `None` if
 /// the names are for other columns: their number differs, or a known heading says otherwise.
 pub fn renamed(headings: &[&str], given: &[String]) -> Option<Columns> {
-    let rename = |(heading, name): (&&str, &String)| {
-        let (own, named) = (Column::named(heading), Column::named(name));
-        (own == named || [own, named].contains(&Column::Ignored)).then(|| ((*heading).to_owned(), named))
+    let rename = |((heading, own), (_, named)): ((String, Column), (String, Column))| {
+        (own == named || [own, named].contains(&Column::Ignored)).then_some((heading, named))
     };
     let is_as_wide = !given.is_empty() && width(headings.iter().copied()) == given.len();
-    headings.iter().zip(given).map(rename).collect::<Option<_>>().filter(|_| is_as_wide)
+    is_as_wide.then(|| columns::named(headings).into_iter().zip(as_given(given)).map(rename).collect())?
+}
+
+fn as_given(given: &[String]) -> Columns {
+    columns::named(&Vec::from_iter(given.iter().map(String::as_str)))
 }
 
 pub fn check(columns: &Columns) -> Result<(), Problem> {
@@ -105,11 +108,11 @@ impl Layout {
     pub fn of(text: &Text, given: &[String]) -> Result<Self, Problem> {
         let layout = if given.is_empty() {
             first_line(text, header).ok_or(Problem::new(
-                "found no header with nvidia-smi's field names; name the fields with --columns, such as \
+                "found no header with nvidia-smi's or amd-smi's field names; name the fields with --columns, such as \
                  --columns timestamp,utilization.gpu,power.draw",
             ))?
         } else {
-            let named = || given.iter().map(|name| (name.clone(), Column::named(name))).collect();
+            let named = || as_given(given);
             first_line(text, |cells| (width(cells.iter().copied()) == given.len()).then(named))
                 .unwrap_or(Self { delimiter: b',', columns: named() })
         };

@@ -1,5 +1,5 @@
 //! Reading the logs that people keep with nvidia-smi: the CSV of `--query-gpu`, its plain tables
-//! and the rows of `dmon`.
+//! and the rows of `dmon`. amd-smi's CSV differs from the first only in its fields' names.
 //!
 //! A reader for the log's `kind` makes rows of its `text`. The `clock` times them, `rounds` finds
 //! their GPUs where they name none, and this module gathers them into frames. Each of them adds
@@ -8,6 +8,7 @@
 //! The log is streamed. Only its first rows are looked at ahead of time, to learn the
 //! spelling of its dates, its pace and its number of GPUs.
 
+mod amd_smi;
 mod calendar;
 mod clock;
 mod columns;

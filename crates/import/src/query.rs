@@ -1,8 +1,9 @@
-//! The CSV of `nvidia-smi --query-gpu`: from its lines to its rows, past the lines that are no data.
+//! The CSV of `nvidia-smi --query-gpu` or amd-smi: from its lines to its rows, past the lines that are no data.
 
 use std::io::{Read, Take};
 
 use csv::StringRecord;
+use model::Vendor;
 use model::metrics::human;
 
 use crate::columns::{Column, Columns, MIB, WATTS};
@@ -164,10 +165,13 @@ impl Query {
             return Ok(None);
         }
         row.follows = std::mem::take(&mut self.follows);
-        if row.follows != Follows::Row {
+        // amd-smi never writes units, and adds a hundred columns that nobody asked for.
+        let is_amd = row.gpu.identity.vendor == Vendor::Amd;
+        if row.follows != Follows::Row && !is_amd {
             self.omissions.add_unread(&self.columns);
         }
-        self.assumed_units.get_or_insert_with(|| assumed_units(&self.columns, cells));
+        self.assumed_units
+            .get_or_insert_with(|| if is_amd { Vec::new() } else { assumed_units(&self.columns, cells) });
         self.has_begun = true;
         self.names_gpus = row.key.is_some();
         self.omissions.impossible_values.add(line, row.impossible_values);

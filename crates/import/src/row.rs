@@ -1,7 +1,7 @@
 //! What the cells of one line say of one GPU.
 
 use model::metrics::{self, Values};
-use model::{RunGpu, Snapshot};
+use model::{RunGpu, Snapshot, Vendor};
 
 use crate::columns::{Column, Columns};
 use crate::numbers;
@@ -62,6 +62,7 @@ impl Row {
             match *column {
                 Column::Date => row.date = text(),
                 Column::Index => identity.index = stored.try_into().ok(),
+                Column::AmdIndex => (identity.vendor, identity.index) = (Vendor::Amd, stored.try_into().ok()),
                 Column::Uuid => identity.uuid = text(),
                 Column::BusId => identity.pci_address = text(),
                 Column::Serial => identity.serial = text(),
@@ -101,6 +102,9 @@ impl Row {
         }
         spare.extend(row.values.iter());
         row.values = spare;
+        if identity.vendor == Vendor::Amd && free_bytes.is_none() {
+            crate::amd_smi::mend_memory(&mut identity.memory_total_bytes, &mut row.values);
+        }
         if let (None, Some(free), Some(used)) =
             (identity.memory_total_bytes, free_bytes, row.values.get(metrics::GPU_MEMORY))
         {

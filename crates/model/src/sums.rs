@@ -72,13 +72,15 @@ pub struct Amounts {
     pub joules: Option<f64>,
     /// The allocated time that `joules` covers.
     pub metered: f64,
+    /// What the nodes that the job had to itself drew besides its GPUs, as far as that was measured.
+    pub host_joules: f64,
 }
 
 impl Amounts {
     /// Whether a database can store these and add up any number of their like. A damaged record's may not be.
     pub fn is_sane(&self) -> bool {
-        let Self { allocated, used, idle, unmeasured, time, joules, metered } = *self;
-        [allocated, used, idle, unmeasured, time.total(), joules.unwrap_or(0.0), metered]
+        let Self { allocated, used, idle, unmeasured, time, joules, metered, host_joules } = *self;
+        [allocated, used, idle, unmeasured, time.total(), joules.unwrap_or(0.0), metered, host_joules]
             .iter()
             .all(|it| it.abs() < 1e100)
     }
@@ -97,6 +99,13 @@ impl Amounts {
         self.time = [self.time, other.time.scaled(share)].into_iter().sum();
         self.joules = other.joules.map(|joules| self.joules.unwrap_or(0.0) + share * joules).or(self.joules);
         self.metered += share * other.metered;
+        self.host_joules += share * other.host_joules;
+    }
+
+    /// The energy that cost and CO2 are of.
+    pub fn priced_joules(&self) -> Option<f64> {
+        (self.joules.is_some() || self.host_joules > 0.0)
+            .then(|| self.joules.unwrap_or(0.0) + self.host_joules)
     }
 }
 

@@ -58,6 +58,14 @@ numbered! {
         Nvtx = 2 "nvtx",
         Kokkos = 3 "kokkos",
         Mpi = 4 "mpi",
+        Roctx = 5 "roctx",
+    }
+}
+
+impl TimerKind {
+    /// Whether its timers are a framework's ranges, which can have any number of names and need not nest.
+    pub fn is_framework(self) -> bool {
+        matches!(self, Self::Nvtx | Self::Roctx | Self::Kokkos)
     }
 }
 

@@ -269,9 +269,7 @@ impl RankFile {
         }
         // A start/end range is on no stack. Its record holds only the start of its name, so match on that.
         let key = |name: &'a str| &name.as_bytes()[..name.len().min(open_event::SURE_BYTES)];
-        let ranged = (0..)
-            .zip(&self.timers)
-            .filter(|(_, timer)| matches!(timer.kind, TimerKind::Nvtx | TimerKind::Kokkos));
+        let ranged = (0..).zip(&self.timers).filter(|(_, timer)| timer.kind.is_framework());
         let ranged: HashMap<&[u8], usize> = ranged.map(|(index, timer)| (key(&timer.name), index)).collect();
         for event in self.open_events.iter().filter(|event| event.kind == EventKind::Region) {
             if let Some(timer) = ranged.get(key(&event.field)).map(|index| &mut timers[*index]) {

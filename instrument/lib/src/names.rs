@@ -13,7 +13,7 @@ use gpuacct_format::layout::rank::MAX_TIMERS;
 
 use crate::system;
 
-/// NVTX and Kokkos may generate any number of names. They get no new timer once this many exist, which leaves
+/// Frameworks may generate any number of names. They get no new timer once this many exist, which leaves
 /// room for the program's own timers and for MPI's.
 const FRAMEWORK_LIMIT: usize = MAX_TIMERS * 3 / 4;
 
@@ -59,7 +59,7 @@ impl NameIndex {
         if let Some(id) = self.ids.get(&(kind, text)) {
             return Some(*id);
         }
-        let is_framework = matches!(kind, TimerKind::Nvtx | TimerKind::Kokkos);
+        let is_framework = kind.is_framework();
         let entry = NAMES.get(count).filter(|_| !is_framework || count < FRAMEWORK_LIMIT)?;
         let text = CString::new(text).ok()?;
         COUNT.store(count + 1, Relaxed);

@@ -1,4 +1,4 @@
-//! NVTX's start/end ranges. They belong to the process: they overlap freely, and any thread may end one.
+//! NVTX's and ROCTx's start/end ranges. They belong to the process: they overlap freely, and any thread may end one.
 
 use std::sync::Mutex;
 
@@ -19,6 +19,8 @@ pub struct OpenRange {
     pub timer: TimerId,
     pub start: u64,
     pub event: EventId,
+    /// What another library that was told of the range calls it.
+    pub other_id: u64,
 }
 
 impl OpenRanges {

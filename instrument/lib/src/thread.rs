@@ -37,7 +37,7 @@ pub struct Thread {
     stack: Vec<Frame>,
     /// The sum of `too_deep` over all timers.
     too_deep: u64,
-    /// The open push/pop ranges of NVTX and Kokkos. A pop does not name its timer, so it is looked up here.
+    /// The open push/pop ranges of the frameworks. A pop does not name its timer, so it is looked up here.
     pushed: Vec<PushedRange>,
     recent_names: [TimerId; CACHE_SLOTS],
 }
@@ -58,7 +58,7 @@ struct Frame {
 }
 
 struct PushedRange {
-    /// An NVTX domain, or Kokkos. Each scope has its own nesting.
+    /// An NVTX domain, ROCTx or Kokkos. Each scope has its own nesting.
     scope: usize,
     timer: TimerId,
 }
@@ -284,21 +284,23 @@ impl Thread {
     }
 
     /// Starts a start/end range, and returns its handle or zero.
-    pub fn start_range(&mut self, timer: TimerId) -> u64 {
+    pub fn start_range(&mut self, timer: TimerId, other_id: u64) -> u64 {
         let Some(name) = timer.name() else { return 0 };
         self.add(timer, tally::CALLS, 1);
         let start = system::now();
-        let range = OpenRange { timer, start, event: self.trace_region(timer, start) };
+        let range = OpenRange { timer, start, event: self.trace_region(timer, start), other_id };
         self.recorder.ranges.insert(range, name.text.as_bytes(), self.tid, self.file)
     }
 
     /// Ends a range that any thread started. Such a range does not nest, so all its time is exclusive.
-    pub fn end_range(&mut self, handle: u64) {
-        let Some(range) = self.recorder.ranges.remove(handle) else { return };
+    /// Returns the `other_id` that it was started with.
+    pub fn end_range(&mut self, handle: u64) -> Option<u64> {
+        let range = self.recorder.ranges.remove(handle)?;
         let now = system::now();
         self.add(range.timer, tally::INCLUSIVE, now - range.start);
         self.add(range.timer, tally::EXCLUSIVE, now - range.start);
         self.trace.stop(range.event, || now);
+        Some(range.other_id)
     }
 
     fn level(&self, scope: usize) -> usize {

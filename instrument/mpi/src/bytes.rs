@@ -6,7 +6,7 @@
 
 use std::ffi::c_int;
 
-use crate::symbol::Symbol;
+use gpuacct_symbol::Symbol;
 
 /// An argument, as it is passed in a register or on the stack.
 pub type Word = usize;

@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 
 use crate::bytes::{Binding, Word};
-use crate::symbol::Symbol;
 use crate::{NO_SUCH_FUNCTION, Timer};
+use gpuacct_symbol::Symbol;
 
 irregular_functions! {
     MPI_Init(argc argv) mpi_init() ();

@@ -11,14 +11,13 @@ mod wrap;
 
 mod bytes;
 mod functions;
-mod symbol;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use symbol::Symbol;
+use gpuacct_symbol::Symbol;
 
 /// Returned where no MPI library has the function. It is an error class in every implementation.
 const NO_SUCH_FUNCTION: c_int = 13;
@@ -46,7 +45,7 @@ struct TimerGuard(u32);
 
 impl Timer {
     const fn new(name: &'static str) -> Self {
-        Self { name: symbol::c_string(name), id: AtomicU32::new(u32::MAX) }
+        Self { name: gpuacct_symbol::c_string(name), id: AtomicU32::new(u32::MAX) }
     }
 
     fn id(&self) -> u32 {

@@ -268,14 +268,14 @@ impl Accumulators {
                 (Kind::Counter | Kind::Accrued, _) => {
                     self.counter(metric).reading(metric, step, value, share);
                 }
-                (Kind::Increment, _) => {
+                (kind, _) if kind == Kind::Increment || metric == metrics::NODE_ENERGY_ESTIMATE => {
                     let since_ms = self.counted_ms;
                     self.counter(metric).increment(metric, step, since_ms, value);
                 }
                 (Kind::Input, _) if metric == metrics::MEMORY_PEAK => {
                     self.gauge(metrics::MEMORY).raise_peak(value as f64);
                 }
-                (Kind::Input | Kind::Budget, _) => {}
+                _ => {}
             }
         }
     }
@@ -337,6 +337,11 @@ impl Accumulators {
     }
 
     fn total(&self, metric: &Metric, from_ms: i64, to_ms: i64) -> Option<Figure> {
+        if let Some(estimate) = self.counters.get(metrics::NODE_ENERGY_ESTIMATE.id)
+            && metric == metrics::NODE_ENERGY
+        {
+            return Some(Figure { source: Source::Estimated, ..estimate.figure(metric, from_ms, to_ms)? });
+        }
         let counter = self.counters.get(metric.id);
         let counted = counter.and_then(|counter| counter.figure(metric, from_ms, to_ms));
         let is_reason = metrics::REASONS.contains(&metric);

@@ -52,6 +52,7 @@ pub enum RegionKind {
     Nvtx,
     Kokkos,
     Mpi,
+    Roctx,
     #[default]
     #[serde(other)]
     Region,

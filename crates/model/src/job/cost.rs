@@ -35,7 +35,7 @@ impl Tariff {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Cost {
     pub energy_joules: f64,
-    /// The parts of the machine whose energy is counted.
+    /// The parts whose energy is counted: whole `nodes`, and on the other nodes `GPUs`, `CPUs` and `DRAM`.
     pub covers: Vec<&'static str>,
     pub price: Option<f64>,
     pub currency: Option<String>,
@@ -44,16 +44,55 @@ pub struct Cost {
     pub pue: Option<f64>,
 }
 
+/// The energy that a job drew on one node besides that of its GPUs.
+#[derive(Default)]
+pub struct HostEnergy {
+    pub joules: f64,
+    /// The parts that it is of. With [`WHOLE_NODES`], it is all the rest.
+    covers: Vec<&'static str>,
+}
+
+const WHOLE_NODES: &str = "nodes";
+
 impl Job {
-    /// Prices the energy that is the job's own: that of a shared node's CPUs is not.
+    /// Whether the GPUs' energy already holds that of the CPUs and the memory.
+    pub fn gpus_include_cpus(&self) -> bool {
+        self.gpus.iter().any(|gpu| gpu.identity().includes_cpu)
+    }
+
+    /// Each node's, in the order of the nodes. Nothing of a shared node is the job's own.
+    pub fn host_energies(&self) -> impl Iterator<Item = HostEnergy> {
+        let has_apus = self.gpus_include_cpus();
+        self.nodes.iter().map(move |node| {
+            if node.shared {
+                return HostEnergy::default();
+            }
+            let parts = [("CPUs", metrics::CPU_ENERGY), ("DRAM", metrics::DRAM_ENERGY)];
+            let parts = parts.into_iter().filter(|_| !has_apus);
+            let (covers, joules): (_, Vec<_>) =
+                parts.filter_map(|(part, metric)| Some((part, node.metrics.total(metric)?))).unzip();
+            let joules = joules.into_iter().fold(0.0, |sum, part| sum + part);
+            let of_gpus = node.metrics.total(metrics::ENERGY).unwrap_or(0.0);
+            // A meter that counts less than the node's parts has stalled, or has missed much of the run.
+            match node.metrics.total(metrics::NODE_ENERGY).map(|whole| whole - of_gpus) {
+                Some(rest) if rest > joules => HostEnergy { joules: rest, covers: vec![WHOLE_NODES] },
+                _ => HostEnergy { joules, covers },
+            }
+        })
+    }
+
+    /// Prices the energy that is the job's own.
     pub fn apply_tariff(&mut self, tariff: &Tariff) {
-        let mut meters = vec![("GPUs", metrics::ENERGY)];
-        if !self.nodes.iter().any(|node| node.shared) {
-            meters.extend([("CPUs", metrics::CPU_ENERGY), ("DRAM", metrics::DRAM_ENERGY)]);
+        let mut energy_joules = self.metrics.total(metrics::ENERGY).unwrap_or(0.0);
+        let mut parts = Vec::new();
+        for (node, host) in self.nodes.iter().zip(self.host_energies()) {
+            energy_joules += host.joules;
+            let has_gpus = node.metrics.get(metrics::ENERGY).is_some() && host.covers != [WHOLE_NODES];
+            parts.extend(has_gpus.then_some("GPUs").into_iter().chain(host.covers));
         }
-        let (covers, joules): (Vec<_>, Vec<_>) =
-            meters.into_iter().filter_map(|(part, metric)| Some((part, self.metrics.total(metric)?))).unzip();
-        let energy_joules: f64 = joules.iter().sum();
+        let covers = Vec::from_iter(
+            [WHOLE_NODES, "GPUs", "CPUs", "DRAM"].into_iter().filter(|part| parts.contains(part)),
+        );
         let (price, co2_grams) = (tariff.price(energy_joules), tariff.co2_grams(energy_joules));
         self.cost = (!covers.is_empty() && price.or(co2_grams).is_some()).then(|| Cost {
             energy_joules,

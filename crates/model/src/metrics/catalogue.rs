@@ -182,6 +182,8 @@ catalogue! {
         "Marks a round that left slow counters to a later one, which has their increase.";
     212 SUSPENDED "suspended_seconds" "Job suspended" (Host Increment Milliseconds timeline)
         "Time in which the job's processes were stopped or frozen; absent if they never were.";
+    213 NODE_ENERGY_ESTIMATE "node_energy_estimate_joules" "Node energy estimate" (NodeWide Input Millijoules)
+        "Stands in for a missing counter of the node's energy: its metered power times the time since the previous reading.";
 
     220 TIME_WORKING "gpu_time_working_seconds" "Working" (Gpu Budget Milliseconds)
         "GPU time in which a kernel ran and did work.";

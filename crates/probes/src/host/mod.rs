@@ -13,6 +13,7 @@ mod launches;
 mod membership;
 mod memory;
 mod node;
+mod node_meter;
 mod processes;
 mod ranks;
 mod stat;

@@ -1,4 +1,4 @@
-//! Node-wide counters in sysfs: the fabric's traffic and errors, and RAPL energy.
+//! Node-wide counters in sysfs: the fabric's traffic and errors, and energy.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use model::metrics::{self, Metric, Values};
 use sys::dirs::{entries, name_of};
 
+use super::node_meter::NodeMeter;
 use super::read_number;
 
 /// InfiniBand and Omni-Path count data in words of four bytes, however many lanes a port has.
@@ -39,6 +40,7 @@ struct CounterFile {
 
 pub struct NodeProbe {
     files: Vec<CounterFile>,
+    meter: Option<NodeMeter>,
 }
 
 impl NodeProbe {
@@ -84,7 +86,7 @@ impl NodeProbe {
         }
         // Some ports have no counters, and only root can read RAPL.
         files.retain(|file| read_number(&file.path).is_some());
-        Self { files }
+        Self { files, meter: NodeMeter::find(sys_root) }
     }
 
     /// Returns the increases since the previous reading. A metric is absent unless all of its files
@@ -96,7 +98,12 @@ impl NodeProbe {
             let sum = sums.entry(file.metric.id).or_insert(Some(0.0));
             *sum = sum.zip(increase).map(|(sum, increase)| sum + increase);
         }
-        sums.into_iter().filter_map(|(metric, sum)| Some((metric, sum?.round() as i64))).collect()
+        let metered =
+            self.meter.as_mut().and_then(NodeMeter::advance).map(|(metric, amount)| (metric.id, amount));
+        sums.into_iter()
+            .filter_map(|(metric, sum)| Some((metric, sum?.round() as i64)))
+            .chain(metered)
+            .collect()
     }
 }
 

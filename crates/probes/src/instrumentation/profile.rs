@@ -120,6 +120,7 @@ fn regions(file: &RankFile, until_ns: u64) -> Vec<Region> {
         let kind = match timer.kind {
             TimerKind::User => RegionKind::Region,
             TimerKind::Nvtx => RegionKind::Nvtx,
+            TimerKind::Roctx => RegionKind::Roctx,
             TimerKind::Kokkos => RegionKind::Kokkos,
             TimerKind::Mpi => RegionKind::Mpi,
         };

@@ -9,6 +9,8 @@ use crate::findings::WordedFinding;
 
 const MAX_EVENTS: usize = 5;
 const MAX_NOTES: usize = 5;
+/// With less of the run than this, the nodes' energy is not set against that of their parts.
+const MOSTLY_COVERED: f64 = 0.8;
 
 pub(super) fn lines(job: &Job, full: bool) -> Lines {
     let mut lines = Lines::new();
@@ -39,7 +41,7 @@ pub fn topics(job: &Job, full: bool) -> Vec<(&'static str, Vec<String>)> {
         ("Errors", vec![errors(job)]),
         ("Events", limited(events(job), MAX_EVENTS)),
         ("Traffic", vec![moved(job)]),
-        ("Node", vec![node_wide(job)]),
+        ("Node", node_wide(job)),
         ("Cost", vec![cost(job)]),
         ("Data", vec![data(job)]),
         ("Note", limited([notes(job), instrumentation::problems(job)].concat(), most_notes)),
@@ -120,16 +122,30 @@ fn moved(job: &Job) -> String {
     amounts(job, &kinds).join(", ")
 }
 
-fn node_wide(job: &Job) -> String {
-    let kinds: [(&str, &[&Metric]); 4] = [
-        ("sent on the fabric", &[metrics::FABRIC_TRANSMIT]),
-        ("received", &[metrics::FABRIC_RECEIVE]),
-        ("for CPUs", &[metrics::CPU_ENERGY]),
-        ("for DRAM", &[metrics::DRAM_ENERGY]),
-    ];
-    let amounts = amounts(job, &kinds).join(", ");
-    let is_shared = !amounts.is_empty() && job.nodes.iter().any(|node| node.shared);
-    if is_shared { format!("{amounts} (node-wide, and the node was shared)") } else { amounts }
+/// The node's traffic and energy. Where one figure is part of another, it says so.
+fn node_wide(job: &Job) -> Vec<String> {
+    let fabric: [(&str, &[&Metric]); 2] =
+        [("sent on the fabric", &[metrics::FABRIC_TRANSMIT]), ("received", &[metrics::FABRIC_RECEIVE])];
+    let hosts: [(&str, &[&Metric]); 2] =
+        [("for CPUs", &[metrics::CPU_ENERGY]), ("for DRAM", &[metrics::DRAM_ENERGY])];
+    let mut parts = if job.gpus_include_cpus() { Vec::new() } else { amounts(job, &hosts) };
+    let mut entries = amounts(job, &fabric);
+    let nodes = if job.nodes.len() == 1 { "for the whole node" } else { "for the whole nodes" };
+    let whole = amounts(job, &[(nodes, &[metrics::NODE_ENERGY])]).pop().map(|whole| {
+        let coverage = job.metrics.get(metrics::NODE_ENERGY).map_or(0.0, |figure| figure.coverage);
+        if coverage < MOSTLY_COVERED {
+            return format!("{whole} in {} of the run", human::percent(coverage));
+        }
+        let gpus =
+            if job.gpus_include_cpus() { "for the job's GPUs and their CPUs" } else { "for the job's GPUs" };
+        let parts = [amounts(job, &[(gpus, &[metrics::ENERGY])]), std::mem::take(&mut parts)].concat();
+        if parts.is_empty() { whole } else { format!("{whole}, including {}", human::list(parts, 3)) }
+    });
+    entries.extend(parts);
+    let is_shared = job.nodes.iter().any(|node| node.shared);
+    let marked =
+        |entry| if is_shared { format!("{entry} (node-wide, and the node was shared)") } else { entry };
+    (!entries.is_empty()).then(|| entries.join(", ")).into_iter().chain(whole).map(marked).collect()
 }
 
 fn cost(job: &Job) -> String {
@@ -139,7 +155,7 @@ fn cost(job: &Job) -> String {
     let price = cost.price.map(|price| human::money(price, cost.currency.as_deref()));
     let co2 = cost.co2_grams.map(|grams| format!("{} CO2", human::mass(grams)));
     let pue = cost.pue.map(|pue| format!(", at a PUE of {pue}")).unwrap_or_default();
-    let parts = human::list(cost.covers.iter().map(|part| (*part).to_owned()).collect(), 3);
+    let parts = human::list(cost.covers.iter().map(|part| part.replace("nodes", "whole nodes")).collect(), 4);
     format!(
         "{} for the {} of {parts}{pue}",
         human::list(price.into_iter().chain(co2).collect(), 2),

@@ -162,7 +162,12 @@ impl Statement<'_> {
             ("Idle", Quantity::Idle, share(total.amounts.idle)),
             ("Energy", Quantity::Energy, "drawn by the GPUs".to_owned()),
             ("Charge", Quantity::Charge, "for the GPU time".to_owned()),
-            ("CO2", Quantity::Co2, "for that energy".to_owned()),
+            (
+                "CO2",
+                Quantity::Co2,
+                if total.amounts.host_joules > 0.0 { "with the hosts' energy" } else { "for that energy" }
+                    .to_owned(),
+            ),
         ];
         let before =
             self.history.before.as_ref().map(|before| &before.total).filter(|before| before.jobs > 0);

@@ -25,6 +25,7 @@ pub(super) enum Quantity {
     Uncharged,
     Cost,
     Co2,
+    Host,
 }
 use Quantity::*;
 
@@ -33,7 +34,10 @@ impl Quantity {
     pub const BASIC: [Self; 9] = [Jobs, Attempts, Allocated, Used, Idle, Unmeasured, Busy, Energy, Coverage];
 
     fn all() -> impl Iterator<Item = Self> {
-        Self::BASIC.into_iter().chain(TimeClass::measured().map(Class)).chain([Charge, Uncharged, Cost, Co2])
+        Self::BASIC
+            .into_iter()
+            .chain(TimeClass::measured().map(Class))
+            .chain([Charge, Uncharged, Cost, Co2, Host])
     }
 
     /// Its name in machine formats, and its meaning.
@@ -53,8 +57,14 @@ impl Quantity {
             Class(class) => return (class.key().replace("_seconds", "_gpu_seconds"), class.metric().help),
             Charge => ("charge", "Charge for the GPU time, in the site's currency."),
             Uncharged => ("uncharged_gpu_seconds", "GPU time of models that have no rate."),
-            Cost => ("energy_cost", "Price of the GPUs' energy times the PUE, in the site's currency."),
-            Co2 => ("co2_grams", "CO2 emitted for the GPUs' energy times the PUE."),
+            Cost => {
+                ("energy_cost", "Price of the GPUs' and hosts' energy times the PUE, in the site's currency.")
+            }
+            Co2 => ("co2_grams", "CO2 emitted for the GPUs' and hosts' energy times the PUE."),
+            Host => (
+                "host_energy_joules",
+                "Energy that unshared nodes drew besides the jobs' GPUs, where measured.",
+            ),
         };
         (name.to_owned(), help)
     }
@@ -82,8 +92,9 @@ impl Quantity {
             Class(class) => Some(amounts.time[class]),
             Charge => totals.charge,
             Uncharged => Some(totals.uncharged),
-            Cost => tariff.price(amounts.joules?),
-            Co2 => tariff.co2_grams(amounts.joules?),
+            Cost => tariff.price(amounts.priced_joules()?),
+            Co2 => tariff.co2_grams(amounts.priced_joules()?),
+            Host => Some(amounts.host_joules).filter(|joules| *joules > 0.0),
         }
     }
 }

@@ -38,7 +38,7 @@ impl Statement<'_> {
         Some(match quantity {
             Quantity::Jobs | Quantity::Attempts => value.to_string(),
             Quantity::Busy | Quantity::Coverage => human::percent(value),
-            Quantity::Energy => human::energy(value),
+            Quantity::Energy | Quantity::Host => human::energy(value),
             Quantity::Charge => human::money(value, self.rates.currency.as_deref()),
             Quantity::Cost => human::money(value, self.tariff.currency.as_deref()),
             Quantity::Co2 => human::mass(value),
@@ -131,6 +131,8 @@ impl Statement<'_> {
             total.energy_coverage().filter(|share| total.amounts.joules.is_some() && *share < 0.995);
         let some_time = |seconds: f64| (seconds > 0.0).then(|| human::gpu_time(seconds));
         let is_priced = [Quantity::Cost, Quantity::Co2].iter().any(|it| it.of(total, self.tariff).is_some());
+        let host = Quantity::Host.of(total, self.tariff).map(human::energy);
+        let pue = self.tariff.pue.map(|pue| format!(" times a PUE of {pue}"));
         let notes = [
             usage.rows.is_empty().then(|| "No job that held a GPU is recorded.".to_owned()),
             slurm,
@@ -141,10 +143,11 @@ impl Statement<'_> {
                 .map(|time| format!("No charge is made for {time}, whose model has no rate in [charge].")),
             coverage
                 .map(|share| format!("The energy covers {} of the allocated time.", human::percent(share))),
-            self.tariff
-                .pue
-                .filter(|_| is_priced)
-                .map(|pue| format!("Cost and CO2 are of the GPUs' energy times a PUE of {pue}.")),
+            host.as_ref().map(|host| format!("Nodes that a job had to itself drew {host} besides its GPUs.")),
+            (is_priced && (host.is_some() || pue.is_some())).then(|| {
+                let what = if host.is_some() { "that and the GPUs'" } else { "the GPUs'" };
+                format!("Cost and CO2 are of {what} energy{}.", pue.unwrap_or_default())
+            }),
             attempts(usage.running_attempts, "Still running, and counted as far as recorded"),
             attempts(usage.attempts_missing_nodes, "Counted without a node that sent no record"),
         ];

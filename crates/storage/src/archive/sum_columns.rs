@@ -41,7 +41,7 @@ const LABELS: [(&str, Option<Detail>); 15] = [
 ];
 
 /// The columns that follow, each with the function that joins many rows' values.
-const FIGURES: [(&str, &str); 20] = [
+const FIGURES: [(&str, &str); 21] = [
     ("start_time", "min"),
     ("end_time", "max"),
     ("allocated_gpu_seconds", "sum"),
@@ -62,6 +62,7 @@ const FIGURES: [(&str, &str); 20] = [
     ("slurm_start", "min"),
     ("slurm_end", "max"),
     ("slurm_gpu_seconds", "sum"),
+    ("host_energy_joules", "sum"),
 ];
 
 /// How many columns [`read`] takes.
@@ -94,7 +95,10 @@ pub(super) fn values(sums: &Sums) -> Vec<Value> {
     values.extend(TimeClass::measured().map(|class| amounts.time[class].into()));
     values.push(scheduled.map(|it| it.start.as_millisecond()).into());
     values.push(scheduled.map(|it| it.end.as_millisecond()).into());
-    values.extend([scheduled.map(|it| it.gpu_seconds), waits.mean_seconds()].map(Value::from));
+    values.extend(
+        [scheduled.map(|it| it.gpu_seconds), Some(amounts.host_joules), waits.mean_seconds()]
+            .map(Value::from),
+    );
     values.push(sums.attempt.into());
     values
 }
@@ -154,23 +158,24 @@ pub(super) fn read(row: &Row) -> Result<Sums, StorageError> {
         unmeasured: row.get(20)?,
         joules: row.get(21)?,
         metered: row.get(22)?,
+        host_joules: row.get(35)?,
         ..Amounts::default()
     };
     for (column, class) in (23..).zip(TimeClass::measured()) {
         amounts.time[class] = row.get(column)?;
     }
     let scheduled = time(32)?.zip(time(33)?).zip(row.get(34)?);
-    let waited: Option<f64> = row.get(39)?;
+    let waited: Option<f64> = row.get(40)?;
     let waits = Waits {
-        attempts: row.get::<Option<u32>>(38)?.unwrap_or(waited.is_some().into()).into(),
+        attempts: row.get::<Option<u32>>(39)?.unwrap_or(waited.is_some().into()).into(),
         seconds: waited.unwrap_or(0.0),
-        longest_seconds: row.get::<Option<_>>(40)?.unwrap_or(0.0),
+        longest_seconds: row.get::<Option<_>>(41)?.unwrap_or(0.0),
     };
     Ok(Sums {
         labels,
-        jobs: row.get::<u32>(35)?.into(),
-        runs: row.get::<u32>(36)?.into(),
-        attempt: row.get::<Option<_>>(37)?.unwrap_or(0),
+        jobs: row.get::<u32>(36)?.into(),
+        runs: row.get::<u32>(37)?.into(),
+        attempt: row.get::<Option<_>>(38)?.unwrap_or(0),
         start: time(15)?.unwrap_or_default(),
         end: time(16)?.unwrap_or_default(),
         amounts,

@@ -4,6 +4,7 @@ mod kokkos;
 mod lifecycle;
 mod nvtx;
 mod papi;
+mod roctx;
 mod stats;
 mod timers;
 mod trace;

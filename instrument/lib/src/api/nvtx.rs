@@ -61,7 +61,7 @@ impl WideCText {
 }
 
 /// Makes a timer's name from a range's message: `DOMAIN:MESSAGE`, without PyTorch's suffixes.
-fn full_name(domain: usize, message: &[u8]) -> Cow<'_, [u8]> {
+pub(super) fn full_name(domain: usize, message: &[u8]) -> Cow<'_, [u8]> {
     let message = truncate_name(message);
     let has_suffix =
         |at: &usize| message[*at] == b',' && SUFFIXES.iter().any(|suffix| message[*at..].starts_with(suffix));
@@ -98,7 +98,7 @@ fn push(domain: usize, timer: impl FnOnce(&mut Thread) -> TimerId) -> c_int {
 fn start(timer: impl FnOnce(&mut Thread) -> TimerId) -> u64 {
     with_thread(|thread| {
         let timer = timer(thread);
-        thread.start_range(timer)
+        thread.start_range(timer, 0)
     })
 }
 
@@ -135,7 +135,7 @@ fn core_functions() -> [TableEntry; 8] {
         4 (attributes: Option<&Attributes>) -> u64 { start(|thread| timer_of(thread, 0, attributes)) }
         5 (message: CText) -> u64 { start(|thread| timer(thread, 0, message.bytes())) }
         6 (message: WideCText) -> u64 { start(|thread| timer(thread, 0, &message.to_bytes())) }
-        7 (range: u64) -> () { with_thread(|thread| thread.end_range(range)) }
+        7 (range: u64) -> () { with_thread(|thread| thread.end_range(range)); }
         8 (attributes: Option<&Attributes>) -> c_int { push(0, |thread| timer_of(thread, 0, attributes)) }
         9 (message: CText) -> c_int { push(0, |thread| timer(thread, 0, message.bytes())) }
         10 (message: WideCText) -> c_int { push(0, |thread| timer(thread, 0, &message.to_bytes())) }
@@ -146,7 +146,7 @@ fn core_functions() -> [TableEntry; 8] {
 fn domain_functions() -> [TableEntry; 8] {
     table! {
         2 (domain: usize, attributes: Option<&Attributes>) -> u64 { start(|thread| timer_of(thread, domain, attributes)) }
-        3 (_domain: usize, range: u64) -> () { with_thread(|thread| thread.end_range(range)) }
+        3 (_domain: usize, range: u64) -> () { with_thread(|thread| thread.end_range(range)); }
         4 (domain: usize, attributes: Option<&Attributes>) -> c_int {
             push(domain, |thread| timer_of(thread, domain, attributes))
         }

@@ -1,5 +1,7 @@
 //! Finds functions in the libraries that the program has loaded.
 
+#![allow(unsafe_code, reason = "the whole crate calls the loader")]
+
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
