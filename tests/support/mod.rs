@@ -1,5 +1,6 @@
 //! What the command-line tests and the system tests share.
 
+pub mod amd;
 pub mod frozen;
 pub mod instrument;
 pub mod standin;

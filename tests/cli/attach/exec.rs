@@ -36,7 +36,7 @@ fn it_becomes_the_program() {
 #[test]
 fn it_sets_what_its_options_and_the_configuration_ask_for() {
     let recording = Recording::new();
-    fs::write(recording.path("gpuacct.toml"), "runtime_dir = 'elsewhere'").unwrap();
+    fs::write(recording.path("gpuacct.toml"), "runtime_dir = 'elsewhere'\nhost.sys_root = 'sys'").unwrap();
     let plain = environment(&mut recording.exec(&[]));
     for name in ["NVTX_INJECTION64_PATH", "KOKKOS_TOOLS_LIBS"] {
         assert_eq!(plain[name], library("libgpuacct.so"));

@@ -6,6 +6,7 @@ mod exec;
 mod misuse;
 #[path = "../../support/recording.rs"]
 mod recording;
+mod roctx;
 mod statistics;
 mod timers;
 

@@ -1,5 +1,6 @@
 //! Everything that a GPU can tell.
 
+mod amd;
 mod dcgm;
 mod deferred;
 mod devices;

@@ -1,4 +1,4 @@
-//! The fabric's counters and RAPL energy, which count the whole node.
+//! The fabric's counters and the meters of energy, which count the whole node.
 
 use serde_json::Value;
 
@@ -128,4 +128,101 @@ fn a_shared_node_is_labelled_and_its_cpu_energy_is_not_charged() {
         assert_eq!(job["cost"]["energy_joules"], if is_shared { 1000.0 } else { 1300.0 });
         assert_eq!(node.text_report(1).contains("node-wide"), is_shared);
     }
+}
+
+fn cray(node: &Node, joules: u64) {
+    node.write("sys/cray/pm_counters/energy", format!("{joules} J 1784929200280410 us\n"));
+}
+
+fn flowing(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
+#[test]
+fn the_node_s_meter_is_priced_in_place_of_its_parts_unless_it_was_shared_or_stalled() {
+    for (is_shared, metered, priced, covers) in
+        [(false, 1800, 1800.0, "nodes"), (true, 1800, 1000.0, "GPUs"), (false, 0, 1300.0, "GPUs")]
+    {
+        let node = Node::with_gpus(1);
+        node.configure("energy.price_per_kwh = 3.6e6\nenergy.pue = 2.0");
+        zone(&node, "intel-rapl:0", "package-0", 1);
+        cray(&node, 5_000_000);
+        node.prolog(1, "0");
+        await_figure(&node, 1, "node_energy_joules", "total", 0.0);
+        if is_shared {
+            node.prolog(2, "");
+            node.epilog(2);
+        }
+        zone(&node, "intel-rapl:0", "package-0", 301);
+        cray(&node, 5_000_000 + metered);
+        node.spend(0, 1000);
+        node.run_for(1, 1.0);
+        let job = node.epilog(1);
+        assert_eq!(figure(&job, "node_energy_joules", "total"), metered as f64);
+        assert_eq!(
+            (&job["cost"]["energy_joules"], &job["cost"]["covers"][0]),
+            (&priced.into(), &covers.into())
+        );
+        let usage = node.gpuacct(&["usage", "--format", "json"]).json();
+        assert_near(usage["rows"][0]["energy_cost"].as_f64().unwrap(), 2.0 * priced, 1e-6);
+        assert_eq!(usage["rows"][0]["gpu_energy_joules"], 1000.0);
+        let text = flowing(&node.text_report(1));
+        assert_eq!(text.contains("the node was shared"), is_shared);
+        if metered > 0 {
+            assert_has(
+                &text,
+                "0.50 Wh for the whole node, including 0.28 Wh for the job's GPUs and 0.08 Wh for CPUs",
+            );
+        }
+    }
+}
+
+#[test]
+fn a_restart_of_cray_s_controller_adds_no_energy() {
+    let node = Node::with_gpus(0);
+    node.write("sys/cray/pm_counters/startup", "1\n");
+    cray(&node, 5000);
+    start(&node, "node_energy_joules");
+    node.write("sys/cray/pm_counters/energy", "");
+    node.write("sys/cray/pm_counters/startup", "2\n");
+    for joules in [900_000, 4000, 4070] {
+        cray(&node, joules);
+        node.run_for(1, 0.3);
+    }
+    let job = node.epilog(1);
+    assert_eq!(figure(&job, "node_energy_joules", "total"), 70.0);
+    assert!(figure(&job, "node_energy_joules", "coverage") < 1.0);
+}
+
+#[test]
+fn acpi_s_meters_are_integrated_without_those_that_another_covers() {
+    let grace =
+        [("Module Power Socket 0", 600), ("Grace Power Socket 0", 90), ("Module Power Socket 1", 500)];
+    let cases: [(&[(&str, u64)], Option<f64>); 4] = [
+        (&grace, Some(1100.0)),
+        (&[("Vendor", 300), ("Vendor", 800)], Some(800.0)),
+        (&[("Vendor", 0), ("Vendor", 4_294_967)], None),
+        (&grace[1..2], None),
+    ];
+    concurrently(cases, |(meters, watts)| {
+        let node = Node::with_gpus(0);
+        for (number, (info, watts)) in meters.iter().enumerate() {
+            for (file, text) in [
+                ("name", "power_meter"),
+                ("power1_oem_info", info),
+                ("power1_average", &format!("{watts}000000")),
+            ] {
+                node.write(&format!("sys/class/hwmon/hwmon{number}/device/{file}"), format!("{text}\n"));
+            }
+        }
+        node.prolog(1, "");
+        node.run_for(1, 3.0);
+        let job = node.epilog(1);
+        let energy = &job["metrics"]["node_energy_joules"];
+        assert_eq!(energy["source"].as_str(), watts.map(|_| "estimated"), "{meters:?}");
+        if let Some(watts) = watts {
+            let seconds = job["elapsed_seconds"].as_f64().unwrap() * energy["coverage"].as_f64().unwrap();
+            assert_near(energy["total"].as_f64().unwrap() / seconds, watts, 0.07 * watts);
+        }
+    });
 }

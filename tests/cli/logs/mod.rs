@@ -1,5 +1,6 @@
 //! Importing nvidia-smi logs in the forms in which people save them.
 
+mod amd_smi;
 mod clocks;
 mod damage;
 mod dmon;

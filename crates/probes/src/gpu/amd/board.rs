@@ -226,6 +226,6 @@ impl Board for AmdBoard<'_> {
             Source::Table(table) => Some(table),
             _ => None,
         };
-        status::describe(self.card, &reading, table.as_ref())
+        status::describe(self.card, self.nodes.iter().map(|(node, _)| node), &reading, table.as_ref())
     }
 }

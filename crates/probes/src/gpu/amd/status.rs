@@ -5,8 +5,9 @@ use model::metrics::{self, Metric};
 
 use super::card::Card;
 use super::files;
+use super::kfd::Node;
 use super::table::{Field, Table};
-use crate::gpu::{Reading, SliceReading};
+use crate::gpu::{GpuProcess, Reading, SliceReading};
 
 /// The firmware's counters that mean something only as differences.
 const RAW_COUNTERS: [(&str, Field); 8] = [
@@ -20,7 +21,12 @@ const RAW_COUNTERS: [(&str, Field); 8] = [
     ("gpu_memory_thermal_ticks", Field::MemoryHeatResidency),
 ];
 
-pub fn describe(card: &Card, reading: &Reading, table: Option<&Table>) -> BoardStatus {
+pub fn describe<'a>(
+    card: &Card,
+    nodes: impl Iterator<Item = &'a Node>,
+    reading: &Reading,
+    table: Option<&Table>,
+) -> BoardStatus {
     let mut values = reading.values.clone();
     values.apportion_power();
     let settings = reading.snapshot.clone().unwrap_or_default();
@@ -69,11 +75,17 @@ pub fn describe(card: &Card, reading: &Reading, table: Option<&Table>) -> BoardS
         board.number(name, table.and_then(|table| table.number(field)).map(|count| count as f64));
     }
 
-    let partition = |SliceReading { values, .. }: &SliceReading| {
+    let partition = |(SliceReading { uuid, values, .. }, node): (&SliceReading, &Node)| {
         let mut properties = Properties::default();
         properties.group("Utilisation");
         properties.number(metrics::UTILIZATION.name, values.in_base(metrics::UTILIZATION));
+        properties.group("Memory");
+        let own =
+            reading.processes.as_ref().map(|all| all.iter().filter(|process| process.gpu_uuid == *uuid));
+        let used = own.and_then(|own| GpuProcess::total(own).memory_bytes);
+        properties.number(metrics::GPU_MEMORY.name, used.map(|bytes| bytes as f64));
+        properties.number("gpu_memory_total_bytes", node.memory_bytes.map(|bytes| bytes as f64));
         properties
     };
-    BoardStatus { board, slices: reading.slices.iter().map(partition).collect() }
+    BoardStatus { board, slices: reading.slices.iter().zip(nodes).map(partition).collect() }
 }

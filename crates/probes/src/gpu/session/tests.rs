@@ -161,7 +161,7 @@ fn the_events_of_a_late_reading_come_with_the_next() {
     wait_until(|| session.stuck_calls() == 0);
     session.open(LONG, true).unwrap();
     let events = session.read(LONG, |_| Depth::Gauges).remove(1).unwrap().reading.events.unwrap();
-    assert_eq!(Vec::from_iter(events.iter().map(|event| event.code)), [1, 2]);
+    assert_eq!(Vec::from_iter(events.iter().filter_map(|event| event.code)), [1, 2]);
 }
 
 #[test]
