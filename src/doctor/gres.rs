@@ -1,6 +1,6 @@
 //! The GPU behind each of the node's GRES indices, as a prolog would find it.
 
-use model::GpuIdentity;
+use model::{GpuIdentity, GpuSelector};
 use probes::gpu::{GpuError, Inventory};
 use scheduler::slurm::gres::{GresConf, MAX_GPUS};
 use scheduler::slurm::hook_env::HookEnv;
@@ -9,6 +9,9 @@ use super::CheckContext;
 use super::finding::{fault, note, ok, reaching, warning};
 
 const MEND: &str = "Make gres.conf and the node's Gres= in slurm.conf agree with `gpuacct devices`";
+const OLD_RSMI: &str = "that is the order of the PCI bus. With a librocm_smi from ROCm 5.7 or older, Slurm \
+    counts by device file instead, as `slurmd -G` would show. Then set `gpu.gres_conf` to a file with a \
+    `Name=gpu File=` line that lists them";
 
 pub fn check(context: &CheckContext, boards: &[Result<Inventory, GpuError>]) {
     let expected = context.expected_gpus();
@@ -68,5 +71,9 @@ pub fn check(context: &CheckContext, boards: &[Result<Inventory, GpuError>]) {
     };
     if !table.is_empty() {
         ok(table.iter().map(row).collect::<Vec<_>>().join("\n"));
+    }
+    let is_rsmi = matches!(gres.selector(0, ""), GpuSelector::DetectedAmd { .. });
+    if is_rsmi && !table.iter().map(|(_, gpu)| gpu.minor).is_sorted() {
+        note(OLD_RSMI);
     }
 }

@@ -1,23 +1,8 @@
-//! The sysfs tree of a node with InfiniBand, Omni-Path and RAPL.
+//! The sysfs trees of a node with InfiniBand, Omni-Path and RAPL, and of an HPE Cray's meters.
 
-use std::fs;
-use std::os::unix::fs::symlink;
-use std::path::Path;
-
-use crate::capture;
 use crate::node::Node;
 use crate::support::*;
-
-/// A link for each file, so that a test can replace one and leave the capture alone.
-fn mirror(from: &Path, to: &Path) {
-    if from.is_dir() {
-        fs::create_dir_all(to).unwrap();
-        let names = fs::read_dir(from).unwrap().map(|entry| entry.unwrap().file_name());
-        names.for_each(|name| mirror(&from.join(&name), &to.join(&name)));
-    } else {
-        symlink(fs::canonicalize(from).unwrap(), to).unwrap();
-    }
-}
+use crate::{capture, mirror};
 
 #[test]
 fn fabric_and_rapl_counters_are_found_and_scaled() {
@@ -47,4 +32,20 @@ fn fabric_and_rapl_counters_are_found_and_scaled() {
     let names = ["fabric_transmit_bytes", "fabric_receive_bytes", "fabric_errors", "cpu_energy_joules"];
     assert_eq!(names.map(|name| figure(&job, name, "total")), [16_000.0, 160.0, 4.0, 30_200.0]);
     assert!(job["metrics"]["dram_energy_joules"].is_null());
+}
+
+#[test]
+fn of_cray_s_counters_the_node_s_own_is_taken() {
+    let node = Node::with_gpus(0);
+    mirror(&capture("cray-pm-counters"), &node.path("sys/cray"));
+    node.prolog(1, "");
+    eventually("a first difference", || node.report(1)["metrics"]["node_energy_joules"]["total"].as_f64());
+    for (counter, joules) in
+        [("energy", 4_709_340_000u64), ("cpu_energy", 376_666_000), ("accel0_energy", 921_659_000)]
+    {
+        node.write(&format!("sys/cray/pm_counters/{counter}"), format!("{joules} J 1784929205000000 us\n"));
+    }
+    let job = node.epilog(1);
+    assert_eq!(figure(&job, "node_energy_joules", "total"), 2341.0);
+    assert_eq!(job["metrics"]["node_energy_joules"]["source"], "counter");
 }

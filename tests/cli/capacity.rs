@@ -131,3 +131,20 @@ fn without_sinfo_the_installed_gpus_are_unknown_and_not_zero() {
     assert_eq!((&total["allocated_gpu_seconds"], total.get("allocated_ratio")), (&json!(7200), None));
     assert_has(&command(&node, "capacity -S 2026-04-01").out(), "No job that held a GPU is recorded.");
 }
+
+#[test]
+fn an_amd_card_is_held_against_its_partitions_and_amd_s_smaller_cards() {
+    let site = Site::new("", "");
+    let model = json!({"vendor": "amd", "model": "AMD Instinct MI300X", "memory_total_bytes": 192 * GIB});
+    let job =
+        |id: u32, hours, gib| record(id, "n1", (0.0, hours), [a100("n1", id, 1.0, gib).with(model.clone())]);
+    site.plant(&[job(1, 1.0, 10.0), job(2, 3.0, 70.0)]);
+    let expected = "\
+MI300X  CPX partition, 24 GB      25%            0%
+        DPX partition, 96 GB     100%            0%
+        MI100, 32 GB              25%            0%
+        MI210, 64 GB              25%            0%
+
+";
+    assert_has(&command(&site.login, TWO_DAYS).out(), expected);
+}

@@ -181,7 +181,7 @@ fn time_is_charged_by_model_and_energy_is_priced_with_the_pue() {
     assert_eq!(node.report(1)["cost"]["price"], 7.0 * 1.5 * 0.25);
     assert_has(&command(&node, "usage -a").out(), "\nTotal  50.00 SU         3.00  1.20 kg\n");
     let csv = command(&node, "usage -a -S 2026-03-10T10:00 --format csv").out();
-    assert_has(&csv, "suspended_gpu_seconds,charge,uncharged_gpu_seconds,energy_cost,co2_grams\n");
+    assert_has(&csv, "host_energy_joules,charge,uncharged_gpu_seconds,energy_cost,co2_grams\n");
     assert_eq!(csv_rows(&csv)[0]["charge"], "2.5");
 
     for (wrong, why) in [
@@ -322,10 +322,10 @@ fn machine_formats_have_base_units_and_leave_out_the_unknown() {
 user,jobs,attempts,allocated_gpu_seconds,used_gpu_seconds,idle_gpu_seconds,unmeasured_gpu_seconds,\
 gpu_utilization_ratio,gpu_energy_joules,gpu_energy_coverage_ratio,slurm_allocated_gpu_seconds,slurm_recorded_ratio,scope,\
 working_gpu_seconds,starved_gpu_seconds,waiting_gpu_seconds,throttled_gpu_seconds,startup_gpu_seconds,\
-paused_gpu_seconds,tail_gpu_seconds,unused_gpu_seconds,suspended_gpu_seconds
-ann,2,3,86400,63000,23400,0,0.729167,28800000,1,,,group,63000,16200,0,0,0,0,0,7200,0
-ben,1,1,28800,3600,10800,14400,0.25,,0,,,group,3600,10800,0,0,0,0,0,0,0
-,3,4,115200,66600,34200,14400,0.660714,28800000,0.75,,,total,66600,27000,0,0,0,0,0,7200,0
+paused_gpu_seconds,tail_gpu_seconds,unused_gpu_seconds,suspended_gpu_seconds,host_energy_joules
+ann,2,3,86400,63000,23400,0,0.729167,28800000,1,,,group,63000,16200,0,0,0,0,0,7200,0,
+ben,1,1,28800,3600,10800,14400,0.25,,0,,,group,3600,10800,0,0,0,0,0,0,0,
+,3,4,115200,66600,34200,14400,0.660714,28800000,0.75,,,total,66600,27000,0,0,0,0,0,7200,0,
 ";
     assert_eq!(command(&node, "usage -a --format csv").out(), expected);
     let series = command(&node, "usage -a --by user,node --format prometheus").out();

@@ -175,7 +175,7 @@ fn unmodified_programs_get_their_nvtx_ranges_and_page_faults() {
     assert!(slowest["rank"] == 1 && slowest["value"].as_f64() >= Some(1.56), "{forward}");
 
     Command::new("cc").arg(program("touch-pages.c")).arg("-o").arg(lab.path("bin/touch-pages")).out();
-    crate::libpfm::install(&lab.path("lib"));
+    crate::conda::install_libpfm(&lab.path("lib"));
     let script = format!(
         "LD_LIBRARY_PATH={} srun gpuacct exec --papi perf::PAGE-FAULTS -- touch-pages {PAGES}",
         lab.path("lib").display()

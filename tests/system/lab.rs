@@ -46,6 +46,8 @@ pub struct Setup<'a> {
     /// Lines for slurm.conf, besides the shipped ones.
     pub slurm_conf: &'a str,
     pub gres_conf: Option<&'a str>,
+    /// As `slurm-lab`'s SLURM_LAB_SYS. The nodes then have no NVIDIA driver.
+    pub sysfs: Option<&'a Path>,
     pub configless: bool,
     /// Leaves slurm.conf as at a site whose admins have never heard of gpuacct.
     pub has_no_hooks: bool,
@@ -98,12 +100,14 @@ impl Lab {
         lab.bring_up(setup);
         install(Path::new(GPUACCT), &lab.path("bin/gpuacct"));
         install(Path::new(crate::support::SAMPLER), &lab.path("bin/gpuacct-sampler"));
-        for program in ["take-gpu", "gpu-task", "train.py"] {
+        for program in ["take-gpu", "gpu-task", "amd-task", "train.py"] {
             install(&source("tests/system/programs").join(program), &lab.path("bin").join(program));
         }
         lab.configure(BASE_CONFIG);
         lab.configure(setup.config);
-        NODES.iter().for_each(|node| lab.fit_gpus(node));
+        if setup.sysfs.is_none() {
+            NODES.iter().for_each(|node| lab.fit_gpus(node));
+        }
         lab
     }
 
@@ -124,6 +128,7 @@ impl Lab {
         let mut up = self.slurm_lab("up");
         up.arg(fragment).env("SLURM_LAB_ETC", etc);
         up.env("SLURM_LAB_CONFIGLESS", u8::from(setup.configless).to_string());
+        up.envs(setup.sysfs.map(|dir| ("SLURM_LAB_SYS", dir)));
         if let Some(lines) = setup.gres_conf {
             fs::write(&gres, lines).unwrap();
             up.env("SLURM_LAB_GRES", gres);

@@ -10,11 +10,13 @@ mod site;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod amd;
 mod announce;
 mod attach;
 mod browser;
 mod budget;
 mod cluster;
+mod conda;
 mod doctor;
 mod enforce;
 mod faults;
@@ -22,7 +24,6 @@ mod host;
 mod instrumentation;
 mod jobs;
 mod lab;
-mod libpfm;
 mod many_jobs;
 mod monitoring;
 mod package;

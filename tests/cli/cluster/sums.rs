@@ -111,9 +111,9 @@ fn any_job(rng: &mut Rng, id: u32, mut from: f64) -> (Vec<Value>, Vec<Value>) {
             let to = from + if position == 2 { hours / 2.0 } else { hours };
             let model = if is_uniform { json!({"model": "NVIDIA A100"}) } else { json!({}) };
             let own = Vec::from_iter((0..gpus).map(|index| any_gpu(rng, node, index).with(model.clone())));
-            records.push(
-                record(id, node, (from, to), own).with(facts.clone()).with(json!({"attempt": attempt})),
-            );
+            let meter = ["node_energy_joules", "cpu_energy_joules"][id as usize % 2];
+            let run = record(id, node, (from, to), own).total(meter, hours * 5e6).with(facts.clone());
+            records.push(run.with(json!({"attempt": attempt, "node_shared": id.is_multiple_of(5)})));
         }
         let [eligible, start, end] =
             [from - 5.0 * rng.f64(), from, from + hours].map(|hours| at(hours).as_second());

@@ -119,7 +119,8 @@ fn a_broken_gres_conf_is_named_and_the_job_is_still_recorded() {
         ("Include gres.conf", "circle", "GPU-1"),
         ("Name=gpu File=/dev/nvidia0", "GRES index 1 is beyond", "?"),
         ("Name=gpu File=/dev/nvidia[0,9]", "/dev/nvidia9", "?"),
-        ("Name=gpu File=/dev/dri/renderD[128-129]", "no NVIDIA GPU", "?"),
+        ("Name=gpu File=/dev/dri/renderD[128-129]", "no device for /dev/dri/renderD129", "?"),
+        ("Name=gpu File=/dev/accel[0-1]", "/dev/accel1, which is neither", "?"),
     ];
     for (job, (gres_conf, cause, uuid)) in (1..).zip(cases) {
         node.write("etc/gres.conf", gres_conf);

@@ -10,7 +10,7 @@ const FAULTS: &str = "perf::PAGE-FAULTS";
 
 fn with_papi() -> Recording {
     let recording = Recording::new();
-    crate::libpfm::install(&recording.path("lib"));
+    crate::conda::install_libpfm(&recording.path("lib"));
     recording
 }
 

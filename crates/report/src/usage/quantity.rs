@@ -37,7 +37,7 @@ impl Quantity {
         Self::BASIC
             .into_iter()
             .chain(TimeClass::measured().map(Class))
-            .chain([Charge, Uncharged, Cost, Co2, Host])
+            .chain([Host, Charge, Uncharged, Cost, Co2])
     }
 
     /// Its name in machine formats, and its meaning.

@@ -99,3 +99,19 @@ fn an_amd_card_never_stands_in_for_one_whose_nvidia_driver_is_broken() {
         assert_eq!(held(&node, 2, "AutoDetect=rsmi", "0"), if device_id == MI300X { "03" } else { "?" });
     }
 }
+
+#[test]
+fn doctor_says_where_an_old_rsmi_library_would_count_otherwise() {
+    let (node, _sys) = shuffled();
+    node.write("etc/slurm.conf", "NodeName=n1 Gres=gpu:2\n");
+    for (gres_conf, is_said) in [
+        ("AutoDetect=rsmi\nName=gpu File=/dev/dri/renderD[128,136]", true),
+        ("AutoDetect=rsmi\nName=gpu File=/dev/dri/renderD[136,144]", false),
+        ("Name=gpu File=/dev/dri/renderD[136,128]", false),
+    ] {
+        node.write("etc/gres.conf", gres_conf);
+        let said = doctor(&node);
+        assert_has(&said, "GRES 1 is GPU");
+        assert_eq!(said.contains("ROCm 5.7 or older"), is_said, "{gres_conf}");
+    }
+}

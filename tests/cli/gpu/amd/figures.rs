@@ -120,9 +120,8 @@ fn an_unknown_revision_is_read_from_the_plain_files_and_said_to_be() {
     assert_eq!(names.map(|name| figure(&job, name, "max")), [0.07, 123.0, 47.0, 1234e6]);
     assert_eq!(source(&job, ENERGY), "estimated");
     assert_lacks(&job, "gpu_power_cap_seconds");
-    let doctor = node.gpuacct(&["doctor", "--timeout", "80s"]).output().unwrap().stdout;
     let devices = node.gpuacct(&["devices", "--format", "json"]).out();
-    for text in [node.text_report(1), crate::support::text(&doctor), devices] {
+    for text in [node.text_report(1), doctor(&node), devices] {
         assert_has(&Vec::from_iter(text.split_whitespace()).join(" "), "gpu_metrics 1.10 of");
     }
 }
@@ -191,8 +190,7 @@ fn the_commands_and_the_textfile_show_the_card_in_its_vendor_s_words() {
 
     node.write("etc/slurm.conf", "NodeName=n1 Gres=gpu:1\n");
     node.write("etc/gres.conf", "AutoDetect=rsmi\n");
-    let doctor = node.gpuacct(&["doctor", "--timeout", "80s"]).output().unwrap().stdout;
-    let doctor = in_amd_s_words(&crate::support::text(&doctor));
+    let doctor = doctor(&node);
     assert_has(&doctor, "GPU 0 (AMD Instinct MI300X) gives utilisation, memory, an energy counter");
     assert_has(&doctor, "GRES 0 is GPU 0 (/dev/dri/renderD128");
 }

@@ -28,6 +28,11 @@ fn source<'a>(subject: &'a Value, metric: &str) -> &'a str {
     subject["metrics"][metric]["source"].as_str().unwrap_or_default()
 }
 
+fn doctor(node: &Node) -> String {
+    let output = node.gpuacct(&["doctor", "--timeout", "80s"]).output().unwrap();
+    in_amd_s_words(&crate::support::text(&output.stdout))
+}
+
 /// Returns a text for people with single blanks between its words. It must have none of NVIDIA's.
 #[track_caller]
 fn in_amd_s_words(text: &str) -> String {
