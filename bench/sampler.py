@@ -3,6 +3,7 @@
 
 The load is one job on 8 GPUs with a process on each, read once a second through the NVML stand-in.
 The processes are real; the job's cgroup and the node's RAPL and InfiniBand counters are plain files.
+Another sampler reads the same job from an imitation of eight MI300X.
 gpuacct keeps its textfile up to date. Nobody scrapes the exporter while it is measured.
 """
 
@@ -149,6 +150,7 @@ class Driver:
     ranks: list[int]
     is_slow: bool = False
     is_hopper: bool = True
+    is_amd: bool = False
 
     def __post_init__(self) -> None:
         self.dir = SCRATCH / self.name
@@ -170,7 +172,8 @@ class Driver:
             lines += ["system calls 1", DELAYS.read_text()]
         write(self.dir / "nvml.script", "\n".join(lines) + "\n")
         write(self.dir / "nvml.calls", "")
-        shutil.copy(SCRATCH / "libnvidia-ml.so.1", self.dir)
+        if not self.is_amd:
+            shutil.copy(SCRATCH / "libnvidia-ml.so.1", self.dir)
 
     def calls(self) -> Counter[str]:
         return Counter((self.dir / "nvml.calls").read_text().split())
@@ -268,8 +271,39 @@ def imitate_node(home: Path, ranks: list[int]) -> None:
             )
 
 
-def gpuacct(binary: Path, driver: Driver, *args: str) -> str:
-    environment = {
+def imitate_amd(stack: ExitStack, home: Path, ranks: list[int]) -> dict[str, str]:
+    """Gives each rank a busy MI300X. Returns the environment in which a sampler has KFD's events."""
+    amd, sysfs = STANDIN / "amd", home / "sys"
+    firmware, kfd = home / "firmware", home / "kfd.so"
+    busy = [
+        "busy=98",
+        "memory_busy=60",
+        "watts=650",
+        "drawn_watts=650",
+        "throttled1=0.2",
+    ]
+    commands: list[list[str | Path]] = [
+        ["cc", "-O2", "-o", firmware, amd / "firmware.c"],
+        ["cc", "-O2", "-shared", "-fPIC", "-o", kfd, amd / "kfd.c"],
+    ]
+    for card, pid in enumerate(ranks):
+        bus = f"{card + 1}0"
+        commands.append(
+            [amd / "add-card", sysfs, str(card), bus, "74a1", str(card + 1)]
+        )
+        commands.append([firmware, sysfs / f"class/pci/0000:{bus}:00.0", *busy])
+        for other in range(GPUS):
+            file = sysfs / f"class/kfd/kfd/proc/{pid}/vram_{1001 + other}"
+            write(file, "64000000000\n" if other == card else "0\n")
+    for command in commands:
+        subprocess.run(command, check=True)
+    start(stack, [firmware, "--live", sysfs, "250"], {})
+    (home / "events").mkdir()
+    return {"LD_PRELOAD": str(kfd), "KFD_EVENTS": str(home / "events")}
+
+
+def hook_environment(driver: Driver) -> dict[str, str]:
+    return {
         "GPUACCT_CONFIG": str(driver.dir / "gpuacct.toml"),
         "GPUACCT_SYSLOG": str(driver.dir / "syslog"),
         "SLURM_CONF": str(driver.dir / "slurm.conf"),
@@ -277,6 +311,10 @@ def gpuacct(binary: Path, driver: Driver, *args: str) -> str:
         "SLURM_JOB_UID": str(os.getuid()),
         "SLURM_JOB_GPUS": ",".join(map(str, range(GPUS))),
     }
+
+
+def gpuacct(binary: Path, driver: Driver, *args: str) -> str:
+    environment = hook_environment(driver)
     return subprocess.run(
         [binary, *args], env=environment, check=True, text=True, stdout=subprocess.PIPE
     ).stdout
@@ -303,9 +341,17 @@ def start_sampler(
         "".join(f'{key} = "{value}"\n' for key, value in settings.items()),
     )
     imitate_node(driver.dir, driver.ranks)
+    if driver.is_amd:
+        # A supervisor would not pass this environment on, so it starts as under systemd.
+        preload = imitate_amd(stack, driver.dir, driver.ranks)
+        start(stack, [binary, "sampler"], hook_environment(driver) | preload)
+        while not (driver.dir / "run/sampler.sock").exists():
+            time.sleep(0.05)
     gpuacct(binary, driver, "prolog")
     stack.callback(gpuacct, binary, driver, "epilog")
     sampler = int((driver.dir / "run/sampler.pid").read_text())
+    if driver.is_amd:
+        return Client(driver, [sampler, int((driver.dir / "events/users").read_text())])
     return Client(driver, [sampler, number(Path(f"/proc/{sampler}/status"), "PPid")])
 
 
@@ -322,12 +368,12 @@ def check_sampler(binary: Path, client: Client) -> None:
     assert (
         f'job_id="{JOB}"' in (client.driver.dir / "textfile/gpuacct.prom").read_text()
     )
-    wanted = [
-        "gpu_energy_joules",
-        "gpu_sm_active_ratio",
-        "gpu_nvlink_receive_bytes",
-        "gpu_ecc_corrected_errors",
-    ]
+    wanted = ["gpu_energy_joules", "gpu_ecc_corrected_errors"]
+    if client.driver.is_amd:
+        wanted += ["gpu_power_cap_seconds", "gpu_xgmi_receive_bytes"]
+    else:
+        wanted += ["gpu_sm_active_ratio", "gpu_nvlink_receive_bytes"]
+    assert all(len(rank["gpus"]) == 1 for rank in job["ranks"]), job["ranks"]
     for metric in [*wanted, "memory_used_bytes", "fabric_errors", "cpu_energy_joules"]:
         assert job["metrics"][metric]["coverage"] > 0.8, metric
 
@@ -483,6 +529,7 @@ def main() -> None:
         clients["no cgroups"] = start_sampler(
             stack, binary, Driver("no-cgroups", ranks), has_cgroups=False
         )
+        clients["amd"] = start_sampler(stack, binary, Driver("amd", ranks, is_amd=True))
         clients["ours"] = start_sampler(stack, binary, Driver("ours", ranks))
 
         young = measure(clients, youth)
@@ -495,7 +542,7 @@ def main() -> None:
             name: client.anonymous_megabytes() for name, client in clients.items()
         }
         alone = Client(loop, clients["ours"].pids[:1]).peak_megabytes()
-        for name in ["ours", "no cgroups", "slow"]:
+        for name in ["ours", "no cgroups", "slow", "amd"]:
             check_sampler(binary, clients[name])
         assert exports_all_processes(port)
 
@@ -508,6 +555,8 @@ def main() -> None:
     )
     table.compare("CPU per reading", ours.cpu_ms, peer.cpu_ms, "ms", nvitop, 1 / 20)
     beside("The same", ours.cpu_ms, quiet["loop"].cpu_ms, "ms", floor)
+    what = "The same on AMD's cards"
+    table.compare(what, quiet["amd"].cpu_ms, ours.cpu_ms, "ms", "on NVIDIA's", 1)
     beside(
         f"In the job's first {youth} s",
         young["ours"].cpu_ms,
@@ -535,6 +584,8 @@ def main() -> None:
         nvitop,
         1 / 4,
     )
+    what = "The same on AMD's cards, with the process that holds KFD"
+    beside(what, peaks["amd"], peaks["ours"], "MB", "on NVIDIA's")
     beside("Peak RSS, of the sampler alone", alone, peaks["loop"], "MB", floor)
     beside(
         "Anonymous memory, with the supervisor",

@@ -64,7 +64,8 @@ impl Sysfs {
 
     /// From now on the tables follow the clock, as real ones do.
     pub fn start_firmware(&mut self) {
-        self.firmware = Some(Command::new(&*FIRMWARE).arg("--live").arg(&self.root).spawn().unwrap());
+        self.firmware =
+            Some(Command::new(&*FIRMWARE).arg("--live").arg(&self.root).arg("20").spawn().unwrap());
     }
 
     /// Lists a process with so much memory on a KFD node, and with none on the others.

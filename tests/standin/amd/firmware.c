@@ -1,7 +1,7 @@
 // Imitates the firmware of AMD's cards, by writing their gpu_metrics. The README beside it has the keys.
 //
 //   firmware DEVICE KEY=VALUE...   brings a card's counters up to now, applies the keys and writes its table
-//   firmware --live SYS            does that for all cards every 20 ms, until its parent ends or SYS is gone
+//   firmware --live SYS MS         does that for all cards every MS ms, until its parent ends or SYS is gone
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <glob.h>
@@ -154,22 +154,24 @@ static int update(const char *device, char **settings) {
         write_described();
     }
     table[0] = (uint8_t)size, table[1] = (uint8_t)(size >> 8), table[2] = 1, table[3] = (uint8_t)revision;
-    int draft = openat(dir, ".draft", O_WRONLY | O_CREAT | O_TRUNC, 0666);
-    int failed = pwrite(state, &card, sizeof card, 0) < 0 || write(draft, table, size) < 0 ||
-                 renameat(dir, ".draft", dir, "gpu_metrics") < 0;
-    close(draft), close(state), close(dir);
+    // It is written in place, because a reader may keep it open, as it can in sysfs.
+    int file = openat(dir, "gpu_metrics", O_WRONLY | O_CREAT, 0666);
+    int failed = pwrite(state, &card, sizeof card, 0) < 0 || write(file, table, size) < 0 ||
+                 ftruncate(file, (off_t)size) < 0;
+    close(file), close(state), close(dir);
     return failed;
 }
 
 int main(int count, char **words) {
     if (count < 2) return 2;
     if (strcmp(words[1], "--live") != 0) return update(words[1], words + 2);
+    if (count < 4) return 2;
     char pattern[4096], *none[] = {NULL};
     snprintf(pattern, sizeof pattern, "%s/class/pci/*/firmware", words[2]);
     pid_t parent = getppid();
     for (glob_t cards; getppid() == parent && glob(pattern, 0, NULL, &cards) == 0; globfree(&cards)) {
         for (size_t i = 0; i < cards.gl_pathc; i++) update(dirname(cards.gl_pathv[i]), none);
-        usleep(20000);
+        usleep(1000 * (useconds_t)atoi(words[3]));
     }
     return 0;
 }

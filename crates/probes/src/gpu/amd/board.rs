@@ -1,7 +1,6 @@
 //! One reading of one card.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 
@@ -11,6 +10,7 @@ use model::metrics::{self, Values, WHOLE_SHARE};
 use sys::clock;
 
 use super::card::{Card, Design};
+use super::files::OpenFiles;
 use super::kfd::Node;
 use super::meter::{Measurement, Meter};
 use super::table::Table;
@@ -18,8 +18,8 @@ use super::{AmdDriver, files, status};
 use crate::gpu::limits::{MAX_COUNT, at_most};
 use crate::gpu::{Board, Depth, GpuError, GpuProcess, Inventory, Reading, SliceReading};
 
-/// The driver asks the hardware for each count of errors, which is slow.
-const ERRORS_EVERY_MS: i64 = 9000;
+/// The driver asks the hardware for each count of errors, which is slow. This is every third full round.
+const ERRORS_EVERY_MS: i64 = 29_000;
 /// A resting die of an MI250X draws about as much as a tenth of full load adds. In permille.
 const RESTING_LOAD: i64 = 100;
 
@@ -37,6 +37,8 @@ pub struct AmdBoard<'a> {
     /// The card with the power sensor that covers this one.
     metered: &'a Card,
     errors_read_ms: Option<i64>,
+    /// Emptied in each round that reads more than gauges, so that a file that is gone is noticed.
+    open: OpenFiles,
 }
 
 /// The outcome of asking a card for its table.
@@ -51,15 +53,13 @@ enum Source {
 }
 
 impl Source {
-    fn of(device: &Path) -> Self {
-        if files::is_asleep(device) {
+    /// KFD keeps a card awake for as long as a process uses it, so one `in_use` is not asked.
+    fn of(device: &Path, in_use: bool, open: &mut OpenFiles) -> Self {
+        if !in_use && files::is_asleep(device) {
             return Self::Asleep;
         }
-        // A second read would get a newer table.
-        let mut bytes = vec![0; 8192];
-        match File::open(device.join("gpu_metrics")).and_then(|mut file| file.read(&mut bytes)) {
-            Ok(length) => {
-                bytes.truncate(length);
+        match open.read(device.join("gpu_metrics")) {
+            Ok(bytes) => {
                 Table::decode(bytes).map_or_else(|error| Self::Files(error.to_string()), Self::Table)
             }
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) || !device.exists() => Self::Lost,
@@ -83,12 +83,13 @@ impl<'a> AmdBoard<'a> {
             partner: partner.map(|card| (card, Meter::default())),
             metered: card,
             errors_read_ms: None,
+            open: OpenFiles::default(),
         }
     }
 
-    fn processes(&self) -> Option<Vec<GpuProcess>> {
+    fn processes(&self, depth: Depth) -> Option<Vec<GpuProcess>> {
         self.nodes.first()?.0.gpu_id?;
-        let own = self.driver.kfd.processes()?.into_iter().filter_map(|process| {
+        let own = self.driver.kfd.processes(depth >= Depth::Metrics)?.into_iter().filter_map(|process| {
             let (_, uuid) = self.nodes.iter().find(|(node, _)| node.gpu_id == Some(process.gpu_id))?;
             let (pid, memory_bytes) = (process.pid, process.memory_bytes);
             // The driver keeps no busy time for ROCm's processes.
@@ -113,7 +114,7 @@ impl<'a> AmdBoard<'a> {
         let Some((partner, meter)) = &mut self.partner else {
             return;
         };
-        let other = match Source::of(&partner.device) {
+        let other = match Source::of(&partner.device, false, &mut self.open) {
             Source::Table(table) => meter.advance(now_ms, table, &[]),
             _ => Measurement::default(),
         };
@@ -173,13 +174,17 @@ impl Board for AmdBoard<'_> {
     fn read(&mut self, depth: Depth) -> Reading {
         let listener = self.driver.listener.as_ref();
         let events = listener.and_then(|listener| listener.read(self.nodes.iter().map(|(node, _)| node)));
-        let mut reading = Reading { events, processes: self.processes(), ..Reading::default() };
+        let mut reading = Reading { events, processes: self.processes(depth), ..Reading::default() };
+        if depth != Depth::Gauges {
+            self.open = OpenFiles::default();
+        }
         if depth == Depth::Processes {
             self.pause();
             return reading;
         }
         let (device, now_ms) = (&self.card.device, clock::boot_ms());
-        let source = Source::of(device);
+        let in_use = reading.processes.as_ref().is_some_and(|all| !all.is_empty());
+        let source = Source::of(device, in_use, &mut self.open);
         let is_awake = matches!(source, Source::Table(_) | Source::Files(_));
         let mut measured = match source {
             Source::Table(table) => self.measure(now_ms, table),
@@ -199,7 +204,7 @@ impl Board for AmdBoard<'_> {
             Source::Silent => return reading,
             Source::Lost => return Reading { lost: true, ..reading },
         };
-        measured.values.put(metrics::GPU_MEMORY, files::memory(device, "used", self.card.is_integrated));
+        measured.values.put(metrics::GPU_MEMORY, self.open.memory(device, "used", self.card.is_integrated));
         if is_awake {
             self.add_errors(now_ms, depth, &mut measured.values);
         }
@@ -222,7 +227,7 @@ impl Board for AmdBoard<'_> {
 
     fn status(&mut self) -> BoardStatus {
         let reading = self.read(Depth::Snapshot);
-        let table = match Source::of(&self.card.device) {
+        let table = match Source::of(&self.card.device, false, &mut self.open) {
             Source::Table(table) => Some(table),
             _ => None,
         };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use model::{GpuIdentity, Slice, Vendor};
 use sys::dirs::{entries, name_of};
 
-use super::files::{self, text};
+use super::files::{self, OpenFiles, text};
 use super::kfd::Node;
 use crate::gpu::Inventory;
 
@@ -53,7 +53,8 @@ pub fn find(sys_root: &Path) -> Vec<Card> {
     // Connectors have names such as `card0-DP-1`.
     let is_card = |dir: &PathBuf| name_of(dir).strip_prefix("card").is_some_and(|rest| !rest.contains('-'));
     let dirs = entries(&sys_root.join("class/drm")).filter(is_card);
-    let mut cards: Vec<_> = dirs.filter_map(|dir| Card::at(dir.join("device"))).collect();
+    let mut cards: Vec<_> =
+        dirs.filter_map(|dir| Card::at(dir.join("device").canonicalize().ok()?)).collect();
     cards.sort_by(|a, b| a.address.cmp(&b.address));
     cards
 }
@@ -112,7 +113,8 @@ impl Card {
             vbios: file("vbios_version"),
             compute_capability: nodes.first().and_then(|node| node.target.clone()),
             driver_version,
-            memory_total_bytes: files::memory(&self.device, "total", self.is_integrated)
+            memory_total_bytes: OpenFiles::default()
+                .memory(&self.device, "total", self.is_integrated)
                 .map(|bytes| bytes as u64),
             max_sm_clock_hertz: nodes.first().and_then(|node| Some(1e6 * f64::from(node.max_megahertz?))),
             mig: None,

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::sync::LazyLock;
 
 use model::{Cause, EventKind, GpuIdentity, metrics};
 use sys::clock;
@@ -17,6 +18,8 @@ const BEFORE_RESET: u32 = 3;
 const ALL_PROCESSES: u32 = 64;
 /// The kernel keeps no more than this for a listener, and only whole lines.
 const BUFFER_BYTES: usize = 8192;
+
+static IS_ROOT: LazyLock<bool> = LazyLock::new(|| nix::unistd::geteuid().is_root());
 
 pub struct Listener {
     /// By the node's `gpu_id`. They are closed before the holder ends, because repartitioning
@@ -56,7 +59,7 @@ impl Listener {
 pub fn announced(gpus: &[&GpuIdentity], readings: &[BoardReading]) -> Vec<BoardEvents> {
     let own = readings.iter().filter(|board| gpus.iter().any(|gpu| gpu.board_uuid() == Some(&board.uuid)));
     own.filter_map(|board| {
-        let counter = nix::unistd::geteuid().is_root().then_some(metrics::DRIVER_ERRORS);
+        let counter = IS_ROOT.then_some(metrics::DRIVER_ERRORS);
         Some(BoardEvents { uuid: board.uuid.clone(), counter, events: board.reading.events.clone()? })
     })
     .collect()

@@ -2,8 +2,12 @@
 //!
 //! Two must never be read: `xgmi_error`, which a read clears, and `pcie_bw`, which takes a second.
 
-use std::fs;
-use std::path::Path;
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 use model::Snapshot;
 use model::metrics::{self, Values};
@@ -14,11 +18,48 @@ use crate::gpu::limits::*;
 /// The speeds of PCIe's generations, in GT/s.
 const LINK_SPEEDS: [f64; 6] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0];
 
-/// A file's text without padding. `None` if it is empty or cannot be read.
+/// Files that stay open for the next reading, because opening one costs more than reading it.
+#[derive(Default)]
+pub struct OpenFiles(BTreeMap<OsString, File>);
+
+impl OpenFiles {
+    /// A file's present contents, which sysfs gives in one read. A second read of a table would get
+    /// part of a newer one.
+    pub fn read(&mut self, path: PathBuf) -> io::Result<Vec<u8>> {
+        let file = match self.0.entry(path.into()) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(place) => {
+                let file = File::open(place.key())?;
+                place.insert(file)
+            }
+        };
+        let mut page = [0; 4096];
+        let length = file.read_at(&mut page, 0)?;
+        Ok(page[..length].to_vec())
+    }
+
+    /// A file's text without padding. `None` if it is empty or cannot be read.
+    fn text(&mut self, path: PathBuf) -> Option<String> {
+        let text = String::from_utf8(self.read(path).ok()?).ok()?;
+        let trimmed = text.trim_matches(|one: char| one == '\0' || one.is_whitespace());
+        (!trimmed.is_empty()).then(|| trimmed.to_owned())
+    }
+
+    pub fn number(&mut self, path: PathBuf) -> Option<u64> {
+        self.text(path)?.parse().ok()
+    }
+
+    /// The `used` or the `total` bytes of a card's memory. A Ryzen's GPU has little of its own, and
+    /// takes the rest from the host (GTT).
+    pub fn memory(&mut self, device: &Path, which: &str, with_host_memory: bool) -> Option<i64> {
+        let mut bytes =
+            |kind| at_most(MAX_BYTES, self.number(device.join(format!("mem_info_{kind}_{which}")))?);
+        Some(bytes("vram")? + if with_host_memory { bytes("gtt")? } else { 0 })
+    }
+}
+
 pub fn text(path: &Path) -> Option<String> {
-    let text = fs::read_to_string(path).ok()?;
-    let trimmed = text.trim_matches(|one: char| one == '\0' || one.is_whitespace());
-    (!trimmed.is_empty()).then(|| trimmed.to_owned())
+    OpenFiles::default().text(path.to_owned())
 }
 
 pub fn number(path: &Path) -> Option<u64> {
@@ -34,13 +75,6 @@ pub fn value<'a>(text: &'a str, key: &str, separator: char) -> Option<&'a str> {
 /// Whether the kernel has suspended the card. Up to Linux 6.12, reading a sensor would wake it.
 pub fn is_asleep(device: &Path) -> bool {
     text(&device.join("power/runtime_status")).is_some_and(|status| status.starts_with("suspend"))
-}
-
-/// The `used` or the `total` bytes of a card's memory. A Ryzen's GPU has little of its own, and
-/// takes the rest from the host (GTT).
-pub fn memory(device: &Path, which: &str, with_host_memory: bool) -> Option<i64> {
-    let bytes = |kind| at_most(MAX_BYTES, number(&device.join(format!("mem_info_{kind}_{which}")))?);
-    Some(bytes("vram")? + if with_host_memory { bytes("gtt")? } else { 0 })
 }
 
 /// The sensors that have files of their own, for a card whose table cannot be decoded.

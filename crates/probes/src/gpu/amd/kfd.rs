@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use sys::dirs::{entries, name_of};
 
-use super::files::{self, number, text};
+use super::files::{self, OpenFiles, text};
 use crate::gpu::limits::{MAX_BYTES, at_most};
 
 /// All cards of one round share one listing of the processes.
@@ -46,9 +46,16 @@ pub struct Process {
     pub memory_bytes: Option<i64>,
 }
 
+struct Listing {
+    time: Instant,
+    is_thorough: bool,
+    processes: Vec<Process>,
+    open: OpenFiles,
+}
+
 pub struct Kfd {
     dir: PathBuf,
-    listing: Mutex<Option<(Instant, Vec<Process>)>>,
+    listing: Mutex<Option<Listing>>,
 }
 
 impl Kfd {
@@ -69,14 +76,21 @@ impl Kfd {
     }
 
     /// The processes on all nodes. `None` if they cannot be listed.
-    pub fn processes(&self) -> Option<Vec<Process>> {
+    ///
+    /// A process has a file for every node, and reading them all is most of a round's cost. So unless
+    /// `is_thorough`, one that has memory on some nodes is not looked for on the others.
+    pub fn processes(&self, is_thorough: bool) -> Option<Vec<Process>> {
         let mut listing = self.listing.lock();
-        if listing.as_ref().is_none_or(|(listed, _)| listed.elapsed() > LISTING_LASTS) {
+        let will_do =
+            |last: &Listing| last.time.elapsed() <= LISTING_LASTS && last.is_thorough >= is_thorough;
+        if !listing.as_ref().is_some_and(will_do) {
+            let last = listing.take().filter(|_| !is_thorough);
+            let (known, mut open) = last.map(|last| (last.processes, last.open)).unwrap_or_default();
             let dirs = fs::read_dir(self.dir.join("proc")).ok()?.flatten();
-            let processes = dirs.filter_map(|dir| uses(&dir.path())).flatten().collect();
-            *listing = Some((Instant::now(), processes));
+            let processes = dirs.filter_map(|dir| uses(&dir.path(), &known, &mut open)).flatten().collect();
+            *listing = Some(Listing { time: Instant::now(), is_thorough, processes, open });
         }
-        listing.as_ref().map(|(_, processes)| processes.clone())
+        listing.as_ref().map(|listing| listing.processes.clone())
     }
 }
 
@@ -104,17 +118,21 @@ fn node(dir: &Path, properties: &str) -> Option<Node> {
 
 /// The nodes that a process uses. Whoever opens `/dev/kfd` is listed, with a file for every node, so
 /// only memory counts; or a queue, for a process without any GPU memory of its own, as on an APU.
-fn uses(dir: &Path) -> Option<Vec<Process>> {
+fn uses(dir: &Path, known: &[Process], open: &mut OpenFiles) -> Option<Vec<Process>> {
     let pid = name_of(dir).parse().ok()?;
-    let with_memory = |file: PathBuf| {
-        let gpu_id = name_of(&file).strip_prefix("vram_")?.parse().ok()?;
-        let bytes = number(&file).filter(|bytes| *bytes > 0)?;
+    let with_memory = |gpu_id: u32, open: &mut OpenFiles| {
+        let bytes = open.number(dir.join(format!("vram_{gpu_id}"))).filter(|bytes| *bytes > 0)?;
         Some(Process { pid, gpu_id, memory_bytes: at_most(MAX_BYTES, bytes) })
     };
     let with_queue = |queue: PathBuf| {
         Some(Process { pid, gpu_id: text(&queue.join("gpuid"))?.parse().ok()?, memory_bytes: None })
     };
-    let mut uses: Vec<_> = entries(dir).filter_map(with_memory).collect();
+    let before = known.iter().filter(|process| process.pid == pid);
+    let mut uses: Vec<_> = before.filter_map(|process| with_memory(process.gpu_id, open)).collect();
+    if uses.is_empty() {
+        let gpu_ids = entries(dir).filter_map(|file| name_of(&file).strip_prefix("vram_")?.parse().ok());
+        uses.extend(gpu_ids.filter_map(|gpu_id| with_memory(gpu_id, &mut OpenFiles::default())));
+    }
     if uses.is_empty() {
         uses.extend(entries(&dir.join("queues")).filter_map(with_queue));
         uses.sort_by_key(|process| process.gpu_id);

@@ -4,7 +4,7 @@ use model::device_status::{BoardStatus, Properties};
 use model::metrics::{self, Metric};
 
 use super::card::Card;
-use super::files;
+use super::files::{self, OpenFiles};
 use super::kfd::Node;
 use super::table::{Field, Table};
 use crate::gpu::{GpuProcess, Reading, SliceReading};
@@ -44,7 +44,7 @@ pub fn describe<'a>(
         board.text(format!("gpu_{kind}_partitioning"), (!is_asleep).then(mode).flatten());
     }
     group(&mut board, "Memory", &[metrics::GPU_MEMORY]);
-    let total = files::memory(&card.device, "total", card.is_integrated);
+    let total = OpenFiles::default().memory(&card.device, "total", card.is_integrated);
     board.number("gpu_memory_total_bytes", total.map(|bytes| bytes as f64));
 
     group(&mut board, "Power", &[metrics::POWER]);

@@ -100,6 +100,7 @@ struct Place {
 pub struct Table {
     pub revision: u8,
     bytes: Vec<u8>,
+    /// In the order of their fields.
     places: Vec<Place>,
 }
 
@@ -119,19 +120,21 @@ impl Table {
             return Err(TableError::Incomplete);
         }
         bytes.truncate(size);
-        let places = match (format, FIXED.iter().position(|known| *known == (revision, size))) {
+        let mut places = match (format, FIXED.iter().position(|known| *known == (revision, size))) {
             (1, Some(column)) => fixed_places(revision, column),
             (1, None) if revision == SELF_DESCRIBING => {
                 described_places(&bytes).ok_or(TableError::Incomplete)?
             }
             _ => return Err(TableError::Unknown { format, revision, size }),
         };
+        places.sort_by_key(|place| place.field);
         Ok(Self { revision, bytes, places })
     }
 
     /// A field's values, without the absent ones.
     pub fn values(&self, field: Field) -> impl Iterator<Item = Value> + '_ {
-        let places = self.places.iter().filter(move |place| place.field == field as u64);
+        let first = self.places.partition_point(|place| place.field < field as u64);
+        let places = self.places[first..].iter().take_while(move |place| place.field == field as u64);
         let cells =
             places.flat_map(|place| self.bytes[place.offset..].chunks_exact(place.width).take(place.count));
         cells

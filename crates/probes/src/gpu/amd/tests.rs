@@ -1,8 +1,12 @@
-//! Decoding and measuring, with tables that are made up here.
+//! Decoding, measuring and listing, with tables and files that are made up here.
+
+use std::collections::BTreeSet;
 
 use model::metrics::{self, Metric, Unit};
 use proptest::prelude::*;
 
+use super::files::OpenFiles;
+use super::kfd::Kfd;
 use super::meter::{Measurement, Meter};
 use super::table::Field::{self, *};
 use super::table::{Table, TableError};
@@ -164,5 +168,32 @@ proptest! {
                 prop_assert!(added <= 20_000 * (now_ms - then_ms + 1000));
             }
         }
+    }
+}
+
+#[test]
+fn a_process_s_further_gpu_is_found_by_a_thorough_listing() {
+    let sys = tempfile::tempdir().unwrap();
+    let process = sys.path().join("class/kfd/kfd/proc/7");
+    std::fs::create_dir_all(&process).unwrap();
+    let hold = |gpu_id, bytes| std::fs::write(process.join(format!("vram_{gpu_id}")), bytes).unwrap();
+    let kfd = Kfd::new(sys.path());
+    let gpu_ids = |is_thorough| {
+        BTreeSet::from_iter(kfd.processes(is_thorough).unwrap().iter().map(|process| process.gpu_id))
+    };
+    hold(1, "4096");
+    hold(2, "0");
+    assert_eq!(gpu_ids(false), [1].into());
+    hold(2, "4096");
+    assert_eq!(gpu_ids(true), [1, 2].into());
+}
+
+#[test]
+fn a_file_that_stays_open_gives_its_present_contents() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut open = OpenFiles::default();
+    for number in [1000, 7] {
+        std::fs::write(&file, format!("{number}\n")).unwrap();
+        assert_eq!(open.number(file.path().to_owned()), Some(number));
     }
 }
