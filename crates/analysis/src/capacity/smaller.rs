@@ -47,7 +47,9 @@ impl Load {
         let partitions = PARTITIONS
             .into_iter()
             .filter(|_| own > 0 && PARTITIONABLE.iter().any(|name| names_model(name, model)));
-        let slices = slices.chain(partitions.map(|(mode, count)| (mode.to_owned(), true, own / count)));
+        // A card that is sold as 192 GB has 192 GiB, and its partitions are named likewise.
+        let as_sold = |count| (f64::from(own) * 1e9 / f64::from(1 << 30) / f64::from(count)).round() as u32;
+        let slices = slices.chain(partitions.map(|(mode, count)| (mode.to_owned(), true, as_sold(count))));
         let is_amd = ["AMD", "Radeon", "Instinct"].iter().any(|word| names_model(word, model));
         let (vendor, cards) =
             if is_amd { (Vendor::Amd, &AMD_CARDS[..]) } else { (Vendor::Nvidia, &CARDS[..]) };
