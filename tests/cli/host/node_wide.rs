@@ -198,7 +198,7 @@ fn a_restart_of_cray_s_controller_adds_no_energy() {
 fn acpi_s_meters_are_integrated_without_those_that_another_covers() {
     let grace =
         [("Module Power Socket 0", 600), ("Grace Power Socket 0", 90), ("Module Power Socket 1", 500)];
-    let cases: [(&[(&str, u64)], Option<f64>); 4] = [
+    let cases: [(&[_], Option<f64>); 4] = [
         (&grace, Some(1100.0)),
         (&[("Vendor", 300), ("Vendor", 800)], Some(800.0)),
         (&[("Vendor", 0), ("Vendor", 4_294_967)], None),
