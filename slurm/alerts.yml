@@ -69,6 +69,7 @@ groups:
           or gpuacct_fabric_errors - min_over_time(gpuacct_fabric_errors[50m]) >= 2 * 50
           or gpuacct_gpu_nvlink_recovery_errors > 0
           or gpuacct_gpu_nvlink_replay_errors > 0
+          or gpuacct_gpu_xgmi_errors > 0
         labels:
           severity: warning
         annotations:
@@ -83,6 +84,15 @@ groups:
         annotations:
           summary: GPU {{ $labels.gpu }} on {{ $labels.node }} raised an XID during job {{ $labels.job_id }}
           description: Run `gpuacct {{ $labels.job_id }}`, which says whether the code or the hardware caused it.
+
+      # The same for AMD's cards.
+      - alert: GpuacctFaultOrReset
+        expr: gpuacct_gpu_driver_errors > 0
+        labels:
+          severity: info
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.node }} had a page fault or a reset during job {{ $labels.job_id }}
+          description: Run `gpuacct {{ $labels.job_id }}`, which says which.
 
       # Thermal time accrues on some cold cards. So a card that stayed cool is left out, unless its
       # clock is lower, beside the node's fastest, than its idle time explains.

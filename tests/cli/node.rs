@@ -13,6 +13,7 @@ use nix::unistd::{Pid, getuid};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::support::amd::KFD;
 use crate::support::{GIB, GPUACCT, Run, SAMPLER, eventually, items, standin, text};
 
 const BASE_CONFIG: &str = r#"
@@ -194,6 +195,15 @@ impl Node {
     pub fn rank(&self, job: u32, rank: u32) -> Task {
         let cgroup = format!("{}/step_0/user/task_{rank}", job_cgroup(job));
         self.task(&cgroup, &[("SLURM_PROCID", &rank.to_string())], "exec sleep 600")
+    }
+
+    /// Starts a sampler that gets the events of AMD's cards from the files in `kfd`.
+    pub fn start_sampler_with_kfd(&self) {
+        fs::create_dir(self.path("kfd")).unwrap();
+        let mut sampler = self.gpuacct(&["sampler"]);
+        sampler.env("LD_PRELOAD", &*KFD).env("KFD_EVENTS", self.path("kfd")).stderr(Stdio::null());
+        std::thread::spawn(move || sampler.status());
+        eventually("the sampler listen", || self.path("run/sampler.sock").exists().then_some(()));
     }
 
     pub fn sampler_pid(&self) -> Option<Pid> {

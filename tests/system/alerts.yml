@@ -311,6 +311,35 @@ tests:
               summary: Heat has slowed GPU 4 on n1 for 10m 0s
               description: Check its cooling. `gpuacct 1` shows what it cost the job.
 
+  - name: an AMD card's first link error and fault
+    interval: 1m
+    input_series:
+      - series: gpuacct_gpu_xgmi_errors{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="0"}
+        values: 0 1
+      - series: gpuacct_gpu_driver_errors{instance="n1:9100",cluster="lab",node="n1",attempt="0",job_id="1",gpu="0"}
+        values: 0 1
+    alert_rule_test:
+      - alertname: GpuacctLinkErrors
+        eval_time: 0m
+        exp_alerts: []
+      - alertname: GpuacctFaultOrReset
+        eval_time: 0m
+        exp_alerts: []
+      - alertname: GpuacctLinkErrors
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {instance: "n1:9100", cluster: "lab", node: "n1", attempt: "0", job_id: "1", gpu: "0", severity: warning}
+            exp_annotations:
+              summary: A link on n1 had 1 errors during job 1
+              description: Run `gpuacct 1`, which names the link.
+      - alertname: GpuacctFaultOrReset
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {instance: "n1:9100", cluster: "lab", node: "n1", attempt: "0", job_id: "1", gpu: "0", severity: info}
+            exp_annotations:
+              summary: GPU 0 on n1 had a page fault or a reset during job 1
+              description: Run `gpuacct 1`, which says which.
+
   - name: an XID, and ten minutes of heat
     interval: 1m
     input_series:

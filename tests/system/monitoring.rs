@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::lab::{slowly, source};
 use crate::node::{Node, job_cgroup};
+use crate::support::amd::{MI300X, Sysfs, uuid};
 use crate::support::*;
 
 const RULES: &str = include_str!("../../slurm/alerts.yml");
@@ -54,7 +55,7 @@ impl Drop for Service {
     }
 }
 
-/// Job 1 keeps GPU 0 busy and GPU 1 idle, and GPU 1 develops faults. Job 2 has ended.
+/// Job 1 keeps GPU 0 busy and GPU 1 idle, and GPU 1 develops faults. Job 2 has ended. Job 3 has an AMD card.
 fn eventful_node() -> Node {
     let node = Node::with_gpus(3);
     node.configure("prometheus.textfile_dir = \"prom\"");
@@ -78,6 +79,9 @@ fn eventful_node() -> Node {
         node.write(&format!("sys/class/infiniband/mlx5_0/ports/1/counters/{counter}"), "1\n");
     }
     node.write(&format!("cgroup/{}/cgroup.procs", job_cgroup(1)), "");
+    Sysfs::at(node.path("sys")).add("03", MI300X, 1, "");
+    node.start_sampler_with_kfd();
+    node.prolog(3, &uuid("03"));
     node.prolog(2, "2");
     node.epilog(2);
     node.prolog(1, "0,1");
@@ -161,7 +165,7 @@ fn every_query_of_the_dashboard_has_data() {
         first.push((name, values[0].as_str().unwrap().to_owned()));
         offered.push(values);
     }
-    assert_eq!(Value::from(offered), serde_json::json!([["lab"], ["n1"], ["1", "2"]]));
+    assert_eq!(Value::from(offered), serde_json::json!([["lab"], ["n1"], ["1", "2", "3"]]));
 
     let panels: Vec<_> = items(&dashboard["panels"]).iter().filter(|panel| panel["type"] != "row").collect();
     for target in panels.iter().flat_map(|panel| items(&panel["targets"])) {

@@ -3,10 +3,8 @@
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::Path;
-use std::process::Stdio;
 
 use super::*;
-use crate::support::amd::KFD;
 
 fn health(node: &Node) -> String {
     in_amd_s_words(&node.gpuacct(&["health", "--fail-on", "never"]).out())
@@ -59,11 +57,8 @@ fn a_card_that_leaves_the_bus_is_lost() {
 #[test]
 fn faults_and_resets_are_events_and_kfd_has_no_user_left_on_an_idle_node() {
     let (node, _sys) = node_with(&[("03", MI300X, ""), ("43", MI300X, "")]);
-    fs::create_dir(node.path("kfd")).unwrap();
-    let mut sampler = node.gpuacct(&["sampler"]);
-    sampler.env("LD_PRELOAD", &*KFD).env("KFD_EVENTS", node.path("kfd")).stderr(Stdio::null());
-    let mut sampler = sampler.spawn().unwrap();
-    eventually("the sampler listen", || node.path("run/sampler.sock").exists().then_some(()));
+    node.start_sampler_with_kfd();
+    let sampler = node.sampler_pid().unwrap();
     let announce = |gpu_id: u32, lines: &str| {
         let mut events = OpenOptions::new().append(true).open(node.path(&format!("kfd/{gpu_id}"))).unwrap();
         events.write_all(lines.as_bytes()).unwrap();
@@ -77,8 +72,7 @@ fn faults_and_resets_are_events_and_kfd_has_no_user_left_on_an_idle_node() {
         let holder = format!("/proc/{}", node.read("kfd/users").lines().last().unwrap());
         eventually("the end of KFD's user", || (!Path::new(&holder).exists()).then_some(()));
     }
-    assert_eq!(node.sampler_pid().map(|pid| pid.as_raw() as u32), Some(sampler.id()));
-    sampler.kill().and_then(|()| sampler.wait()).unwrap();
+    assert_eq!(node.sampler_pid(), Some(sampler));
 
     let job = node.report(1);
     assert_eq!([0, 1].map(|gpu| event_kinds(&job["gpus"][gpu])), [["page-fault"], ["reset"]]);
