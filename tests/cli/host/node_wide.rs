@@ -1,5 +1,9 @@
 //! The fabric's counters and the meters of energy, which count the whole node.
 
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::processes::await_figure;
@@ -141,7 +145,7 @@ fn flowing(text: &str) -> String {
 #[test]
 fn the_node_s_meter_is_priced_in_place_of_its_parts_unless_it_was_shared_or_stalled() {
     for (is_shared, metered, priced, covers) in
-        [(false, 1800, 1800.0, "nodes"), (true, 1800, 1000.0, "GPUs"), (false, 0, 1300.0, "GPUs")]
+        [(false, 1800, 1800.0, "nodes"), (true, 1800, 1000.0, "GPUs"), (false, 100, 1300.0, "GPUs")]
     {
         let node = Node::with_gpus(1);
         node.configure("energy.price_per_kwh = 3.6e6\nenergy.pue = 2.0");
@@ -168,11 +172,13 @@ fn the_node_s_meter_is_priced_in_place_of_its_parts_unless_it_was_shared_or_stal
         assert_eq!(usage["rows"][0]["gpu_energy_joules"], 1000.0);
         let text = flowing(&node.text_report(1));
         assert_eq!(text.contains("the node was shared"), is_shared);
-        if metered > 0 {
+        if metered > 1300 {
             assert_has(
                 &text,
                 "0.50 Wh for the whole node, including 0.28 Wh for the job's GPUs and 0.08 Wh for CPUs",
             );
+        } else {
+            assert_has(&text, "for the whole node by its meter, which is less than its parts drew");
         }
     }
 }
@@ -225,4 +231,28 @@ fn acpi_s_meters_are_integrated_without_those_that_another_covers() {
             assert_near(energy["total"].as_f64().unwrap() / seconds, watts, 0.07 * watts);
         }
     });
+}
+
+#[test]
+fn a_slow_meter_counts_late_and_holds_up_no_other_counter() {
+    let node = Node::with_gpus(0);
+    zone(&node, "intel-rapl:0", "package-0", 1);
+    node.write("sys/cray/pm_counters/startup", "1\n");
+    let energy = node.path("sys/cray/pm_counters/energy");
+    nix::unistd::mkfifo(&energy, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    start(&node, "cpu_energy_joules");
+    zone(&node, "intel-rapl:0", "package-0", 301);
+    await_figure(&node, 1, "cpu_energy_joules", "total", 300.0);
+
+    // The meter has hung so far. It now gives five late answers, of which the first only shows that it is there.
+    for joules in [5000, 5000, 5100, 5200, 5300] {
+        let open = || std::fs::File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&energy).ok();
+        let mut pipe = eventually("a reader of the meter", open);
+        std::thread::sleep(Duration::from_millis(200));
+        writeln!(pipe, "{joules} J 1 us").unwrap();
+        // A new pipe takes the next reading, so that no reader can get two answers.
+        std::fs::remove_file(&energy).unwrap();
+        nix::unistd::mkfifo(&energy, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    }
+    await_figure(&node, 1, "node_energy_joules", "total", 300.0);
 }

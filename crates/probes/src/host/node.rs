@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use model::metrics::{self, Metric, Values};
 use sys::dirs::{entries, name_of};
+use sys::worker::Worker;
 
 use super::node_meter::NodeMeter;
 use super::read_number;
 
+/// A meter's answer that takes longer counts in the next reading.
+const METER_WAIT: Duration = Duration::from_millis(100);
 /// InfiniBand and Omni-Path count data in words of four bytes, however many lanes a port has.
 const WORD_BYTES: f64 = 4.0;
 const PORT_ERRORS: [&str; 7] = [
@@ -38,9 +42,13 @@ struct CounterFile {
     last: Option<u64>,
 }
 
+type Increase = (&'static Metric, i64);
+struct NoMeter;
+
 pub struct NodeProbe {
     files: Vec<CounterFile>,
-    meter: Option<NodeMeter>,
+    /// It may ask the BMC, which is slow. `None` once the node is known to have no meter.
+    meter: Option<Worker<(), Result<Option<Increase>, NoMeter>>>,
 }
 
 impl NodeProbe {
@@ -86,7 +94,12 @@ impl NodeProbe {
         }
         // Some ports have no counters, and only root can read RAPL.
         files.retain(|file| read_number(&file.path).is_some());
-        Self { files, meter: NodeMeter::find(sys_root) }
+        let sys_root = sys_root.to_owned();
+        let meter = Worker::spawn("meter", move |worker| {
+            let mut meter = NodeMeter::find(&sys_root);
+            worker.serve(|()| meter.as_mut().map(NodeMeter::advance).ok_or(NoMeter));
+        });
+        Self { files, meter: Some(meter) }
     }
 
     /// Returns the increases since the previous reading. A metric is absent unless all of its files
@@ -98,12 +111,21 @@ impl NodeProbe {
             let sum = sums.entry(file.metric.id).or_insert(Some(0.0));
             *sum = sum.zip(increase).map(|(sum, increase)| sum + increase);
         }
-        let metered =
-            self.meter.as_mut().and_then(NodeMeter::advance).map(|(metric, amount)| (metric.id, amount));
-        sums.into_iter()
-            .filter_map(|(metric, sum)| Some((metric, sum?.round() as i64)))
-            .chain(metered)
-            .collect()
+        let mut values: Values =
+            sums.into_iter().filter_map(|(metric, sum)| Some((metric, sum?.round() as i64))).collect();
+        let answers = self.meter.as_mut().map(|meter| {
+            let late = meter.late_answer();
+            meter.ask(());
+            [late, meter.answer(Instant::now() + METER_WAIT)]
+        });
+        for answer in answers.into_iter().flatten().flatten() {
+            match answer {
+                Ok(Some((metric, amount))) => values.add(metric, amount),
+                Ok(None) => {}
+                Err(NoMeter) => self.meter = None,
+            }
+        }
+        values
     }
 }
 

@@ -136,6 +136,14 @@ fn node_wide(job: &Job) -> Vec<String> {
         if coverage < MOSTLY_COVERED {
             return format!("{whole} in {} of the run", human::percent(coverage));
         }
+        let counted = if parts.is_empty() {
+            &[metrics::ENERGY][..]
+        } else {
+            &[metrics::ENERGY, metrics::CPU_ENERGY, metrics::DRAM_ENERGY]
+        };
+        if total(job, &[metrics::NODE_ENERGY]) < total(job, counted) {
+            return format!("{whole} by its meter, which is less than its parts drew");
+        }
         let gpus =
             if job.gpus_include_cpus() { "for the job's GPUs and their CPUs" } else { "for the job's GPUs" };
         let parts = [amounts(job, &[(gpus, &[metrics::ENERGY])]), std::mem::take(&mut parts)].concat();
