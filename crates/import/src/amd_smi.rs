@@ -33,7 +33,8 @@ pub fn columns(headings: &[&str]) -> Option<Vec<Column>> {
         "umc_activity" | "mem" => Column::Metric(metrics::MEMORY_BUSY, PERCENT),
         "socket_power" | "power_usage" => Column::Metric(metrics::POWER, WATTS),
         "max_power" => Column::PowerLimit,
-        "total_energy_consumption" => Column::Metric(metrics::ENERGY, JOULES),
+        // On some cards and releases this counter stays at 0, freezes or runs backwards.
+        "total_energy_consumption" if !has("socket_power") => Column::Metric(metrics::ENERGY, JOULES),
         "hotspot" | "hotspot_temperature" => Column::Metric(metrics::TEMPERATURE, CELSIUS),
         "edge" => Column::Spare(metrics::TEMPERATURE, CELSIUS),
         "memory_temperature" => Column::Metric(metrics::MEMORY_TEMPERATURE, CELSIUS),

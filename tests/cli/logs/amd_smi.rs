@@ -17,13 +17,11 @@ fn peaks<const N: usize>(job: &Value, names: [&str; N]) -> [f64; N] {
 }
 
 #[test]
-fn metric_s_mem_is_a_temperature_and_its_energy_a_counter() {
+fn metric_s_mem_is_a_temperature_and_its_power_outranks_a_dead_energy_counter() {
     let header = "gfx_activity,umc_activity,vcn_activity,socket_power,gfx_0_clk,edge,hotspot,mem,total_energy_consumption,total_vram,used_vram";
-    let row = |round, gpu| {
-        format!("90,30,\"['N/A', 'N/A']\",{},2100,N/A,71,62,{}.5,196592,1024", 300 + gpu, 9000 + 3100 * round)
-    };
+    let row = |_, gpu| format!("90,30,\"['N/A', 'N/A']\",{},2100,N/A,71,62,0.0,196592,1024", 300 + gpu);
     let job = import(&Node::with_gpus(0), log(header, row), &[]);
-    assert_eq!((joules(&job), notes(&job)), (vec![12_400.0; 2], String::new()));
+    assert_eq!((joules(&job), notes(&job)), (vec![12_000.0, 12_040.0], String::new()));
     assert_eq!([&job["gpus"][1]["vendor"], &job["start"]], ["amd", "2026-08-12T16:57:32Z"]);
     let names = [
         "utilization_ratio",
@@ -60,4 +58,11 @@ fn a_log_without_times_needs_its_interval() {
     let log = "gpu,gfx_activity,socket_power\n0,50,200\n1,50,300\n".repeat(3);
     assert_has(&refusal(&node, &log, &[]), "--log-interval");
     assert_eq!(joules(&import(&node, &log, &["--log-interval", "5s"])), [2000.0, 3000.0]);
+}
+
+#[test]
+fn the_energy_counter_serves_a_log_without_power() {
+    let log =
+        log("gfx_activity,total_energy_consumption", |round, _| format!("90,{}.5", 9000 + 3100 * round));
+    assert_eq!(joules(&import(&Node::with_gpus(0), log, &[])), [12_400.0; 2]);
 }
