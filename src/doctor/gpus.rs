@@ -49,7 +49,7 @@ pub fn check(context: &CheckContext) {
     ok(format!("driver {version} has {}", human::count(boards.len(), "GPU")));
     let mut by_capabilities: BTreeMap<Capabilities, Vec<String>> = BTreeMap::new();
     for (index, (board, reading)) in boards.iter().zip(readings).enumerate() {
-        match (board, reading.map(|board| board.reading)) {
+        match (board, reading.map(|board| board.reading).filter(|reading| reading.silent_ms.is_none())) {
             (Ok(inventory), Some(reading)) if !reading.lost => {
                 reading.remark.as_ref().inspect(|remark| note(format!("GPU {index}: {remark}")));
                 by_capabilities

@@ -201,8 +201,13 @@ impl Node {
     pub fn start_sampler_with_kfd(&self) {
         fs::create_dir(self.path("kfd")).unwrap();
         let mut sampler = self.gpuacct(&["sampler"]);
-        sampler.env("LD_PRELOAD", &*KFD).env("KFD_EVENTS", self.path("kfd")).stderr(Stdio::null());
-        std::thread::spawn(move || sampler.status());
+        sampler.env("LD_PRELOAD", &*KFD).env("KFD_EVENTS", self.path("kfd"));
+        self.start_sampler(sampler);
+    }
+
+    /// Runs a `gpuacct sampler` until the node is dropped.
+    pub fn start_sampler(&self, mut sampler: Command) {
+        std::thread::spawn(move || sampler.stderr(Stdio::null()).status());
         eventually("the sampler listen", || self.path("run/sampler.sock").exists().then_some(()));
     }
 

@@ -19,9 +19,12 @@ fn source(name: &str) -> PathBuf {
 
 fn compile(name: &str, flags: &[&str]) -> PathBuf {
     let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("amd-{name}"));
+    // Another test process may be running the last one that was built.
+    let draft = built.with_extension(std::process::id().to_string());
     let mut cc = Command::new("cc");
     cc.args(["-std=gnu11", "-O1", "-Wall", "-Wextra", "-Werror"]).args(flags);
-    cc.arg(source(&format!("{name}.c"))).arg("-o").arg(&built).out();
+    cc.arg(source(&format!("{name}.c"))).arg("-o").arg(&draft).out();
+    fs::rename(draft, &built).unwrap();
     built
 }
 

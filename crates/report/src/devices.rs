@@ -116,7 +116,8 @@ pub fn text(node: &NodeStatus, full: bool) -> String {
         if gpu.identity.mig.is_none() {
             let _ = writeln!(
                 text,
-                "  minor {minor}, PCI {pci}, compute capability {capability}\n  serial {serial}, VBIOS {vbios}"
+                "  minor {minor}, PCI {pci}, {} {capability}\n  serial {serial}, VBIOS {vbios}",
+                crate::vendor::terms(gpu.identity.vendor).target
             );
         }
         if full {

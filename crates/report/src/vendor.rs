@@ -5,6 +5,8 @@ use model::Vendor;
 pub struct Terms {
     /// A part of a board that a job can hold.
     pub slice: &'static str,
+    /// The kind of code that a GPU runs, such as 9.0 or gfx942.
+    pub target: &'static str,
     pub profiler: &'static str,
     /// A tool that finds a kernel's invalid accesses.
     pub checker: &'static str,
@@ -18,6 +20,7 @@ pub fn terms(vendor: Vendor) -> Terms {
     match vendor {
         Vendor::Amd => Terms {
             slice: "compute partition",
+            target: "target",
             profiler: "rocprofv3",
             checker: "rocgdb",
             smi: "amd-smi",
@@ -25,6 +28,7 @@ pub fn terms(vendor: Vendor) -> Terms {
         },
         Vendor::Nvidia | Vendor::Other => Terms {
             slice: "MIG slice",
+            target: "compute capability",
             profiler: "Nsight Systems",
             checker: "compute-sanitizer",
             smi: "nvidia-smi",

@@ -13,5 +13,5 @@ mod placement;
 mod reboot;
 mod releases;
 mod rig;
-mod shim;
+pub mod shim;
 mod soak;

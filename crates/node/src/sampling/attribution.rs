@@ -18,6 +18,8 @@ use crate::runs::live::LiveRun;
 
 /// A reading that is older than this at the start of its round gets its age in its row.
 const STALE_AFTER_MS: i64 = 250;
+/// A board that refuses its readings for longer than this is not just being reset.
+const LONGEST_RESET_MS: i64 = 120_000;
 
 /// What all slices of a board have in common.
 const BOARD_WIDE: [&Metric; 7] = [
@@ -168,6 +170,10 @@ impl GpuRound {
                 if reading.lost {
                     gpu_events::mark_lost(gpu, time);
                 }
+                let was_never_read = live.ending.is_some() && gpu.start_snapshot.is_none();
+                if reading.silent_ms.is_some_and(|ms| ms > LONGEST_RESET_MS || was_never_read) {
+                    gpu_events::mark_unresponsive(gpu, time);
+                }
                 if reading.values.get(metrics::ENERGY).zip(last_energy).is_some_and(|(now, last)| now < last)
                 {
                     gpu_events::mark_counter_reset(gpu, time);
@@ -250,7 +256,8 @@ impl GpuRound {
             values.put(metrics::UTILIZATION, own.utilization.filter(|_| gpu.identity.mig.is_none()));
         }
         // Where GPU and host share their memory, only processes have a figure.
-        let lacks_memory = values.get(metrics::GPU_MEMORY).is_none() && !reading.lost;
+        let lacks_memory =
+            values.get(metrics::GPU_MEMORY).is_none() && !reading.lost && reading.silent_ms.is_none();
         if is_divided || !foreign.is_empty() || lacks_memory {
             values.put(metrics::GPU_MEMORY, own.memory_bytes);
         }

@@ -30,6 +30,8 @@ pub struct Reading {
     pub snapshot: Option<Snapshot>,
     /// Whether the board has fallen off the bus or needs a reset.
     pub lost: bool,
+    /// For how many milliseconds the board has refused every reading, as it does during a reset.
+    pub silent_ms: Option<i64>,
     /// Why the board gives less than its like, for the reader of a report.
     pub remark: Option<String>,
 }

@@ -75,6 +75,9 @@ impl Survey {
                 (Ok(inventory), Some(reading)) if reading.lost => {
                     add(inventory.board.clone(), Err(GpuError::Lost))
                 }
+                (Ok(inventory), Some(reading)) if reading.silent_ms.is_some() => {
+                    add(inventory.board.clone(), Err(GpuError::Unresponsive))
+                }
                 (Ok(inventory), Some(reading)) => {
                     add(inventory.board.clone(), Ok(shown(reading.values, reading.buffered_utilization)));
                     for (identity, slice) in inventory.slices.iter().zip(reading.slices) {

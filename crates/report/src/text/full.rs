@@ -25,6 +25,7 @@ pub fn tables(job: &Job) -> Vec<Table> {
 
 fn inventory(gpu: &JobGpu) -> String {
     let identity = gpu.identity();
+    let target = format!("{} ", crate::vendor::terms(identity.vendor).target);
     let facts = [
         ("", identity.model.clone()),
         ("", identity.uuid.clone()),
@@ -32,7 +33,7 @@ fn inventory(gpu: &JobGpu) -> String {
         ("PCI ", identity.pci_address.clone()),
         ("serial ", identity.serial.clone()),
         ("VBIOS ", identity.vbios.clone()),
-        ("compute capability ", identity.compute_capability.clone()),
+        (&target, identity.compute_capability.clone()),
         ("driver ", identity.driver_version.clone()),
         ("power limit ", gpu.record.gpu.power_limit().map(human::watts)),
         ("share of the board ", (gpu.record.share < 1.0).then(|| human::percent(gpu.record.share))),

@@ -48,13 +48,14 @@ fn run_counts_as_the_runtime_does() {
     let (node, _sys) = shuffled();
     let [rocr, hip, cuda] = ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"];
     let by_name = format!("{},0", uuid("43").to_uppercase());
-    let cases: [(&[(&str, &str)], &str); 9] = [
+    let cases: [(&[(&str, &str)], &str); 10] = [
         (&[], "63 03 43"),
         (&[(rocr, "1")], "03"),
         (&[(hip, "2,0")], "43 63"),
         (&[(rocr, "2,1"), (hip, "1")], "03"),
         (&[(cuda, "1")], "03"),
         (&[(rocr, "2"), (cuda, "2")], "43"),
+        (&[(rocr, "1,2"), (cuda, "1")], "43"),
         (&[(rocr, &by_name)], "43 63"),
         (&[(rocr, "0,7,1")], "63"),
         (&[(rocr, "")], ""),

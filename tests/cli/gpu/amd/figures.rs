@@ -67,10 +67,16 @@ fn activity_and_throttling_come_from_counters_that_wrap_during_the_job() {
         let near_wrap = |by: u64| (1u64 << 32) - by;
         sys.set(
             "03",
-            &format!("ticks={} busy_sum={} residency1={}", near_wrap(400), near_wrap(30_000), near_wrap(200)),
+            &format!(
+                "ticks={} busy_sum={} residency1={}",
+                near_wrap(3200),
+                near_wrap(240_000),
+                near_wrap(1600)
+            ),
         );
         node.prolog(1, "0");
-        sys.set("03", "ticks_per_ms=0.5 busy=80 throttled1=0.5 throttled4=0.25");
+        // Ticks that are not milliseconds show which of the two the counters are divided by.
+        sys.set("03", "ticks_per_ms=4 busy=80 throttled1=0.5 throttled4=0.25");
         sys.start_firmware();
         node.run_for(1, 3.0);
         let job = node.epilog(1);

@@ -87,3 +87,29 @@ fn an_mi300a_s_cpus_are_not_charged_again() {
         assert_eq!(node.text_report(1).contains("for CPUs"), device_id == MI300X);
     }
 }
+
+const WITH_SENSOR: &str = "revision=3 watts=480 ticks_per_ms=0 busy=100";
+const WITHOUT_SENSOR: &str = "revision=3 watts=0 joules=0 ticks_per_ms=0";
+
+#[test]
+fn a_sleeping_gpu_of_an_mi250x_has_the_share_of_an_idle_one() {
+    let (node, sys) = node_with(&[("c1", "7408", WITH_SENSOR), ("c6", "7408", WITHOUT_SENSOR)]);
+    sys.write("c6", "power/runtime_status", "suspended\n");
+    node.prolog(1, "0,1");
+    sys.set("c1", "joules=1001200");
+    let job = node.epilog(1);
+    assert_near(total(&job["gpus"][0], ENERGY), 1100.0, 0.01);
+    assert_near(total(&job["gpus"][1], ENERGY), 100.0, 0.01);
+}
+
+#[test]
+fn no_gpu_of_an_mi250x_takes_another_package_s_sensor_when_one_is_missing() {
+    let (node, _sys) = node_with(&[
+        ("c6", "7408", WITHOUT_SENSOR),
+        ("c9", "7408", WITH_SENSOR),
+        ("ce", "7408", WITHOUT_SENSOR),
+    ]);
+    let devices = node.gpuacct(&["devices", "--format", "json"]).json();
+    let watts = items(&devices["gpus"]).iter().map(|gpu| gpu["values"][POWER].as_f64());
+    assert_eq!(Vec::from_iter(watts), [None, Some(480.0), None]);
+}

@@ -37,6 +37,7 @@ pub struct AmdBoard<'a> {
     /// The card with the power sensor that covers this one.
     metered: &'a Card,
     errors_read_ms: Option<i64>,
+    silent_since_ms: Option<i64>,
     /// Emptied in each round that reads more than gauges, so that a file that is gone is noticed.
     open: OpenFiles,
 }
@@ -66,9 +67,17 @@ impl Source {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::Unsupported) => {
                 Self::Files("the driver offers no gpu_metrics".to_owned())
             }
+            Err(error) if files::number(&device.join("gpu_busy_percent")).is_some() => {
+                Self::Files(format!("gpu_metrics cannot be read: {error}"))
+            }
             Err(_) => Self::Silent,
         }
     }
+}
+
+/// No kernel runs on a suspended card.
+fn asleep() -> Measurement {
+    Measurement { values: [(metrics::UTILIZATION.id, 0)].into_iter().collect(), ..Measurement::default() }
 }
 
 impl<'a> AmdBoard<'a> {
@@ -83,6 +92,7 @@ impl<'a> AmdBoard<'a> {
             partner: partner.map(|card| (card, Meter::default())),
             metered: card,
             errors_read_ms: None,
+            silent_since_ms: None,
             open: OpenFiles::default(),
         }
     }
@@ -116,6 +126,7 @@ impl<'a> AmdBoard<'a> {
         };
         let other = match Source::of(&partner.device, false, &mut self.open) {
             Source::Table(table) => meter.advance(now_ms, table, &[]),
+            Source::Asleep => asleep(),
             _ => Measurement::default(),
         };
         if other.values.get(metrics::POWER).is_some() {
@@ -146,11 +157,6 @@ impl<'a> AmdBoard<'a> {
             }
         }
     }
-
-    fn pause(&mut self) {
-        self.meter.pause();
-        self.partner.iter_mut().for_each(|(_, meter)| meter.pause());
-    }
 }
 
 impl Board for AmdBoard<'_> {
@@ -179,13 +185,17 @@ impl Board for AmdBoard<'_> {
             self.open = OpenFiles::default();
         }
         if depth == Depth::Processes {
-            self.pause();
+            self.meter.pause();
+            self.partner.iter_mut().for_each(|(_, meter)| meter.pause());
             return reading;
         }
         let (device, now_ms) = (&self.card.device, clock::boot_ms());
         let in_use = reading.processes.as_ref().is_some_and(|all| !all.is_empty());
         let source = Source::of(device, in_use, &mut self.open);
         let is_awake = matches!(source, Source::Table(_) | Source::Files(_));
+        self.silent_since_ms =
+            matches!(source, Source::Silent).then(|| self.silent_since_ms.unwrap_or(now_ms));
+        reading.silent_ms = self.silent_since_ms.map(|since_ms| now_ms - since_ms);
         let mut measured = match source {
             Source::Table(table) => self.measure(now_ms, table),
             Source::Files(why) => {
@@ -193,13 +203,11 @@ impl Board for AmdBoard<'_> {
                     Some(format!("{why}, so energy and activity are sampled, and throttling is unknown"));
                 Measurement { values: files::sensors(device), ..Measurement::default() }
             }
-            // No kernel runs on a suspended card.
             Source::Asleep => {
-                self.pause();
-                Measurement {
-                    values: [(metrics::UTILIZATION.id, 0)].into_iter().collect(),
-                    ..Measurement::default()
-                }
+                self.meter.pause();
+                let mut own = asleep();
+                self.share_sensor(now_ms, &mut own);
+                own
             }
             Source::Silent => return reading,
             Source::Lost => return Reading { lost: true, ..reading },

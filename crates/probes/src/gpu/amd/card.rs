@@ -1,6 +1,7 @@
 //! Finds the cards that `amdgpu` drives, and says what each is. Nothing here wakes a card or asks its firmware.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use model::{GpuIdentity, Slice, Vendor};
 use sys::dirs::{entries, name_of};
@@ -46,6 +47,8 @@ pub struct Card {
     pub design: Design,
     /// Whether it is the graphics part of a Ryzen processor.
     pub is_integrated: bool,
+    /// Found once, because the card's ID cannot be read during a reset.
+    uuid: OnceLock<String>,
 }
 
 /// The cards in the order of their PCI addresses, which is that of amd-smi and of Slurm's AutoDetect.
@@ -75,6 +78,7 @@ impl Card {
             // Ryzens have the IDs from 0x1000 to 0x1fff, and cards those from 0x6000 on.
             is_integrated: device_id >> 12 == 1,
             device,
+            uuid: OnceLock::new(),
         })
     }
 
@@ -86,18 +90,23 @@ impl Card {
         if is_own_card { self.address == node.address } else { slot(&self.address) == slot(&node.address) }
     }
 
-    /// Describes the card and its partitions. `nodes` are its own.
-    pub fn inventory(&self, index: u32, nodes: &[Node], driver_version: Option<String>) -> Inventory {
-        let file = |name| text(&self.device.join(name));
-        let unique_id =
-            file("unique_id").and_then(|id| u64::from_str_radix(&id, 16).ok()).filter(|id| *id > 0);
-        // The first form is ROCm's own. A card without an ID is named after its place.
-        let uuid = match unique_id {
+    /// The first form is ROCm's own. A card without an ID is named after its place.
+    fn find_uuid(&self, nodes: &[Node]) -> String {
+        let file = self.device.join("unique_id");
+        let own = text(&file).and_then(|id| u64::from_str_radix(&id, 16).ok());
+        let of_kfd = || nodes.first().filter(|_| file.exists())?.unique_id;
+        match own.or_else(of_kfd).filter(|id| *id > 0) {
             Some(id) => format!("GPU-{id:016x}"),
             None => {
                 format!("GPU-{}-{}", nix::unistd::gethostname().unwrap_or_default().display(), self.address)
             }
-        };
+        }
+    }
+
+    /// Describes the card and its partitions. `nodes` are its own.
+    pub fn inventory(&self, index: u32, nodes: &[Node], driver_version: Option<String>) -> Inventory {
+        let file = |name| text(&self.device.join(name));
+        let uuid = self.uuid.get_or_init(|| self.find_uuid(nodes)).clone();
         let mut render_nodes = entries(&self.device.join("drm"));
         let board = GpuIdentity {
             vendor: Vendor::Amd,

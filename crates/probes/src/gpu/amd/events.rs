@@ -41,14 +41,18 @@ impl Listener {
     /// The new events of one card's nodes. `None` unless all of them are listened to.
     pub fn read<'a>(&self, nodes: impl Iterator<Item = &'a Node>) -> Option<Vec<DeviceEvent>> {
         let mut events = None;
-        for node in nodes {
+        for (position, node) in nodes.enumerate() {
             let mut file =
                 self.files.iter().find(|(id, _)| Some(*id) == node.gpu_id).map(|(_, file)| file)?;
             let mut bytes = [0; BUFFER_BYTES];
             // It never blocks: without events, it fails.
             let length = file.read(&mut bytes).unwrap_or(0);
             let text = String::from_utf8_lossy(&bytes[..length]);
-            events.get_or_insert_with(Vec::new).extend(text.lines().filter_map(|line| classify(line, node)));
+            // A reset is the whole card's, and is announced on each of its nodes.
+            let own = text.lines().filter_map(|line| classify(line, node));
+            events
+                .get_or_insert_with(Vec::new)
+                .extend(own.filter(|event| position == 0 || event.kind != EventKind::Reset));
         }
         events
     }
@@ -77,7 +81,7 @@ fn classify(line: &str, node: &Node) -> Option<DeviceEvent> {
         code: None,
         meaning: meaning.to_owned(),
         cause: Some(cause),
-        gpu_instance: Some(node.partition),
+        gpu_instance: (kind == EventKind::PageFault).then_some(node.partition),
         compute_instance: None,
         boot_ms: clock::boot_ms(),
     })

@@ -22,6 +22,8 @@ pub struct Node {
     /// Names the node in the files of processes.
     pub gpu_id: Option<u32>,
     pub render_minor: u32,
+    /// The card's.
+    pub unique_id: Option<u64>,
     /// The card's PCI address, with a partition's number in place of the function.
     pub address: String,
     pub partition: u32,
@@ -106,6 +108,7 @@ fn node(dir: &Path, properties: &str) -> Option<Node> {
         number: name_of(dir).parse().ok()?,
         gpu_id: text(&dir.join("gpu_id")).and_then(|id| id.parse().ok()),
         render_minor: positive("drm_render_minor")?,
+        unique_id: files::value(properties, "unique_id", ' ').and_then(|id| id.parse().ok()),
         address: format!("{:04x}:{bus:02x}:{slot:02x}.{partition}", property("domain").unwrap_or(0)),
         partition,
         dies: positive("num_xcc"),

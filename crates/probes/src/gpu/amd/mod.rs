@@ -60,9 +60,11 @@ impl AmdDriver {
         self.first_index
     }
 
-    /// The other GPU in a card's package. The two are neighbours on the bus.
+    /// The other GPU in a card's package. The two are neighbours on the bus, so the pairs are
+    /// unknown while one GPU is missing.
     fn partner(&self, card: &Card) -> Option<&Card> {
         let paired = || self.cards.iter().filter(|card| card.design == Design::Paired);
+        paired().count().is_multiple_of(2).then_some(())?;
         paired().nth(paired().position(|other| other.address == card.address)? ^ 1)
     }
 }

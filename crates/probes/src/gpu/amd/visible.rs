@@ -4,15 +4,15 @@ use model::GpuIdentity;
 
 use crate::gpu::{GpuError, Inventory, Visible};
 
-/// The runtime applies the first variable, and HIP then chooses among what is left with the second.
-/// Where neither is set, HIP heeds CUDA's variable, unless `has_nvidia` makes it that vendor's.
+/// The runtime applies its variable, and HIP then chooses among what is left with its own, or else
+/// with CUDA's. That one is passed over if `has_nvidia` makes it that vendor's, or if it repeats the
+/// runtime's, as under Slurm: programs without HIP then still get those GPUs.
 pub fn visible(boards: &[Result<Inventory, GpuError>], has_nvidia: bool) -> Visible {
     let variable = |name| Some((name, std::env::var_os(name)?.to_string_lossy().into_owned()));
-    let mut lists =
-        Vec::from_iter(["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"].into_iter().filter_map(variable));
-    if lists.is_empty() && !has_nvidia {
-        lists.extend(variable("CUDA_VISIBLE_DEVICES"));
-    }
+    let runtime = variable("ROCR_VISIBLE_DEVICES");
+    let is_repeat = |list: &String| runtime.as_ref().is_some_and(|(_, own)| own == list);
+    let cuda = variable("CUDA_VISIBLE_DEVICES").filter(|(_, list)| !has_nvidia && !is_repeat(list));
+    let lists = Vec::from_iter(runtime.into_iter().chain(variable("HIP_VISIBLE_DEVICES").or(cuda)));
     let settings = lists.iter().map(|(name, list)| format!("{name}={list}"));
     Visible {
         gpus: lists.iter().fold(in_runtime_order(boards), |gpus, (_, list)| select(&gpus, list)),
