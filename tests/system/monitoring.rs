@@ -55,7 +55,7 @@ impl Drop for Service {
     }
 }
 
-/// Job 1 keeps GPU 0 busy and GPU 1 idle, and GPU 1 develops faults. Job 2 has ended. Job 3 has an AMD card.
+/// Job 1 keeps GPU 0 busy and GPU 1 idle, and GPU 1 develops faults. Job 2 has ended. Job 3 keeps an AMD card busy.
 fn eventful_node() -> Node {
     let node = Node::with_gpus(3);
     node.configure("prometheus.textfile_dir = \"prom\"");
@@ -79,7 +79,7 @@ fn eventful_node() -> Node {
         node.write(&format!("sys/class/infiniband/mlx5_0/ports/1/counters/{counter}"), "1\n");
     }
     node.write(&format!("cgroup/{}/cgroup.procs", job_cgroup(1)), "");
-    Sysfs::at(node.path("sys")).add("03", MI300X, 1, "");
+    Sysfs::at(node.path("sys")).add("03", MI300X, 1, "busy=70 watts=140");
     node.start_sampler_with_kfd();
     node.prolog(3, &uuid("03"));
     node.prolog(2, "2");
@@ -182,6 +182,6 @@ fn every_query_of_the_dashboard_has_data() {
     });
     assert_eq!(
         stats.collect::<Vec<_>>().join(", "),
-        "Running jobs 1, GPUs held 2, Held but idle 1, GPU busy 0.4, GPU power 100, Stalled samplers 0"
+        "Running jobs 2, GPUs held 3, Held but idle 1, GPU busy 0.5, GPU power 240, Stalled samplers 0"
     );
 }

@@ -5,6 +5,8 @@ use std::fs::{self, File};
 use std::process::{Command, Stdio};
 
 use crate::lab::{Lab, slowly};
+use crate::node::Node;
+use crate::support::amd::{MI300X, Sysfs};
 use crate::support::*;
 
 const CONFIG: &str = r#"
@@ -87,6 +89,23 @@ fn names(exposition: &str) -> BTreeSet<&str> {
         .collect()
 }
 
+/// The textfile, a job's report and `devices` of a node with an AMD card and a meter of its own.
+fn of_an_amd_node() -> [String; 3] {
+    let node = Node::with_gpus(0);
+    node.configure("prometheus.textfile_dir = \"prom\"");
+    Sysfs::at(node.path("sys")).add("03", MI300X, 1, "");
+    node.write("sys/cray/pm_counters/energy", "5000 J 1 us\n");
+    node.start_sampler_with_kfd();
+    node.prolog(1, "0");
+    node.run_for(1, 0.5);
+    node.epilog(1);
+    let written = slowly("the card's errors in the textfile", || {
+        Some(node.read("prom/gpuacct.prom")).filter(|written| names(written).contains("gpu_xgmi_errors"))
+    });
+    let print = |command: &[&str]| node.gpuacct(command).arg("--format=prometheus").out();
+    [written, print(&["report", "1", "--full"]), print(&["devices"])]
+}
+
 /// The exporter ends with the lab.
 fn scrape(lab: &Lab) -> String {
     let listen = format!("--web.listen-address={EXPORTER}");
@@ -166,8 +185,11 @@ fn node_exporter_and_promtool_accept_everything() {
     let table = csv_rows(&gpuacct(&["report", &id, "--format=csv", "--per=job"]));
     let metrics: Vec<_> = table[0].keys().filter_map(|column| column.strip_suffix("_coverage")).collect();
     assert!(metrics.contains(&"gpu_energy_joules") && metrics.contains(&"dram_energy_joules"));
-    for exposition in [&written, &report] {
-        let missing: Vec<_> = metrics.iter().filter(|metric| !names(exposition).contains(*metric)).collect();
+    let of_amd = of_an_amd_node();
+    of_amd.iter().for_each(|exposition| lint(&lab, exposition));
+    for (exposition, of_amd) in [&written, &report].into_iter().zip(&of_amd) {
+        let linted = &names(exposition) | &names(of_amd);
+        let missing: Vec<_> = metrics.iter().filter(|metric| !linted.contains(*metric)).collect();
         assert!(missing.is_empty(), "{missing:?} would escape the lint");
         lint(&lab, exposition);
     }

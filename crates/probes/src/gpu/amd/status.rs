@@ -11,8 +11,8 @@ use crate::gpu::{GpuProcess, Reading, SliceReading};
 
 /// The firmware's counters that mean something only as differences.
 const RAW_COUNTERS: [(&str, Field); 8] = [
-    ("gpu_activity_sum", Field::BusySum),
-    ("gpu_memory_activity_sum", Field::MemoryBusySum),
+    ("gpu_activity_accumulator", Field::BusySum),
+    ("gpu_memory_activity_accumulator", Field::MemoryBusySum),
     ("gpu_firmware_ticks", Field::Ticks),
     ("gpu_prochot_ticks", Field::ProchotResidency),
     ("gpu_power_limit_ticks", Field::PowerResidency),
