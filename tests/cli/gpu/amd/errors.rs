@@ -46,6 +46,15 @@ fn a_block_that_cannot_be_asked_for_a_while_adds_no_errors() {
 }
 
 #[test]
+fn a_job_that_has_just_started_has_its_counts_of_errors() {
+    let (node, sys) = node_with(&[("03", MI300X, "")]);
+    node.prolog(1, "0");
+    sys.write("03", "ras/umc_err_count", "ue: 0\nce: 3\n");
+    node.run_for(1, 0.3);
+    assert_eq!(total(&node.report(1), "gpu_ecc_corrected_errors"), 3.0);
+}
+
+#[test]
 fn a_card_that_leaves_the_bus_is_lost() {
     let (node, sys) = node_with(&[("03", MI300X, "")]);
     node.prolog(1, "0");

@@ -19,6 +19,7 @@ use crate::gpu::limits::{MAX_COUNT, at_most};
 use crate::gpu::{Board, Depth, GpuError, GpuProcess, Inventory, Reading, SliceReading};
 
 /// The driver asks the hardware for each count of errors, which is slow. This is every third full round.
+/// For as long after a snapshot they are read in each, so that a job that has just started has counts.
 const ERRORS_EVERY_MS: i64 = 29_000;
 /// A resting die of an MI250X draws about as much as a tenth of full load adds. In permille.
 const RESTING_LOAD: i64 = 100;
@@ -37,6 +38,7 @@ pub struct AmdBoard<'a> {
     /// The card with the power sensor that covers this one.
     metered: &'a Card,
     errors_read_ms: Option<i64>,
+    snapshot_ms: Option<i64>,
     silent_since_ms: Option<i64>,
     /// Emptied in each round that reads more than gauges, so that a file that is gone is noticed.
     open: OpenFiles,
@@ -92,6 +94,7 @@ impl<'a> AmdBoard<'a> {
             partner: partner.map(|card| (card, Meter::default())),
             metered: card,
             errors_read_ms: None,
+            snapshot_ms: None,
             silent_since_ms: None,
             open: OpenFiles::default(),
         }
@@ -147,8 +150,11 @@ impl<'a> AmdBoard<'a> {
     }
 
     fn add_errors(&mut self, now_ms: i64, depth: Depth, values: &mut Values) {
-        let is_due = self.errors_read_ms.is_none_or(|read_ms| now_ms - read_ms >= ERRORS_EVERY_MS);
-        if depth == Depth::Snapshot || (depth == Depth::Metrics && is_due) {
+        if depth == Depth::Snapshot {
+            self.snapshot_ms = Some(now_ms);
+        }
+        let is_recent = |time_ms: Option<i64>| time_ms.is_some_and(|ms| now_ms - ms < ERRORS_EVERY_MS);
+        if depth >= Depth::Metrics && (is_recent(self.snapshot_ms) || !is_recent(self.errors_read_ms)) {
             self.errors_read_ms = Some(now_ms);
             files::add_errors(&self.card.device, values);
             if values.get(metrics::PCIE_REPLAYS).is_none() {
