@@ -141,6 +141,18 @@ fn a_hang_of_hours_is_found_in_a_job_of_a_week() {
 }
 
 #[test]
+fn one_of_several_stalls_keeps_its_own_length() {
+    for first in [100, 103, 106] {
+        let log = Log::at(0..=720, 2, |_, minute| match minute {
+            _ if (first..first + 40).contains(&minute) => SPINNING,
+            300..320 | 500..520 => SPINNING,
+            _ => WORKING,
+        });
+        assert_near(evidence(finding(&log.job(), "possible-stall"), "stalled_seconds"), 2400.0, 90.0);
+    }
+}
+
+#[test]
 fn waiting_for_checkpoints_is_told_apart_from_what_then_befalls_all_gpus() {
     for (end, code) in [(SPINNING, "possible-stall"), (IDLE, "idle-phase")] {
         let log = Log::at(0..=720, 4, |gpu, minute| match (gpu, minute % 30) {

@@ -55,8 +55,14 @@ pub fn find(cx: &Context) -> Option<Finding> {
     let may_be_light_work =
         (working_watts.is_none() || busy_ratio < HUNG_BUSY) && odd.is_empty() && !timed_out;
     let reaches_end = stall.to + 2.0 * step >= cx.job.span().1 - first.gpu_time[TimeClass::Tail];
-    // The budget also has the parts that lie in the buckets at either end.
-    let stalled_seconds = first.spinning().0.clamp(stall.seconds(), stall.seconds() + 2.0 * step);
+    // The stall reaches into the buckets at either end, but no further than their mean power allows. The
+    // budget has those parts exactly, together with any other stalls.
+    let part_of = |from: f64| {
+        let watts = first.figures().timeline(metrics::POWER)?.mean_between(from, from + step)?;
+        Some(working_watts.map_or(1.0, |top| ((top - watts) / (top - power_watts)).clamp(0.0, 1.0)) * step)
+    };
+    let at_ends: f64 = [stall.from - step, stall.to].into_iter().filter_map(part_of).sum();
+    let stalled_seconds = first.spinning().0.clamp(stall.seconds(), stall.seconds() + at_ends);
     let evidence = Stall {
         stalled_seconds,
         busy_ratio,
