@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use analysis::summary::Summary;
 use anyhow::Result;
-use cluster::JobRepository;
+use cluster::{JobRepository, LookupError};
 use config::{Config, Format};
 use jiff::ZonedDateTime;
 use model::{Job, JobSelector, Status};
@@ -71,8 +71,11 @@ pub fn find(
 ) -> Result<Vec<Job>> {
     let load = || anyhow::Ok(JobRepository::open(config)?.find(wanted, clusters, all)?);
     let is_log = wanted.is_some_and(|job| job.to_string().starts_with(import::ID_PREFIX));
-    let attempts = load().map_err(|error| {
-        if is_log { error.context("`import` keeps a log only with --save") } else { error }
+    let attempts = load().map_err(|error| match error.downcast_ref() {
+        Some(LookupError::UnknownJob { .. }) if is_log => {
+            error.context("`import` keeps a log only with --save")
+        }
+        _ => error,
     })?;
     if attempts.iter().all(|job| job.status != Status::Running) {
         return Ok(attempts);

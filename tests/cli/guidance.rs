@@ -56,6 +56,16 @@ fn samples_says_where_the_readings_are() {
 }
 
 #[test]
+fn a_log_in_a_damaged_archive_is_not_said_to_be_unsaved() {
+    let node = node_without_slurm(0);
+    node.configure("cluster.archive = \"damaged.db\"");
+    node.write("damaged.db", "no database".repeat(100));
+    let said = command(&node, "report log-t38rw9").complaint();
+    assert_has(&said, "damaged.db");
+    assert!(!said.contains("--save"), "{said}");
+}
+
+#[test]
 fn an_option_is_said_to_have_no_effect_exactly_where_it_changes_nothing() {
     let reader = Reader::of("cluster");
     let (all, data) = ("text csv json prometheus html", "text csv json prometheus");
