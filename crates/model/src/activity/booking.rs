@@ -18,6 +18,9 @@ pub const WORKING_BUSY: f64 = 0.025;
 const LEAST_WORK_SECONDS: f64 = 2.0;
 /// After a long rest, it takes this share of the rest's length.
 const LEAST_WORK_SHARE: f64 = 0.001;
+/// Kernel time up to this does not end the start-up. An H200 shows tens of milliseconds when a program
+/// opens it, and just after the previous job's program has exited.
+const STRAY_SECONDS: f64 = 0.1;
 /// With this much memory in use, a program has a context on the GPU.
 const CONTEXT_BYTES: f64 = (64 << 20) as f64;
 /// The reasons for a lower clock that are always the node's doing. A power cap is routine.
@@ -229,7 +232,7 @@ impl Booking {
         let activity = &mut self.activity;
         // The margin is for rounding, in a rest of exactly this length.
         let is_long = rest.seconds >= PAUSE_SECONDS * 0.99;
-        if activity.busy_seconds == 0.0 || (is_long && activity.busy_seconds < LEAST_WORK_SECONDS) {
+        if activity.busy_seconds < if is_long { LEAST_WORK_SECONDS } else { STRAY_SECONDS } {
             activity.startup.extend(rest.seconds, rest.host);
         } else if is_long {
             if let Some((earlier, _)) = self.unconfirmed.replace((rest, activity.busy_seconds)) {
