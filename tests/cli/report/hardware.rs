@@ -97,6 +97,16 @@ fn occasional_capping_or_one_gpu_just_at_its_limit_is_not_mentioned() {
 }
 
 #[test]
+fn a_gpu_that_is_capped_in_short_bursts_is_at_fault_only_if_its_clock_is_low() {
+    let is_blamed = |busy, mhz| {
+        let bursts = Row { busy: Some(busy), watts: 200, mhz: Some(mhz), ..CAPPED };
+        let job = Log::hour(4, |gpu, _| if gpu == 0 { bursts } else { WORKING }).job();
+        codes(&job).contains(&"power-capped")
+    };
+    assert_eq!([is_blamed(20, 1450), is_blamed(60, 1450), is_blamed(60, 900)], [false, false, true]);
+}
+
+#[test]
 fn a_gpu_with_a_lower_limit_than_its_peers_is_the_nodes_fault() {
     let starved = Row { watts: 200, limit: Some(200), mhz: Some(1000), ..CAPPED };
     let job = Log::hour(4, |gpu, _| if gpu == 3 { starved } else { CAPPED }).job();

@@ -13,6 +13,8 @@ use crate::slowdown;
 
 /// A GPU stands out if it is capped for this much more of the run than its peers.
 const CAPPED_GAP: f64 = 0.3;
+/// A GPU that is less than this share as busy as its peers draws less for that reason alone.
+const AS_BUSY: f64 = 0.9;
 /// Routine capping is mentioned only if it lasts for more than this share of the run.
 const ROUTINE_SHARE: f64 = 0.5;
 
@@ -49,8 +51,15 @@ fn seconds(gpu: &Gpu, reason: ThrottleReason) -> f64 {
     counters(reason).iter().filter_map(|counter| gpu.figures().total(counter)).fold(0.0, f64::max)
 }
 
+/// The share of the run in which the power limit slowed kernels. The driver's count goes on between
+/// bursts of work, so it can far exceed the time that kernels ran.
 fn capped_share(gpu: &Gpu) -> f64 {
-    seconds(gpu, ThrottleReason::PowerLimit) / gpu.elapsed_seconds.max(1e-9)
+    let counted = seconds(gpu, ThrottleReason::PowerLimit) / gpu.elapsed_seconds.max(1e-9);
+    counted.min(busy_share(gpu).unwrap_or(1.0))
+}
+
+fn busy_share(gpu: &Gpu) -> Option<f64> {
+    gpu.busy()?.mean
 }
 
 /// Whether the GPU really was slowed for this reason, and for long enough to matter.
@@ -134,17 +143,19 @@ fn unfairly_capped<'a>(cx: &Context, gpus: &[Gpu<'a>]) -> Vec<Gpu<'a>> {
         let shares = compare(|gpu| gpu.figures().total(metrics::POWER_CAP).map(|_| capped_share(gpu)));
         let draws = compare(|gpu| gpu.figures().mean(metrics::POWER));
         let clocks = compare(|gpu| gpu.figures().mean(metrics::SM_CLOCK));
+        let loads = compare(busy_share);
         capped.extend(peers.iter().filter(|gpu| {
-            let [limit, share, draw, clock] =
-                [&limits, &shares, &draws, &clocks].map(|all| all.get(&gpu.position));
+            let [limit, share, draw, clock, load] =
+                [&limits, &shares, &draws, &clocks, &loads].map(|all| all.get(&gpu.position));
             let has_lower_limit = limit.is_some_and(|limit| limit.own < 0.95 * limit.peers);
             let stands_out = share.is_some_and(|share| share.own - share.peers >= CAPPED_GAP);
             // Peers just under the limit draw a little less, but then they are hardly faster.
             let is_slow = clock.is_some_and(|clock| clock.own < cx.advice.slow_clock * clock.peers);
             let margin = if is_slow { 1.1 } else { 1.01 };
             let draws_no_more = draw.is_some_and(|draw| draw.own <= margin * draw.peers);
+            let works_in_bursts = !is_slow && load.is_some_and(|load| load.own < AS_BUSY * load.peers);
             was_slowed(cx, gpu, ThrottleReason::PowerLimit)
-                && (has_lower_limit || (stands_out && draws_no_more))
+                && (has_lower_limit || (stands_out && draws_no_more && !works_in_bursts))
         }));
     }
     capped
