@@ -74,7 +74,10 @@ pub fn shallow_use(cx: &Context) -> Option<Finding> {
     let busy_ratio = cx.mean_busy(&gpus).filter(|busy| *busy >= LOOKS_BUSY)?;
     let sm_active_ratio =
         mean_over(&gpus, |gpu| cx.unsuspended_mean(gpu, gpu.figures().get(metrics::SM_ACTIVE)))?;
-    let is_shallow = sm_active_ratio < cx.advice.shallow_sm_active;
+    // A kernel that spins keeps hardly any SMs busy, which says nothing of the kernels that do work.
+    let waiting = sum_of(&gpus, TimeClass::Waiting);
+    let accountable: f64 = gpus.iter().map(|gpu| gpu.gpu_time.accountable()).sum();
+    let is_shallow = sm_active_ratio < cx.advice.shallow_sm_active * (1.0 - waiting / accountable);
     is_shallow.then(|| ShallowGpuUse { busy_ratio, sm_active_ratio }.finding())
 }
 
