@@ -160,7 +160,7 @@ impl Job {
             nodes_missing: missing_nodes(&info, &nodes),
             metrics: job_figures(&nodes, &gpus, info.nodes_expected, mapper),
             launches: reduce::launches(&ranks, &gpus),
-            instrumented: instrumentation::reduce(&mut profiles),
+            instrumented: instrumentation::reduce(&mut profiles, &ranks),
             profiles,
             places: places(&nodes, &gpus, &ranks),
             info,
