@@ -104,8 +104,14 @@ pub fn describe(job: &Job, gpu: &JobGpu, event: &Event) -> String {
 
 fn amounts(job: &Job, kinds: &[(&str, &[&Metric])]) -> Vec<String> {
     let amount = |(name, metrics): &(&str, &[&Metric])| {
-        let mut figures = metrics.iter().filter_map(|metric| job.metrics.get(metric));
-        let about = if figures.any(|figure| figure.source == Source::Estimated) { "about " } else { "" };
+        let figures = || metrics.iter().filter_map(|metric| job.metrics.get(metric));
+        let about = if figures().any(|figure| figure.coverage < 0.5) {
+            "at least "
+        } else if figures().any(|figure| figure.source == Source::Estimated) {
+            "about "
+        } else {
+            ""
+        };
         total(job, metrics)
             .filter(|total| *total > 0.0)
             .map(|total| format!("{about}{} {name}", human::quantity(metrics[0], total)))
