@@ -1,14 +1,22 @@
-/* ECC errors, remapped rows and retired pages. Counts by location are in fields.c. */
+/* ECC errors, remapped rows and retired pages. Other counts by location are fields. */
 #include "standin.h"
 
 enum error_type { CORRECTED, UNCORRECTED };
-enum { PAGE_BYTES = 4096 };
+enum { PAGE_BYTES = 4096, LOCATION_DRAM = 2 };
 
 static int read_total(subject_t device, unsigned error_type, unsigned period, uint64_t *count)
 {
     REQUIRE(error_type <= UNCORRECTED);
     const char *key = error_type == CORRECTED ? "ecc_corrected" : "ecc_uncorrected";
     return read_counter(device, key, period, count);
+}
+
+static int read_by_location(subject_t device, unsigned error_type, unsigned period,
+                            unsigned location, uint64_t *count)
+{
+    REQUIRE(error_type <= UNCORRECTED);
+    const char *key = error_type == CORRECTED ? "dram_corrected" : "dram_uncorrected";
+    return location == LOCATION_DRAM ? read_counter(device, key, period, count) : NOT_SUPPORTED;
 }
 
 /* The script gives only the count, so the addresses are invented. `times` may be null. */
@@ -38,6 +46,13 @@ EXPORTED_UNLESS_MINIMAL int nvmlDeviceGetTotalEccErrors(subject_t device, unsign
                                                         unsigned period, uint64_t *count)
 {
     return DEVICE_CALL(device, read_total(device, error_type, period, count));
+}
+
+EXPORTED_UNLESS_MINIMAL int nvmlDeviceGetMemoryErrorCounter(subject_t device, unsigned error_type,
+                                                            unsigned period, unsigned location,
+                                                            uint64_t *count)
+{
+    return DEVICE_CALL(device, read_by_location(device, error_type, period, location, count));
 }
 
 EXPORTED_UNLESS_MINIMAL int nvmlDeviceGetRemappedRows(subject_t device, unsigned *corrected,

@@ -106,6 +106,8 @@ static const struct key keys[] = {
     KEY("ecc_mode", GPU, "nn"),
     KEY_PER_NAME("volatile aggregate", "ecc_corrected", GPU, COUNTER),
     KEY_PER_NAME("volatile aggregate", "ecc_uncorrected", GPU, COUNTER),
+    KEY_PER_NAME("volatile aggregate", "dram_corrected", GPU, COUNTER),
+    KEY_PER_NAME("volatile aggregate", "dram_uncorrected", GPU, COUNTER),
     KEY("remapped_rows", GPU, "nnnn"),
     KEY_PER_NAME("single_bit double_bit", "retired_pages", GPU, "n"),
     KEY("retired_pages_pending", GPU, "n"),

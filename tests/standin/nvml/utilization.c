@@ -1,7 +1,7 @@
 /* How busy a GPU is: the current rates and the driver's buffer of recent samples. */
 #include "standin.h"
 
-enum { GPU_UTILIZATION_SAMPLES = 1, SAMPLES_PER_SECOND = 6, BUFFER_DEPTH = 72 };
+enum { GPU_UTILIZATION_SAMPLES = 1, SAMPLES_PER_SECOND = 5, BUFFER_DEPTH = 71 };
 
 struct utilization {
     unsigned gpu, memory;

@@ -21,7 +21,7 @@ use super::{BoardReading, Depth, Driver, GpuError, Inventory, Opener};
 /// Without persistence mode, the driver takes 1.5 s to start each GPU, and over 25 s on some nodes.
 pub const LONGEST_START: Duration = Duration::from_secs(40);
 /// The longest pause after which boards have lost nothing. NVIDIA's buffer of utilisation
-/// samples holds about twelve seconds.
+/// samples holds twelve to fourteen seconds.
 const CATCH_UP_AFTER: Duration = Duration::from_secs(8);
 const REOPEN_AFTER: Duration = Duration::from_secs(30);
 /// How long one thread has to read all boards. Eight healthy ones take half of this.

@@ -1,4 +1,4 @@
-//! The driver's own utilisation samples, about six a second, which catch what readings miss.
+//! The driver's own utilisation samples, about five a second, which catch what readings miss.
 
 use nvml_wrapper::Device;
 

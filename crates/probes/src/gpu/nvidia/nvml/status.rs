@@ -4,7 +4,7 @@ use model::device_status::Properties;
 use model::metrics::{self, Metric, Values};
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{
-    Clock, EccCounter, MemoryError, PcieUtilCounter, PerformancePolicy, PerformanceState,
+    Clock, EccCounter, MemoryError, MemoryLocation, PcieUtilCounter, PerformancePolicy, PerformanceState,
     TemperatureThreshold,
 };
 use nvml_wrapper_sys::bindings::field_id::*;
@@ -13,6 +13,15 @@ use super::counters::Counters;
 use super::inventory::{self, watts};
 use super::raw::{self, ALL_LINKS};
 use super::{MAX_CELSIUS, MAX_COUNT, MAX_MEGAHERTZ, at_most, board, permille, recipes};
+
+/// In the order of their fields.
+const ECC_LOCATIONS: [(&str, MemoryLocation); 5] = [
+    ("l1", MemoryLocation::L1Cache),
+    ("l2", MemoryLocation::L2Cache),
+    ("dram", MemoryLocation::Device),
+    ("register", MemoryLocation::RegisterFile),
+    ("texture", MemoryLocation::Texture),
+];
 
 pub fn board(device: &Device) -> Properties {
     let mut counters = Values::default();
@@ -287,9 +296,12 @@ impl Sheet<'_> {
                     self.field(first_total + offset).or_else(older),
                     1.0,
                 );
-                for (pair, location) in (0..).zip(["l1", "l2", "dram", "register", "texture"]) {
-                    let count = self.field(first_location + 2 * pair + offset);
-                    self.scaled(format!("gpu_{span}_{kind}_{location}_errors"), count, 1.0);
+                for (pair, (name, location)) in (0..).zip(ECC_LOCATIONS) {
+                    // An H200 refuses all of these fields, but answers this call for its DRAM.
+                    let call =
+                        || at_most(MAX_COUNT, device.memory_error_counter(error, counter, location).ok()?);
+                    let count = self.field(first_location + 2 * pair + offset).or_else(call);
+                    self.scaled(format!("gpu_{span}_{kind}_{name}_errors"), count, 1.0);
                 }
             }
             self.scaled(format!("gpu_{span}_uncorrected_cbu_errors"), self.field(first_location + 10), 1.0);
