@@ -1,6 +1,6 @@
 //! A driver that hangs or is reloaded.
 
-use super::rig::{ENERGY, Rig, unseen};
+use super::rig::{ENERGY, Rig, notes, unseen};
 use crate::support::{Run, assert_has, eventually, figure};
 
 fn rig() -> Rig {
@@ -94,4 +94,26 @@ fn a_reload_resets_every_counter_during_a_job_and_between_jobs() {
     );
     assert!(figure(&job, ENERGY, "coverage") < 1.0);
     assert_has(&job["gpus"][0]["events"].to_string(), "counter-reset");
+}
+
+#[test]
+fn the_descriptors_that_the_driver_leaks_are_gone_after_a_hundred_jobs_and_no_job_is_disturbed() {
+    let rig = Rig::with_gpus(1);
+    let unit = rig.start_unit();
+    let leaked = || {
+        let open = std::fs::read_dir(format!("/proc/{}/fd", unit.pid())).unwrap().flatten();
+        open.filter_map(|entry| entry.path().read_link().ok())
+            .filter(|to| to == "anon_inode:[eventfd]")
+            .count()
+    };
+    (1..=99).for_each(|job| drop(rig.run_job(job, u64::from(job))));
+    rig.start(200, "");
+    rig.run_job(100, 100);
+    assert_eq!(leaked(), 100);
+    rig.end(200);
+    eventually("the restart", || (leaked() == 0).then_some(()));
+    rig.run_job(101, 101);
+    assert!(!notes(&rig.report(200)).contains("sampler-restarted"));
+    assert_eq!(rig.energies().values().filter(|joules| **joules == Some(1.0)).count(), 101);
+    eventually("the same process", || (rig.sampler_pid() == Some(unit.pid())).then_some(()));
 }

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 enum { DEFAULT_START_MICROSECONDS = 1500000 };
@@ -27,8 +28,11 @@ static int initialise(uint64_t called_at)
     TRY(script_fault(THE_SYSTEM, "init"));
     if (open_count == 0 && monotonic_microseconds() < called_at + start_microseconds())
         return STATUS_HANG;
-    if (open_count++ == 0)
+    if (open_count++ == 0) {
         control_device = open_beside_library("nvidiactl", O_RDONLY);
+        /* Driver 580 leaks a descriptor too. */
+        eventfd(0, 0);
+    }
     return SUCCESS;
 }
 

@@ -28,6 +28,9 @@ use crate::publish::textfile::SamplerStatus;
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 /// The same for one that a hook started, which nobody else will stop.
 const LONGEST_PAUSE_ON_DEMAND: Duration = Duration::from_secs(5);
+/// NVIDIA's driver 580 leaks a file descriptor each time that it is loaded. After this many times, the
+/// sampler starts again as soon as it is idle.
+const MOST_DRIVER_STARTS: u32 = 100;
 
 /// Why the loop has ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,8 +40,8 @@ enum Exit {
     Abandoned,
     /// A signal stopped it with runs open, which a supervisor must not leave unread.
     Interrupted,
-    /// An executable has been replaced, and the new one should carry on.
-    Upgraded,
+    /// It should start again from the installed executable, which may have been replaced.
+    Restart,
     /// Its supervisor has died, and another should be started.
     Unsupervised,
 }
@@ -149,7 +152,10 @@ impl Daemon<'_> {
         } else if is_stored && self.instance.has_lost_its_supervisor() {
             Some(Exit::Unsupervised)
         } else {
-            (is_stored && installation == Installation::Replaced).then_some(Exit::Upgraded)
+            let has_leaked = self.sampler.driver_starts() >= MOST_DRIVER_STARTS
+                && installation == Installation::Unchanged
+                && self.sampler.is_idle();
+            (is_stored && (installation == Installation::Replaced || has_leaked)).then_some(Exit::Restart)
         }
     }
 
@@ -177,6 +183,6 @@ impl Daemon<'_> {
         let _ = fs::remove_file(self.instance.runtime.pid_file());
         // The new program would know nothing of a signal that has come meanwhile.
         let is_signalled = || self.instance.wait(Duration::ZERO).has_stop_signal;
-        if exit == Exit::Upgraded && is_signalled() { Exit::Interrupted } else { exit }
+        if exit == Exit::Restart && is_signalled() { Exit::Interrupted } else { exit }
     }
 }

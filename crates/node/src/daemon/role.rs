@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 
 use config::Config;
 use sys::log::Log;
-use sys::programs;
+use sys::{detach, programs};
 
 use super::placement::Starter;
 use super::supervisor::{self, RESTART_STATUS};
@@ -94,12 +94,12 @@ impl Role {
                 systemd::start(&runtime, path)?;
             }
             _ => match serve(config, self, log)? {
-                Exit::Interrupted | Exit::Upgraded if self == Self::OnDemand => {
+                Exit::Interrupted | Exit::Restart if self == Self::OnDemand => {
                     return Ok(RESTART_STATUS.into());
                 }
-                Exit::Upgraded => {
+                Exit::Restart => {
                     log.flush_repeats(true);
-                    return Err(self.command(|path| Command::new(path), path).exec());
+                    return Err(self.command(detach::fresh_command, path).exec());
                 }
                 Exit::Unsupervised => {
                     supervisor::start(&runtime, config)?;

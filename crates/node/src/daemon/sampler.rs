@@ -195,6 +195,10 @@ impl<'a> Sampler<'a> {
         !self.table.runs.is_empty()
     }
 
+    pub fn driver_starts(&self) -> u32 {
+        self.recorder.session.starts
+    }
+
     pub fn status(&self) -> SamplerStatus {
         SamplerStatus {
             is_running: true,

@@ -48,6 +48,8 @@ pub struct Session {
     state: DriverState,
     /// When the driver began to open.
     started_at: Option<Instant>,
+    /// How many times it has begun to.
+    pub starts: u32,
     /// When the boards were last read, or caught up.
     read_at: Instant,
     catch_up_after: Duration,
@@ -63,6 +65,7 @@ impl Session {
             calls: Calls::new(),
             state: DriverState::Closed,
             started_at: None,
+            starts: 0,
             read_at: Instant::now(),
             catch_up_after: CATCH_UP_AFTER,
             inventories: Vec::new(),
@@ -107,6 +110,7 @@ impl Session {
         } else if is_due {
             let opener = self.opener.clone();
             self.started_at = Some(Instant::now());
+            self.starts += 1;
             self.state = DriverState::Opening(self.calls.add(Target::Driver, move || {
                 let driver = opener()?;
                 Ok(OpenDriver { system: driver.system(), board_count: driver.board_count() as usize, driver })
