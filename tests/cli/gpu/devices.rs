@@ -15,7 +15,8 @@ fn mixed_node() -> Node {
             power 312500\ntemperature 71\nsm_clock 1410\nreasons 0x24\nfield 74 2500000000\nfield 82 65\nfan 0 40
             field 193 -8\nfield_type 193 5\nfield 91 2\nfield 90 25000\nfield 138:0 1\nfield 138:1 2\nfield 140:1 5
             field 38 4\nfield 11 9\nfield 28 2\npstate_clocks sm 210 1410\nviolation thermal 1500000000
-            encoder_stats 1 60 1500\nencoder_session 7 100 0 1920 1080 60 1500\necc_mode 1 0",
+            encoder_stats 1 60 1500\nencoder_session 7 100 0 1920 1080 60 1500\necc_mode 1 0
+            dram_uncorrected aggregate 3",
             30 * GIB
         ),
     );
@@ -60,6 +61,7 @@ fn json_has_versions_inventory_and_values_in_base_units() {
         ("gpu_nvlink_raw_transmit_bytes", 5120.0),
         ("gpu_nvlink_crc_flit_errors", 4.0),
         ("gpu_volatile_corrected_dram_errors", 9.0),
+        ("gpu_aggregate_uncorrected_dram_errors", 3.0),
         ("gpu_aggregate_uncorrected_cbu_errors", 2.0),
         ("gpu_encoder_session7_latency_seconds", 0.0015),
     ] {

@@ -3,6 +3,7 @@
 mod budget;
 mod efficiency;
 mod ending;
+mod h200;
 mod hardware;
 mod host;
 mod html;

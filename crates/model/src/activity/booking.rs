@@ -243,3 +243,22 @@ impl Booking {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_trace_of_the_previous_job_does_not_end_the_startup() {
+        // The first row is an H200's, just after a prolog. Each has its length and utilisation.
+        let mut booking = Booking::default();
+        let mut from = 0.0;
+        for (seconds, busy) in [(0.2, 0.12), (7.0, 0.0), (10.0, 1.0), (3.0, 0.0), (10.0, 1.0)] {
+            let reading = Reading { busy, peak: Some(busy), ..Reading::default() };
+            booking.add(reading, [0.0, from, from + seconds], HostUse::default(), 0.0);
+            from += seconds;
+        }
+        let activity = booking.activity();
+        assert_eq!([activity.startup.seconds, activity.starved_seconds].map(f64::round), [7.0, 3.0]);
+    }
+}

@@ -7,8 +7,8 @@ use super::{CYAN, DIM, Lines, paint};
 use crate::table::{DASH, WIDTH, cut};
 
 const BAR_CELLS: usize = 20;
-/// A figure that covers less of the run than this says so beside its bar.
-const WELL_COVERED: f64 = 0.9;
+/// A figure that covers less of the run than this says so.
+pub(super) const WELL_COVERED: f64 = 0.9;
 
 pub struct Bar {
     pub label: &'static str,

@@ -4,6 +4,7 @@ use jiff::tz::TimeZone;
 use model::metrics::{self, Metric, human};
 use model::{Cause, Code, Event, EventKind, Job, JobGpu, NoteCode, Origin, Source};
 
+use super::bars::WELL_COVERED;
 use super::{Lines, instrumentation, paragraph};
 use crate::findings::WordedFinding;
 
@@ -105,16 +106,11 @@ pub fn describe(job: &Job, gpu: &JobGpu, event: &Event) -> String {
 fn amounts(job: &Job, kinds: &[(&str, &[&Metric])]) -> Vec<String> {
     let amount = |(name, metrics): &(&str, &[&Metric])| {
         let figures = || metrics.iter().filter_map(|metric| job.metrics.get(metric));
-        let about = if figures().any(|figure| figure.coverage < 0.5) {
-            "at least "
-        } else if figures().any(|figure| figure.source == Source::Estimated) {
-            "about "
-        } else {
-            ""
-        };
+        let least = if figures().any(|figure| figure.coverage < WELL_COVERED) { "at least " } else { "" };
+        let about = if figures().any(|figure| figure.source == Source::Estimated) { "about " } else { "" };
         total(job, metrics)
             .filter(|total| *total > 0.0)
-            .map(|total| format!("{about}{} {name}", human::quantity(metrics[0], total)))
+            .map(|total| format!("{least}{about}{} {name}", human::quantity(metrics[0], total)))
     };
     kinds.iter().filter_map(amount).collect()
 }
