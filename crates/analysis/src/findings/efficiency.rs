@@ -1,7 +1,7 @@
 //! GPUs that were in use, but did little with that time.
 
 use model::evidence::{LowGpuUse, OversizedGpu, ShallowGpuUse, UnevenGpus};
-use model::{Advice, Code, Finding, Severity, TimeClass, metrics};
+use model::{Advice, Code, Finding, GpuTime, Severity, TimeClass, metrics};
 
 use super::context::{busy_in_use, mean_over, sum_of};
 use super::losses::{LARGE_GPU_SECONDS, Loss, NOTABLE_GPU_SECONDS};
@@ -75,9 +75,9 @@ pub fn shallow_use(cx: &Context) -> Option<Finding> {
     let sm_active_ratio =
         mean_over(&gpus, |gpu| cx.unsuspended_mean(gpu, gpu.figures().get(metrics::SM_ACTIVE)))?;
     // A kernel that spins keeps hardly any SMs busy, which says nothing of the kernels that do work.
-    let waiting = sum_of(&gpus, TimeClass::Waiting);
-    let accountable: f64 = gpus.iter().map(|gpu| gpu.gpu_time.accountable()).sum();
-    let is_shallow = sm_active_ratio < cx.advice.shallow_sm_active * (1.0 - waiting / accountable);
+    let time: GpuTime = gpus.iter().map(|gpu| gpu.gpu_time).sum();
+    let waiting_share = time[TimeClass::Waiting] / time.accountable();
+    let is_shallow = sm_active_ratio < cx.advice.shallow_sm_active * (1.0 - waiting_share);
     is_shallow.then(|| ShallowGpuUse { busy_ratio, sm_active_ratio }.finding())
 }
 

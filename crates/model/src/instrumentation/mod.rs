@@ -74,7 +74,11 @@ fn member_key<'a>(node: &'a str, launch: &'a str, rank: Option<u32>, pid: u32) -
 
 /// Orders the profiles, and reduces those of each launch. Launches come in order of their start.
 pub fn reduce(profiles: &mut [JobProfile], ranks: &[JobRank]) -> Vec<Instrumented> {
-    let starts: HashMap<_, _> = (ranks.iter().filter(|_| !profiles.is_empty()))
+    if profiles.is_empty() {
+        return Vec::new();
+    }
+    let starts: HashMap<_, _> = ranks
+        .iter()
         .map(|rank| {
             let own = rank.identity();
             (member_key(&rank.node, &own.launch, own.rank, own.pid), rank.record.start)

@@ -94,6 +94,9 @@ mod tests {
         assert_eq!(lost, Some((address, Xid { code: 79, ..Xid::default() })));
         let (_, fault) = of("(PCI:0018:3b:00 GPU-I:05 GPU-CI:01): 31, pid=7, name=a, MMU Fault").unwrap();
         assert_eq!((fault.code, fault.gpu_instance, fault.compute_instance), (31, Some(5), Some(1)));
+        // An H200's, after a kernel's failed assertion.
+        let (_, stopped) = of("(PCI:0000:00:06): 43, pid=1450, name=python3, channel 0x0000000a").unwrap();
+        assert_eq!(stopped, Xid { code: 43, ..Xid::default() });
         let link = |text| of(&format!("(PCI:0018:3b:00): 145, {text} XC0 i0 Link 00")).unwrap().1.is_fatal;
         assert_eq!(link("RLW_REMAP Fatal"), Some(true));
         assert_eq!(link("pid=7, name=a Fatal b, RLW_RXPIPE Nonfatal"), Some(false));

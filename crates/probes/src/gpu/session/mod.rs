@@ -48,7 +48,7 @@ pub struct Session {
     state: DriverState,
     /// When the driver began to open.
     started_at: Option<Instant>,
-    /// How many times it has begun to.
+    /// How many times this session has tried to open the driver.
     pub starts: u32,
     /// When the boards were last read, or caught up.
     read_at: Instant,
